@@ -1,0 +1,12 @@
+//! Turns Kubernetes objects into [`model::Change`]s, from watches or from files, through one decoder.
+//!
+//! Only the fields that weir uses are decoded, and no object is kept. An object that cannot be
+//! decoded still yields a change, one that errs on the side of placing nothing.
+
+mod decode;
+mod files;
+mod watch;
+
+pub use decode::Decoder;
+pub use files::{FileError, Reader, Reading, read_text};
+pub use watch::{Informers, root_cause};

@@ -1,0 +1,167 @@
+//! The decoder: a file for each kind, holding the fields that weir reads and what they mean.
+
+mod namespace;
+mod node;
+mod pod;
+mod quantity;
+mod selector;
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+
+use model::{Change, Shape, Text};
+pub use namespace::Namespace;
+pub use node::Node;
+pub use pod::Pod;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+/// A kind of object that weir reads.
+pub trait Kind: DeserializeOwned + 'static {
+    const GROUP: &str = "";
+    const KIND: &str;
+    const PLURAL: &str;
+
+    fn metadata(&self) -> &Metadata;
+
+    /// What tells an object from the others of its kind.
+    fn key(metadata: &Metadata) -> Text {
+        metadata.name.clone()
+    }
+
+    fn change(self) -> Change;
+
+    fn gone(key: Text) -> Change;
+
+    /// The safe reading of an object that does not decode.
+    fn unreadable(metadata: &Metadata, _object: &Value, _cause: &str) -> Change {
+        Self::gone(Self::key(metadata))
+    }
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Metadata {
+    pub name: Text,
+    pub namespace: Text,
+    pub uid: Text,
+    pub resource_version: Text,
+    pub creation_timestamp: Option<jiff::Timestamp>,
+    pub deletion_timestamp: Option<jiff::Timestamp>,
+    pub labels: BTreeMap<Text, Text>,
+}
+
+impl Metadata {
+    /// Only hand-written objects lack a namespace.
+    pub fn namespace(&self) -> Text {
+        if self.namespace.is_empty() { "default".into() } else { self.namespace.clone() }
+    }
+
+    pub fn labels(&self) -> model::Labels {
+        self.labels.clone().into_iter().collect()
+    }
+
+    fn salvage(object: &Value) -> Self {
+        Self {
+            name: text_at(object, "/metadata/name"),
+            namespace: text_at(object, "/metadata/namespace"),
+            uid: text_at(object, "/metadata/uid"),
+            resource_version: text_at(object, "/metadata/resourceVersion"),
+            deletion_timestamp: text_at(object, "/metadata/deletionTimestamp").parse().ok(),
+            labels: BTreeMap::deserialize(&object["metadata"]["labels"]).unwrap_or_default(),
+            ..Self::default()
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Decoded {
+    pub key: Text,
+    pub resource_version: Text,
+    pub change: Change,
+    /// Names the object and what is wrong with it.
+    pub problem: Option<String>,
+}
+
+pub fn decode<K: Kind>(json: &str) -> Decoded {
+    let decoded = |object: K| Decoded {
+        key: K::key(object.metadata()),
+        resource_version: object.metadata().resource_version.clone(),
+        change: object.change(),
+        problem: None,
+    };
+    if let Ok(object) = serde_json::from_str(json) {
+        return decoded(object);
+    }
+    // The slow way reads `null` as Kubernetes does, and can name the field at fault.
+    let mut object = serde_json::from_str(json).unwrap_or_default();
+    drop_nulls(&mut object);
+    serde_path_to_error::deserialize(&object).map(decoded).unwrap_or_else(|error| {
+        let (metadata, cause) = (Metadata::salvage(&object), error.to_string());
+        let path = [metadata.namespace.as_str(), &metadata.name].join("/");
+        Decoded {
+            key: K::key(&metadata),
+            change: K::unreadable(&metadata, &object, &cause),
+            resource_version: metadata.resource_version,
+            problem: Some(format!("{} {}: {cause}", K::KIND, path.trim_start_matches('/'))),
+        }
+    })
+}
+
+/// To Kubernetes a null field is an absent one, but a null label is an empty one.
+fn drop_nulls(value: &mut Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        Value::Object(fields) => fields.retain(|name, field| {
+            if let ("labels" | "matchLabels" | "nodeSelector", Value::Object(labels)) =
+                (name.as_str(), &mut *field)
+            {
+                labels.values_mut().filter(|label| label.is_null()).for_each(|v| *v = "".into());
+            }
+            drop_nulls(field);
+            !field.is_null()
+        }),
+        _ => {}
+    }
+}
+
+fn text_at(object: &Value, pointer: &str) -> Text {
+    object.pointer(pointer).and_then(Value::as_str).unwrap_or_default().into()
+}
+
+/// The part of decoding that depends on more than the object: which pods are weir's, and which
+/// shapes have been seen already.
+#[derive(Clone, Debug)]
+pub struct Decoder {
+    scheduler_names: Vec<Text>,
+    shapes: HashSet<Arc<Shape>>,
+    /// Shapes that no pod uses are dropped once there are this many in all.
+    sweep_at: usize,
+}
+
+impl Decoder {
+    pub fn new(scheduler_names: &[Text]) -> Self {
+        Self { scheduler_names: scheduler_names.to_vec(), shapes: HashSet::new(), sweep_at: 0 }
+    }
+
+    fn share(&mut self, shape: &Arc<Shape>) -> Arc<Shape> {
+        if let Some(shared) = self.shapes.get(shape) {
+            return shared.clone();
+        }
+        if self.shapes.len() >= self.sweep_at {
+            self.shapes.retain(|shape| Arc::strong_count(shape) > 1);
+            self.sweep_at = 2 * self.shapes.len() + 64;
+        }
+        self.shapes.insert(shape.clone());
+        shape.clone()
+    }
+
+    pub(crate) fn finish(&mut self, mut change: Change) -> Change {
+        if let Change::Pod(pod) = &mut change {
+            pod.scheduler.take_if(|name| !self.scheduler_names.contains(name));
+            pod.shape = self.share(&pod.shape);
+        }
+        change
+    }
+}

@@ -1,0 +1,304 @@
+//! Objects from files: what `kubectl get -o yaml|json` writes, and what people write by hand.
+//!
+//! Hand-written objects get what the API server would have given them, as far as a plan needs it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::Read;
+
+use indexmap::IndexMap;
+use model::{Change, Resources, Text};
+use serde::{Deserialize, Deserializer};
+use serde_json::Value;
+use serde_json::value::{RawValue, to_raw_value};
+
+use crate::decode::{self, Decoder, Kind, decode};
+
+/// Well above the dump of a cluster of 5,000 nodes and 150,000 pods.
+const MOST_BYTES: u64 = 4 << 30;
+
+#[derive(Debug, thiserror::Error)]
+pub enum FileError {
+    #[error(transparent)]
+    Io(#[from] std::io::Error),
+    #[error("it is larger than {} GiB", MOST_BYTES >> 30)]
+    TooLarge,
+    #[error("it is not UTF-8 or UTF-16 text")]
+    Encoding,
+    #[error("it is not valid JSON: {0}")]
+    Json(serde_json::Error),
+    #[error("it is not valid YAML: {0}")]
+    Yaml(String),
+    #[error("object {number} {cause}")]
+    Object { number: usize, cause: String },
+}
+
+/// Reads UTF-8, or UTF-16 with a byte-order mark as PowerShell writes it.
+pub fn read_text(input: impl Read) -> Result<String, FileError> {
+    let mut bytes = Vec::new();
+    if input.take(MOST_BYTES + 1).read_to_end(&mut bytes)? as u64 > MOST_BYTES {
+        return Err(FileError::TooLarge);
+    }
+    let Some((encoding, mark)) = encoding_rs::Encoding::for_bom(&bytes) else {
+        let text = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
+        return text.ok_or(FileError::Encoding);
+    };
+    let text = encoding.decode_without_bom_handling_and_without_replacement(&bytes[mark..]);
+    text.map(Into::into).ok_or(FileError::Encoding)
+}
+
+/// The cluster that some files describe.
+#[derive(Debug)]
+pub struct Reading {
+    pub changes: Vec<Change>,
+    /// What the user should know about the input, a line each.
+    pub notes: Vec<String>,
+}
+
+/// Gathers objects from any number of files. A later object replaces an earlier one of its name.
+pub struct Reader {
+    decoder: Decoder,
+    objects: IndexMap<Identity, Entry>,
+    priorities: BTreeMap<Text, i32>,
+    default_priority: i32,
+    skipped: BTreeMap<Text, usize>,
+    notes: Vec<String>,
+}
+
+/// Kind, namespace and name.
+type Identity = (&'static str, Text, Text);
+
+struct Entry {
+    change: Change,
+    /// Of a pod whose priority admission has not filled in. Empty for the default class.
+    priority_class: Option<Text>,
+}
+
+/// The fields that say what an object is, and those that only files need.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", expecting = "a Kubernetes object")]
+struct Header<'a> {
+    kind: Option<Text>,
+    api_version: Option<Text>,
+    metadata: Option<Names>,
+    #[serde(borrow)]
+    items: Option<&'a RawValue>,
+}
+
+#[derive(Default, Deserialize)]
+struct Names {
+    name: Option<Text>,
+    namespace: Option<Text>,
+}
+
+#[derive(Deserialize)]
+struct PodPriority {
+    spec: PrioritySpec,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct PrioritySpec {
+    priority: Option<i32>,
+    priority_class_name: Option<Text>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct PriorityClass {
+    value: i32,
+    global_default: Option<bool>,
+}
+
+impl Reader {
+    pub fn new(decoder: Decoder) -> Self {
+        let built_in = [("system-cluster-critical", 0), ("system-node-critical", 1000)];
+        Self {
+            decoder,
+            objects: IndexMap::new(),
+            priorities: built_in.map(|(name, above)| (name.into(), 2_000_000_000 + above)).into(),
+            default_priority: 0,
+            skipped: BTreeMap::new(),
+            notes: Vec::new(),
+        }
+    }
+
+    /// Reads YAML or JSON: objects or lists of them, in any number of documents.
+    pub fn read(&mut self, source: &str, input: impl Read) -> Result<(), FileError> {
+        let text = read_text(input)?;
+        let mut number = 0;
+        let mut take = |document: &RawValue| {
+            let taken = self.take(source, document, None, &mut number);
+            taken.map_err(|cause| FileError::Object { number: number + 1, cause })
+        };
+        let json: Result<Vec<&RawValue>, _> =
+            serde_json::Deserializer::from_str(&text).into_iter().collect();
+        match json {
+            Ok(documents) => documents.into_iter().try_for_each(take),
+            Err(json_error) => match yaml_documents(&text) {
+                Ok(documents) => documents.iter().try_for_each(|document| take(&document.0)),
+                Err(_) if text.trim_start().starts_with('{') => Err(FileError::Json(json_error)),
+                Err(error) => Err(error),
+            },
+        }
+    }
+
+    pub fn finish(mut self) -> Reading {
+        let (mut changes, mut namespaces) = (Vec::new(), BTreeSet::new());
+        let (mut foreign, mut unknown_classes) = (0, BTreeMap::new());
+        for (position, entry) in self.objects.into_values().enumerate() {
+            let Entry { mut change, priority_class } = entry;
+            match &mut change {
+                Change::Pod(pod) => {
+                    match priority_class {
+                        Some(class) if class.is_empty() => pod.priority = self.default_priority,
+                        Some(class) => match self.priorities.get(&class) {
+                            Some(&priority) => pod.priority = priority,
+                            None => *unknown_classes.entry(class).or_insert(0) += 1,
+                        },
+                        None => {}
+                    }
+                    // Pods without a creation time are created in the order of the files.
+                    pod.created = pod.created.min(i64::MAX / 2 + position as i64);
+                    foreign += usize::from(pod.scheduler.is_none() && pod.node.is_none());
+                    namespaces.insert(pod.namespace.clone());
+                }
+                Change::Node(node)
+                    if !node.unreadable && node.allocatable.get(Resources::PODS) == 0 =>
+                {
+                    let name = &node.name;
+                    self.notes.push(format!("Node {name} has no status.allocatable.pods"));
+                }
+                _ => {}
+            }
+            changes.push(change);
+        }
+        for (class, pods) in unknown_classes {
+            let note =
+                format!("PriorityClass {class} is missing, so {pods} pod(s) have priority 0");
+            self.notes.push(note);
+        }
+        if foreign > 0 {
+            self.notes.push(format!("left {foreign} pending pod(s) to other schedulers"));
+        }
+        if !self.skipped.is_empty() {
+            let kinds = self.skipped.iter().map(|(kind, count)| format!("{count} {kind}"));
+            self.notes.push(format!("skipped {}", kinds.collect::<Vec<_>>().join(", ")));
+        }
+        // Namespaces that the files do describe come later, and replace these.
+        let implied = namespaces.into_iter().map(|name| decode::Namespace::named(name).change());
+        Reading { changes: implied.chain(changes).collect(), notes: self.notes }
+    }
+
+    /// The items of a typed list, such as a `PodList`, do not repeat their kind.
+    fn take(
+        &mut self,
+        source: &str,
+        object: &RawValue,
+        implied_kind: Option<&str>,
+        taken: &mut usize,
+    ) -> Result<(), String> {
+        let json = object.get();
+        if json == "null" {
+            return Ok(());
+        }
+        if json.starts_with('[') {
+            let items: Vec<&RawValue> = parse(json)?;
+            if items.iter().any(|item| item.get().starts_with('[')) {
+                return Err("is a list inside a list".into());
+            }
+            return items.iter().try_for_each(|item| self.take(source, item, implied_kind, taken));
+        }
+        let header: Header<'_> = parse(json)?;
+        let kind = header.kind.as_deref().or(implied_kind).filter(|kind| !kind.is_empty());
+        let kind = kind.ok_or("has no kind")?;
+        if let Some(item_kind) = kind.strip_suffix("List") {
+            return match (header.items, implied_kind) {
+                (Some(items), None) => self.take(source, items, Some(item_kind), taken),
+                (Some(_), Some(_)) => Err("is a list inside a list".into()),
+                (None, _) => Ok(()),
+            };
+        }
+
+        let Names { name, namespace } = header.metadata.unwrap_or_default();
+        let name = name.filter(|name| !name.is_empty());
+        let name = name.ok_or_else(|| format!("(a {kind}) has no metadata.name"));
+        let namespace = namespace.filter(|name| !name.is_empty()).unwrap_or("default".into());
+        // Custom resources may reuse the name of a built-in kind.
+        let group = header.api_version.as_deref().and_then(|version| version.split_once('/'));
+        match (group.map(|(group, _)| group), kind) {
+            (None, "Pod") => {
+                let spec = parse::<PodPriority>(json).ok().map(|pod| pod.spec);
+                let spec = spec.filter(|spec| spec.priority.is_none());
+                self.put::<decode::Pod>(source, json, namespace, name?).priority_class =
+                    spec.map(|spec| spec.priority_class_name.unwrap_or_default());
+            }
+            (None, "Node") => _ = self.put::<decode::Node>(source, json, "".into(), name?),
+            (None, "Namespace") => {
+                _ = self.put::<decode::Namespace>(source, json, "".into(), name?)
+            }
+            (None | Some("scheduling.k8s.io"), "PriorityClass") => {
+                let class: PriorityClass = parse(json)?;
+                self.priorities.insert(name?, class.value);
+                if class.global_default == Some(true) {
+                    self.default_priority = class.value;
+                }
+            }
+            _ => *self.skipped.entry(kind.into()).or_default() += 1,
+        }
+        *taken += 1;
+        Ok(())
+    }
+
+    fn put<K: Kind>(
+        &mut self,
+        source: &str,
+        json: &str,
+        namespace: Text,
+        name: Text,
+    ) -> &mut Entry {
+        let decoded = decode::<K>(json);
+        self.notes.extend(decoded.problem.map(|problem| format!("{source}: {problem}")));
+        let entry = Entry { change: self.decoder.finish(decoded.change), priority_class: None };
+        self.objects.entry((K::KIND, namespace, name)).insert_entry(entry).into_mut()
+    }
+}
+
+fn parse<'a, T: Deserialize<'a>>(json: &'a str) -> Result<T, String> {
+    serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(json)).map_err(
+        |error| {
+            // The position is within the object as JSON, which means nothing to the user.
+            let message = error.to_string();
+            let cause = message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause);
+            format!("cannot be read: {cause}")
+        },
+    )
+}
+
+/// A YAML document as JSON text, which is what the decoder reads.
+struct AsJson(Box<RawValue>);
+
+impl<'de> Deserialize<'de> for AsJson {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        to_raw_value(&Value::deserialize(deserializer)?).map(Self).map_err(serde::de::Error::custom)
+    }
+}
+
+fn yaml_documents(text: &str) -> Result<Vec<AsJson>, FileError> {
+    // The size of the file bounds its plain content, so only what aliases add needs a limit.
+    let size = text.len() + (16 << 20);
+    let options = serde_saphyr::options! {
+        with_snippet: false,
+        strict_booleans: true,
+        budget: serde_saphyr::budget! {
+            max_events: size,
+            max_nodes: size,
+            max_documents: size,
+            max_aliases: size,
+            max_merge_keys: size,
+            max_total_scalar_bytes: 4 * size,
+            enforce_alias_anchor_ratio: false,
+        },
+    };
+    serde_saphyr::from_str_multiple_with_options(text, options)
+        .map_err(|error| FileError::Yaml(error.to_string()))
+}

@@ -1,0 +1,122 @@
+//! The waiting pods, grouped into classes whose members no rule can tell apart.
+
+use std::cmp::{Ordering, Reverse};
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use crate::{Labels, Pod, Shape, Text};
+
+/// Label keys that no pod selects on any more are remembered, up to this many, so that a job that
+/// comes and goes does not regroup the backlog each time.
+const MOST_IDLE_KEYS: usize = 64;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Class {
+    pub priority: Reverse<i32>,
+    pub namespace: Text,
+    /// Only those that some pod selects on: an index or a hash in a label makes no new class.
+    pub labels: Labels,
+    pub shape: Arc<Shape>,
+}
+
+/// The pods of one class.
+#[derive(Debug, Default)]
+pub struct Queue(BTreeSet<BySeniority>);
+
+impl Queue {
+    pub fn count(&self) -> usize {
+        self.0.len()
+    }
+
+    /// The oldest first.
+    pub fn pods(&self) -> impl Iterator<Item = &Arc<Pod>> {
+        self.0.iter().map(|entry| &entry.0)
+    }
+}
+
+#[derive(Debug, PartialEq, Eq)]
+struct BySeniority(Arc<Pod>);
+
+impl Ord for BySeniority {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.0.seniority().cmp(&other.0.seniority())
+    }
+}
+
+impl PartialOrd for BySeniority {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Backlog {
+    classes: BTreeMap<Class, Queue>,
+    /// The pod label keys that tell classes apart, each with the number of selectors on it.
+    keys: BTreeMap<Text, usize>,
+}
+
+impl Backlog {
+    pub fn classes(&self) -> &BTreeMap<Class, Queue> {
+        &self.classes
+    }
+
+    pub fn class_of(&self, pod: &Pod) -> Class {
+        let labels = pod.labels.iter().filter(|(key, _)| self.keys.contains_key(*key));
+        Class {
+            priority: Reverse(pod.priority),
+            namespace: pod.namespace.clone(),
+            labels: labels.map(|(key, value)| (key.clone(), value.clone())).collect(),
+            shape: pod.shape.clone(),
+        }
+    }
+
+    /// Returns whether the pod is the first of its class.
+    pub fn add(&mut self, pod: &Arc<Pod>) -> bool {
+        let queue = self.classes.entry(self.class_of(pod)).or_default();
+        queue.0.insert(BySeniority(pod.clone()));
+        queue.count() == 1
+    }
+
+    pub fn remove(&mut self, pod: &Arc<Pod>) {
+        let class = self.class_of(pod);
+        if let Some(queue) = self.classes.get_mut(&class) {
+            queue.0.remove(&BySeniority(pod.clone()));
+            if queue.0.is_empty() {
+                self.classes.remove(&class);
+            }
+        }
+    }
+
+    /// Tells classes apart by the labels that a shape selects on, until it is forgotten.
+    pub fn distinguish(&mut self, shape: &Shape) {
+        let known = self.keys.len();
+        for key in selected_keys(shape) {
+            *self.keys.entry(key.clone()).or_default() += 1;
+        }
+        if self.keys.len() == known {
+            return;
+        }
+        if self.keys.values().filter(|&&users| users == 0).count() > MOST_IDLE_KEYS {
+            self.keys.retain(|_, users| *users > 0);
+        }
+        for queue in std::mem::take(&mut self.classes).into_values() {
+            for pod in queue.pods() {
+                self.add(pod);
+            }
+        }
+    }
+
+    pub fn forget(&mut self, shape: &Shape) {
+        for key in selected_keys(shape) {
+            self.keys.entry(key.clone()).and_modify(|users| *users -= 1);
+        }
+    }
+}
+
+fn selected_keys(shape: &Shape) -> impl Iterator<Item = &Text> {
+    let required = shape.affinity.iter().chain(&shape.anti_affinity);
+    let preferred = shape.preferred.iter().map(|(_, term)| term);
+    let terms = required.chain(preferred).chain(shape.spreads.iter().map(|spread| &spread.term));
+    terms.flat_map(|term| &term.pods.labels).flat_map(|selector| selector.keys())
+}

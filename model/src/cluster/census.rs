@@ -1,0 +1,150 @@
+//! Counts for the rules between pods, kept as pods come and go.
+//!
+//! Counts are per node and not per domain, so they survive a change of a node's labels.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::{Class, Labels, Mark, Pod, PodSet, Shape, Text};
+
+/// Sets that no waiting pod names are still followed, up to this many, since the next pod of a job
+/// tends to name the same one.
+const MOST_IDLE_SETS: usize = 256;
+
+/// How many pods each node has, for the nodes that have any.
+pub type PerNode = BTreeMap<Text, u32>;
+
+#[derive(Debug, Default)]
+pub struct Census {
+    sets: BTreeMap<PodSet, PerNode>,
+    /// How many sets were in use when idle ones were last dropped.
+    sets_in_use: usize,
+    marks: BTreeMap<Mark, PerNode>,
+    namespaces: Namespaces,
+}
+
+#[derive(Debug, Default)]
+struct Namespaces {
+    labels: BTreeMap<Text, Labels>,
+    none: Labels,
+}
+
+impl Namespaces {
+    fn labels(&self, name: &str) -> &Labels {
+        self.labels.get(name).unwrap_or(&self.none)
+    }
+
+    fn is_member(&self, pod: &Pod, set: &PodSet) -> bool {
+        let labels = self.labels(&pod.namespace);
+        (set.with_terminating || !pod.terminating)
+            && set.selectors.iter().all(|pods| pods.matches(&pod.labels, &pod.namespace, labels))
+    }
+
+    fn count<'a>(&self, set: &PodSet, pods: impl Iterator<Item = (&'a Pod, &'a Text)>) -> PerNode {
+        let mut counts = PerNode::new();
+        for (_, node) in pods.filter(|(pod, _)| self.is_member(pod, set)) {
+            increment(&mut counts, node);
+        }
+        counts
+    }
+}
+
+impl Census {
+    pub fn members(&self, set: &PodSet) -> Option<&PerNode> {
+        self.sets.get(set)
+    }
+
+    pub fn marks(&self) -> &BTreeMap<Mark, PerNode> {
+        &self.marks
+    }
+
+    pub fn namespace_labels(&self, name: &str) -> &Labels {
+        self.namespaces.labels(name)
+    }
+
+    pub fn takes_note_of(&self, pod: &Pod) -> bool {
+        pod.shape.marks().next().is_some()
+            || self.sets.keys().any(|set| self.namespaces.is_member(pod, set))
+    }
+
+    pub fn add(&mut self, pod: &Pod, node: &Text) {
+        self.update(pod, node, increment);
+    }
+
+    pub fn remove(&mut self, pod: &Pod, node: &Text) {
+        self.update(pod, node, decrement);
+    }
+
+    /// Starts to count the sets that a shape names.
+    pub fn follow<'a>(
+        &mut self,
+        shape: &Shape,
+        waiting: impl Iterator<Item = &'a Class>,
+        placed: impl Iterator<Item = (&'a Pod, &'a Text)> + Clone,
+    ) {
+        if self.sets.len() > 2 * self.sets_in_use + MOST_IDLE_SETS {
+            let mut named: BTreeSet<_> = waiting.flat_map(|class| class.shape.pod_sets()).collect();
+            // Binds that are not sent yet must still hear of intruders.
+            let reserved = placed.clone().filter(|(pod, _)| pod.node.is_none());
+            named.extend(reserved.flat_map(|(pod, _)| pod.shape.pod_sets()));
+            self.sets.retain(|set, _| named.contains(set));
+            self.sets_in_use = self.sets.len();
+        }
+        for set in shape.pod_sets() {
+            let count = |set: &PodSet| self.namespaces.count(set, placed.clone());
+            self.sets.entry(set).or_insert_with_key(count);
+        }
+    }
+
+    /// Returns whether the change matters to any rule.
+    pub fn put_namespace<'a>(
+        &mut self,
+        name: Text,
+        labels: Option<Labels>,
+        placed: impl Iterator<Item = (&'a Pod, &'a Text)> + Clone,
+    ) -> bool {
+        let old = self.namespaces.labels(&name).clone();
+        match labels {
+            Some(labels) => self.namespaces.labels.insert(name.clone(), labels),
+            None => self.namespaces.labels.remove(&name),
+        };
+        let new = self.namespaces.labels(&name);
+        let redrawn = |pods: &crate::PodSelector| {
+            let selector = pods.namespace_labels.as_ref();
+            selector.is_some_and(|selector| selector.matches(&old) != selector.matches(new))
+        };
+        let mut matters = self.marks.keys().filter_map(Mark::term).any(|term| redrawn(&term.pods));
+        for (set, counts) in &mut self.sets {
+            if set.selectors.iter().any(|pods| redrawn(pods)) {
+                *counts = self.namespaces.count(set, placed.clone());
+                matters = true;
+            }
+        }
+        matters
+    }
+
+    fn update(&mut self, pod: &Pod, node: &Text, step: fn(&mut PerNode, &Text)) {
+        for (set, counts) in &mut self.sets {
+            if self.namespaces.is_member(pod, set) {
+                step(counts, node);
+            }
+        }
+        for mark in pod.shape.marks() {
+            let counts = self.marks.entry(mark.clone()).or_default();
+            step(counts, node);
+            if counts.is_empty() {
+                self.marks.remove(&mark);
+            }
+        }
+    }
+}
+
+fn increment(counts: &mut PerNode, node: &Text) {
+    *counts.entry(node.clone()).or_default() += 1;
+}
+
+fn decrement(counts: &mut PerNode, node: &Text) {
+    match counts.get_mut(node) {
+        Some(count) if *count > 1 => *count -= 1,
+        _ => drop(counts.remove(node)),
+    }
+}

@@ -1,0 +1,88 @@
+//! What a pod says about the pods around it.
+
+use std::sync::Arc;
+
+use crate::{Labels, Selector, Text};
+
+/// Picks pods by their labels and namespace.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct PodSelector {
+    /// `None` matches no pod.
+    pub labels: Option<Selector>,
+    pub namespaces: Vec<Text>,
+    /// Further namespaces, by their labels.
+    pub namespace_labels: Option<Selector>,
+}
+
+impl PodSelector {
+    pub fn matches(&self, labels: &Labels, namespace: &Text, namespace_labels: &Labels) -> bool {
+        let in_namespace = self.namespaces.contains(namespace)
+            || self.namespace_labels.as_ref().is_some_and(|other| other.matches(namespace_labels));
+        in_namespace && self.labels.as_ref().is_some_and(|selector| selector.matches(labels))
+    }
+}
+
+/// The pods that match all of some selectors.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct PodSet {
+    pub selectors: Vec<Arc<PodSelector>>,
+    pub with_terminating: bool,
+}
+
+/// Some pods, and the node label whose values divide the cluster into domains.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Term {
+    pub pods: Arc<PodSelector>,
+    pub topology_key: Text,
+}
+
+impl Term {
+    pub fn set(&self) -> PodSet {
+        PodSet { selectors: vec![self.pods.clone()], with_terminating: true }
+    }
+}
+
+/// A topology spread constraint.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Spread {
+    pub term: Term,
+    pub max_skew: u32,
+    pub min_domains: u32,
+    /// `DoNotSchedule`, as against `ScheduleAnyway`.
+    pub required: bool,
+    pub honors_affinity: bool,
+    pub honors_taints: bool,
+}
+
+impl Spread {
+    pub fn set(&self) -> PodSet {
+        PodSet { with_terminating: false, ..self.term.set() }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct HostPort {
+    pub port: u16,
+    pub protocol: Text,
+    /// `None` for every address.
+    pub address: Option<Text>,
+}
+
+/// Something that a placed pod carries and that bears on the pods placed after it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Mark {
+    Port(HostPort),
+    /// Required anti-affinity, which binds the pods that it names as well.
+    Repels(Term),
+    /// A wish to have the named pods near, or with a negative weight, away.
+    Draws(i32, Term),
+}
+
+impl Mark {
+    pub fn term(&self) -> Option<&Term> {
+        match self {
+            Self::Repels(term) | Self::Draws(_, term) => Some(term),
+            Self::Port(_) => None,
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! A pod that is not finished, reduced to what scheduling needs.
+
+use std::sync::Arc;
+
+use crate::{HostPort, Labels, Mark, NodeRules, Obstacle, PodSet, Resources, Spread, Term, Text};
+
+/// A pod's identity. Names are reused; UIDs are not.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Uid(pub Text);
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Pod {
+    pub uid: Uid,
+    pub namespace: Text,
+    pub name: Text,
+    pub resource_version: Text,
+    /// Seconds since the Unix epoch.
+    pub created: i64,
+    pub priority: i32,
+    pub labels: Labels,
+    pub shape: Arc<Shape>,
+    /// The name that it calls weir by. `None` for a foreign pod.
+    pub scheduler: Option<Text>,
+    pub node: Option<Text>,
+    pub terminating: bool,
+    /// Its `PodScheduled=False` condition.
+    pub condition: Option<Box<Condition>>,
+}
+
+impl Pod {
+    /// Sorts older pods first.
+    pub fn seniority(&self) -> (i64, &Text, &Text, &Uid) {
+        (self.created, &self.namespace, &self.name, &self.uid)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Condition {
+    pub reason: Text,
+    pub message: Text,
+}
+
+/// Requests and rules: all that decides where a pod may go. Pods of one job share one shape.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Shape {
+    /// As the kubelet counts them, with the pod's own slot.
+    pub requests: Resources,
+    pub node_rules: NodeRules,
+    pub host_ports: Vec<HostPort>,
+    pub affinity: Vec<Term>,
+    pub anti_affinity: Vec<Term>,
+    /// Preferred affinity and, with a negative weight, anti-affinity.
+    pub preferred: Vec<(i32, Term)>,
+    pub spreads: Vec<Spread>,
+    pub obstacle: Option<Obstacle>,
+}
+
+impl Shape {
+    /// The pods that satisfy the required affinity: those that match all of its terms at once.
+    pub fn companions(&self) -> Option<PodSet> {
+        let selectors: Vec<_> = self.affinity.iter().map(|term| term.pods.clone()).collect();
+        (!selectors.is_empty()).then_some(PodSet { selectors, with_terminating: true })
+    }
+
+    /// The sets of pods that must be counted to place this shape.
+    pub fn pod_sets(&self) -> impl Iterator<Item = PodSet> {
+        let terms = self.anti_affinity.iter().chain(self.preferred.iter().map(|(_, term)| term));
+        let spreads = self.spreads.iter().map(Spread::set);
+        terms.map(Term::set).chain(spreads).chain(self.companions())
+    }
+
+    pub fn marks(&self) -> impl Iterator<Item = Mark> {
+        let ports = self.host_ports.iter().cloned().map(Mark::Port);
+        let repels = self.anti_affinity.iter().cloned().map(Mark::Repels);
+        let preferred = self.preferred.iter().cloned();
+        // As in kube-scheduler, required affinity draws its pods with the least weight.
+        let required = self.affinity.iter().map(|term| (1, term.clone()));
+        let draws = preferred.chain(required).map(|(weight, term)| Mark::Draws(weight, term));
+        ports.chain(repels).chain(draws)
+    }
+}
