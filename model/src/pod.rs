@@ -62,6 +62,11 @@ impl Shape {
         (!selectors.is_empty()).then_some(PodSet { selectors, with_terminating: true })
     }
 
+    /// Whether a place can be right for it only because of where other pods are.
+    pub fn follows_others(&self) -> bool {
+        !self.affinity.is_empty() || self.spreads.iter().any(|spread| spread.required)
+    }
+
     /// The sets of pods that must be counted to place this shape.
     pub fn pod_sets(&self) -> impl Iterator<Item = PodSet> {
         let terms = self.anti_affinity.iter().chain(self.preferred.iter().map(|(_, term)| term));

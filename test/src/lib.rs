@@ -1,1 +1,41 @@
+//! A real control plane without containers, and what tests and benchmarks need around it.
+//!
+//! This crate shares no code with weir: it runs the built binary and judges it by its own arithmetic.
+//! Only the kubelet is simulated. Everything listens on loopback.
 
+pub mod api;
+pub mod checker;
+pub mod control_plane;
+pub mod kubelet;
+pub mod objects;
+pub mod process;
+pub mod proxy;
+pub mod weir;
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+
+const PATIENCE: Duration = Duration::from_secs(90);
+
+/// Asks until the answer is there.
+pub async fn until<T>(what: &str, mut ask: impl AsyncFnMut() -> Option<T>) -> Result<T> {
+    let deadline = Instant::now() + PATIENCE;
+    while Instant::now() < deadline {
+        if let Some(answer) = ask().await {
+            return Ok(answer);
+        }
+        tokio::time::sleep(Duration::from_millis(25)).await;
+    }
+    bail!("waited {PATIENCE:?} in vain for {what}")
+}
+
+/// The elements of a JSON array, or none.
+pub fn items(array: &serde_json::Value) -> &[serde_json::Value] {
+    array.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// A JSON string, or the empty one.
+pub fn text(string: &serde_json::Value) -> &str {
+    string.as_str().unwrap_or_default()
+}

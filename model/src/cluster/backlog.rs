@@ -4,7 +4,7 @@ use std::cmp::{Ordering, Reverse};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use crate::{Labels, Pod, Shape, Text};
+use crate::{Labels, Obstacle, Pod, Shape, Text};
 
 /// Label keys that no pod selects on any more are remembered, up to this many, so that a job that
 /// comes and goes does not regroup the backlog each time.
@@ -54,6 +54,8 @@ pub struct Backlog {
     classes: BTreeMap<Class, Queue>,
     /// The pod label keys that tell classes apart, each with the number of selectors on it.
     keys: BTreeMap<Text, usize>,
+    pub pods: usize,
+    pub gated: usize,
 }
 
 impl Backlog {
@@ -73,12 +75,16 @@ impl Backlog {
 
     /// Returns whether the pod is the first of its class.
     pub fn add(&mut self, pod: &Arc<Pod>) -> bool {
+        self.pods += 1;
+        self.gated += usize::from(is_gated(pod));
         let queue = self.classes.entry(self.class_of(pod)).or_default();
         queue.0.insert(BySeniority(pod.clone()));
         queue.count() == 1
     }
 
     pub fn remove(&mut self, pod: &Arc<Pod>) {
+        self.pods -= 1;
+        self.gated -= usize::from(is_gated(pod));
         let class = self.class_of(pod);
         if let Some(queue) = self.classes.get_mut(&class) {
             queue.0.remove(&BySeniority(pod.clone()));
@@ -100,6 +106,7 @@ impl Backlog {
         if self.keys.values().filter(|&&users| users == 0).count() > MOST_IDLE_KEYS {
             self.keys.retain(|_, users| *users > 0);
         }
+        (self.pods, self.gated) = (0, 0);
         for queue in std::mem::take(&mut self.classes).into_values() {
             for pod in queue.pods() {
                 self.add(pod);
@@ -112,6 +119,10 @@ impl Backlog {
             self.keys.entry(key.clone()).and_modify(|users| *users -= 1);
         }
     }
+}
+
+fn is_gated(pod: &Pod) -> bool {
+    matches!(pod.shape.obstacle, Some(Obstacle::Gated(_)))
 }
 
 fn selected_keys(shape: &Shape) -> impl Iterator<Item = &Text> {

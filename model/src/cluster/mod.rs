@@ -141,6 +141,11 @@ impl Cluster {
         self.backlog.classes()
     }
 
+    /// How many pods wait, and how many of those have scheduling gates.
+    pub fn waiting_and_gated(&self) -> (usize, usize) {
+        (self.backlog.pods, self.backlog.gated)
+    }
+
     pub fn class_of(&self, pod: &Pod) -> Class {
         self.backlog.class_of(pod)
     }

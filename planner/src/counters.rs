@@ -1,0 +1,251 @@
+//! Every rule between pods comes down to counting some pods in each domain of some topology.
+//!
+//! A rule registers the counters that it reads. A class then *feeds* each counter that counts its
+//! pods, so the rules hold among the pods of one round just as against those already running.
+
+use std::collections::BTreeSet;
+use std::rc::Rc;
+
+use indexmap::{IndexMap, IndexSet};
+use model::{Cause, Class, Cluster, Host, Mark, Node, NodeRules, PodSelector, PodSet, Text};
+
+use crate::rules::pod_affinity::Near;
+use crate::rules::spread::Skew;
+use crate::rules::{self, host_ports, pod_affinity, spread};
+
+pub type CounterId = usize;
+
+/// What ties a class to other pods.
+#[derive(Default)]
+pub struct Couplings {
+    /// Counters that must be zero in the pod's domain.
+    pub apart: Vec<(CounterId, Cause)>,
+    pub near: Option<Near>,
+    pub skews: Vec<Skew>,
+    pub leanings: Vec<Leaning>,
+    pub feeds: Vec<CounterId>,
+}
+
+impl Couplings {
+    pub fn is_empty(&self) -> bool {
+        self.apart.is_empty()
+            && self.near.is_none()
+            && self.skews.is_empty()
+            && self.leanings.is_empty()
+            && self.feeds.is_empty()
+    }
+}
+
+/// A preference: so many points of penalty for each pod counted in the domain.
+#[derive(Clone, Copy)]
+pub struct Leaning {
+    pub counter: CounterId,
+    /// Negative for pods that attract.
+    pub points: i64,
+    /// The penalty of a node outside every domain.
+    pub outside: i64,
+}
+
+/// A division of the nodes into domains.
+pub struct Topology {
+    domains: Vec<Option<u32>>,
+    pub size: usize,
+    /// No domain has more than one node.
+    pub per_host: bool,
+}
+
+impl Topology {
+    pub fn domain(&self, node: usize) -> Option<usize> {
+        self.domains[node].map(|domain| domain as usize)
+    }
+}
+
+/// How to divide the nodes.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum Division<'a> {
+    Hosts,
+    Label(Text),
+    /// By a label, among the nodes of a scope.
+    Scoped(Text, Scope<'a>),
+}
+
+/// The nodes that have some labels and pass some node rules.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Scope<'a> {
+    pub keys: Vec<&'a Text>,
+    pub affinity: Option<&'a NodeRules>,
+    pub taints: Option<&'a NodeRules>,
+}
+
+impl Scope<'_> {
+    fn contains(&self, node: &Node) -> bool {
+        self.keys.iter().all(|key| node.labels.get(key).is_some())
+            && self.affinity.is_none_or(|rules| rules::node_affinity::check(rules, node).is_none())
+            && self.taints.is_none_or(|rules| rules::taints::check(rules, node).is_none())
+    }
+}
+
+/// Whom to count.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum Subject {
+    Members(PodSet),
+    Bearers(Mark),
+}
+
+#[derive(Clone)]
+pub struct Counter {
+    pub topology: Rc<Topology>,
+    pub counts: Vec<u32>,
+    pub total: u64,
+    /// The least count, and how many domains have it.
+    floor: (u32, usize),
+}
+
+impl Counter {
+    /// The count in a node's domain. `None` if it is in none.
+    pub fn at(&self, node: usize) -> Option<u32> {
+        self.topology.domain(node).map(|domain| self.counts[domain])
+    }
+
+    pub fn least(&self) -> u32 {
+        self.floor.0
+    }
+
+    pub fn is_twin(&self, other: &Self) -> bool {
+        Rc::ptr_eq(&self.topology, &other.topology) && self.counts == other.counts
+    }
+
+    pub fn add(&mut self, node: usize) {
+        let Some(domain) = self.topology.domain(node) else { return };
+        self.floor.1 -= usize::from(self.counts[domain] == self.floor.0);
+        self.counts[domain] += 1;
+        self.total += 1;
+        if self.floor.1 == 0 {
+            self.find_floor();
+        }
+    }
+
+    fn find_floor(&mut self) {
+        let least = self.counts.iter().copied().min().unwrap_or(0);
+        self.floor = (least, self.counts.iter().filter(|&&count| count == least).count());
+    }
+}
+
+/// The counters of a round, as they stand before it.
+pub struct Counters {
+    pub initial: Vec<Counter>,
+    wide_keys: BTreeSet<Text>,
+}
+
+impl Counters {
+    /// Returns the couplings of each class too.
+    pub fn new<'a>(
+        cluster: &'a Cluster,
+        nodes: &[(&Node, &Host)],
+        classes: &[&'a Class],
+    ) -> (Self, Vec<Couplings>) {
+        let waiting = classes.iter().flat_map(|class| class.shape.marks());
+        let marks: BTreeSet<Mark> = cluster.marks().keys().cloned().chain(waiting).collect();
+        let mut registry = Registry { cluster, wanted: IndexSet::new() };
+        let mut couplings: Vec<Couplings> = classes.iter().map(|_| Couplings::default()).collect();
+        for (class, couplings) in classes.iter().zip(&mut couplings) {
+            host_ports::couple(class, &marks, &mut registry, couplings);
+            pod_affinity::couple(class, &marks, &mut registry, couplings);
+            spread::couple(class, &mut registry, couplings);
+        }
+
+        for (class, couplings) in classes.iter().zip(&mut couplings) {
+            let marks: Vec<Mark> = class.shape.marks().collect();
+            for (id, (subject, _)) in registry.wanted.iter().enumerate() {
+                let pods = match subject {
+                    Subject::Members(set) => registry.contains(set, class).into(),
+                    Subject::Bearers(mark) => marks.iter().filter(|&own| own == mark).count(),
+                };
+                couplings.feeds.extend(std::iter::repeat_n(id, pods));
+            }
+        }
+
+        let mut counters = Self { initial: Vec::new(), wide_keys: BTreeSet::new() };
+        let mut topologies = IndexMap::new();
+        for (subject, division) in &registry.wanted {
+            let topology: &Rc<Topology> =
+                topologies.entry(division).or_insert_with(|| Rc::new(divide(division, nodes)));
+            if let (Division::Label(key) | Division::Scoped(key, _), false) =
+                (division, topology.per_host)
+            {
+                counters.wide_keys.insert(key.clone());
+            }
+            counters.initial.push(count(cluster, nodes, subject, topology.clone()));
+        }
+        (counters, couplings)
+    }
+
+    /// The label keys whose domains span several nodes.
+    pub fn wide_keys(&self) -> impl Iterator<Item = &Text> {
+        self.wide_keys.iter()
+    }
+}
+
+/// Where the rules ask for their counters.
+pub struct Registry<'a> {
+    cluster: &'a Cluster,
+    wanted: IndexSet<(Subject, Division<'a>)>,
+}
+
+impl<'a> Registry<'a> {
+    pub fn counter(&mut self, subject: Subject, division: Division<'a>) -> CounterId {
+        self.wanted.insert_full((subject, division)).0
+    }
+
+    pub fn selects(&self, pods: &PodSelector, class: &Class) -> bool {
+        let namespace_labels = self.cluster.namespace_labels(&class.namespace);
+        pods.matches(&class.labels, &class.namespace, namespace_labels)
+    }
+
+    pub fn contains(&self, set: &PodSet, class: &Class) -> bool {
+        set.selectors.iter().all(|pods| self.selects(pods, class))
+    }
+}
+
+fn divide(division: &Division<'_>, nodes: &[(&Node, &Host)]) -> Topology {
+    let mut values = IndexSet::new();
+    let domains = nodes.iter().map(|(node, _)| {
+        let value = match division {
+            Division::Hosts => &node.name,
+            Division::Label(key) => node.labels.get(key)?,
+            Division::Scoped(key, scope) => {
+                node.labels.get(key).filter(|_| scope.contains(node))?
+            }
+        };
+        Some(values.insert_full(value).0 as u32)
+    });
+    let domains: Vec<_> = domains.collect();
+    Topology {
+        per_host: domains.iter().flatten().count() == values.len(),
+        size: values.len(),
+        domains,
+    }
+}
+
+fn count(
+    cluster: &Cluster,
+    nodes: &[(&Node, &Host)],
+    subject: &Subject,
+    topology: Rc<Topology>,
+) -> Counter {
+    let per_node = match subject {
+        Subject::Members(set) => cluster.members(set),
+        Subject::Bearers(mark) => cluster.marks().get(mark),
+    };
+    let mut counter = Counter { counts: vec![0; topology.size], topology, total: 0, floor: (0, 0) };
+    for (name, &pods) in per_node.into_iter().flatten() {
+        if let Ok(node) = nodes.binary_search_by_key(&name, |(node, _)| &node.name)
+            && let Some(domain) = counter.topology.domain(node)
+        {
+            counter.counts[domain] += pods;
+            counter.total += u64::from(pods);
+        }
+    }
+    counter.find_floor();
+    counter
+}

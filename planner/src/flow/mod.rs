@@ -1,0 +1,179 @@
+//! The flow: how many pods of each class go to each pool.
+//!
+//! ```text
+//! class ---> [domain] ---> pool ---> sink
+//!   \______________ waits ___________/
+//! ```
+//!
+//! A class flows in units of its scarcest resource, and a pool has a vertex for each such unit.
+//! The flow cannot see the other resources, so they enter as prices: each pool's price for a resource
+//! rises while the flow overuses it, and the network is solved again. The later flows are averaged,
+//! which turns their swings between pools into a split that nearly respects every resource.
+
+mod ladder;
+mod network;
+mod offers;
+
+use model::Work;
+use network::{Flow, Route};
+
+use crate::ledger::Ledger;
+use crate::pools::Pool;
+
+/// Costs are in points, the unit of preferences. Each tier outweighs a long path of those below.
+mod cost {
+    /// The whole range of how well a pod packs.
+    pub const PACKING: f64 = 1.0;
+    /// Preferences saturate here.
+    pub const MOST_PENALTY: i64 = 1 << 16;
+    /// Taking a spread's slack while one of its domains is short.
+    pub const SKEW: i64 = 1 << 17;
+    /// Leaving the oldest pod waiting rather than the youngest.
+    pub const AGE: f64 = (1 << 25) as f64;
+    /// Leaving an average pod waiting.
+    pub const WAIT: f64 = (1 << 30) as f64;
+}
+
+const MOST_SOLVES: usize = 40;
+/// Large networks get fewer solves: this many arcs, summed over the solves.
+const ARC_BUDGET: usize = 1_000_000;
+
+/// How hard prices push pods off a pool that they overuse.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Pricing {
+    /// At the scale of preferences, so those who care least give way.
+    Gentle,
+    /// At the scale of waiting, so prices also decide who is placed.
+    Firm,
+}
+
+pub struct Share {
+    pub class: usize,
+    pub pool: usize,
+    pub pods: u64,
+}
+
+/// Shares the unplaced pods of some classes out among the pools. Shares of a class are adjacent.
+pub fn shares(
+    ledger: &Ledger<'_>,
+    classes: &[usize],
+    pools: &[Pool],
+    pricing: Pricing,
+    work: &mut Work,
+) -> Vec<Share> {
+    let Some(mut flow) = Flow::new(ledger, classes, pools) else { return Vec::new() };
+    work.arcs = work.arcs.max(flow.arcs());
+    let mut prices = Prices::new(ledger, classes, pools, pricing);
+    let solves = (ARC_BUDGET / flow.arcs()).clamp(6, MOST_SOLVES);
+    let mut average = vec![0.0; flow.routes.len()];
+    let mut total_weight = 0.0;
+    for solve in 0..solves {
+        work.solves += 1;
+        let Some(pods) = flow.solve(|route| prices.of(ledger, route)) else { return Vec::new() };
+        let overused = prices.adjust(ledger, &flow.routes, &pods, solve);
+        if solve == 0 && !overused {
+            average = pods;
+            break;
+        }
+        // Early flows answer to prices that are far from right.
+        let weight = solve.saturating_sub(solves / 4) as f64;
+        total_weight += weight;
+        for (average, pods) in average.iter_mut().zip(pods) {
+            *average += (pods - *average) * weight / f64::max(total_weight, 1.0);
+        }
+    }
+    round_off(ledger, &flow.routes, &average, pools.len())
+}
+
+struct Prices<'a> {
+    pools: &'a [Pool],
+    /// By pool and resource, in points for a typical request.
+    prices: Vec<Vec<f64>>,
+    /// By resource, the mean request of the pods that want it.
+    typical: Vec<f64>,
+    first_step: f64,
+}
+
+impl<'a> Prices<'a> {
+    fn new(ledger: &Ledger<'_>, classes: &[usize], pools: &'a [Pool], pricing: Pricing) -> Self {
+        let width = ledger.round.resources.len();
+        let mut sums = vec![(0.0, 0.0); width];
+        for &class in classes {
+            if pools.iter().any(|pool| pool.may_take(ledger, class)) {
+                for &(resource, amount) in &ledger.class(class).needs {
+                    sums[resource].0 += ledger.left(class) as f64 * amount as f64;
+                    sums[resource].1 += ledger.left(class) as f64;
+                }
+            }
+        }
+        Self {
+            pools,
+            prices: vec![vec![0.0; width]; pools.len()],
+            typical: sums.iter().map(|(amount, pods)| amount / f64::max(*pods, 1.0)).collect(),
+            first_step: match pricing {
+                Pricing::Gentle => 300.0,
+                Pricing::Firm => cost::WAIT * 0.3,
+            },
+        }
+    }
+
+    fn of(&self, ledger: &Ledger<'_>, route: &Route) -> f64 {
+        let prices = &self.prices[route.pool];
+        let needs = ledger.class(route.class).needs.iter();
+        needs.map(|&(at, amount)| prices[at] * amount as f64 / self.typical[at]).sum()
+    }
+
+    /// Takes a subgradient step, and returns whether the flow overused anything.
+    fn adjust(
+        &mut self,
+        ledger: &Ledger<'_>,
+        routes: &[Route],
+        pods: &[f64],
+        solve: usize,
+    ) -> bool {
+        let mut used = vec![vec![0.0; self.typical.len()]; self.pools.len()];
+        for (route, pods) in routes.iter().zip(pods).filter(|&(_, &pods)| pods > 0.0) {
+            for &(resource, amount) in &ledger.class(route.class).needs {
+                used[route.pool][resource] += pods * amount as f64;
+            }
+        }
+        let step = self.first_step / (1.0 + solve as f64).sqrt();
+        let mut overused = false;
+        for ((pool, used), prices) in self.pools.iter().zip(used).zip(&mut self.prices) {
+            for ((total, used), price) in pool.total.iter().zip(used).zip(prices) {
+                let excess = (used - total) / total.max(1.0);
+                overused |= excess > 1e-9;
+                *price = (*price + step * excess.min(2.0)).max(0.0);
+            }
+        }
+        overused
+    }
+}
+
+/// Whole pods from fractions. What rounding gives a pool too much, it takes from the next class.
+fn round_off(ledger: &Ledger<'_>, routes: &[Route], pods: &[f64], pools: usize) -> Vec<Share> {
+    let mut by_class = std::collections::BTreeMap::<usize, indexmap::IndexMap<usize, f64>>::new();
+    for (route, &pods) in routes.iter().zip(pods).filter(|&(_, &pods)| pods > 0.0) {
+        *by_class.entry(route.class).or_default().entry(route.pool).or_default() += pods;
+    }
+    let mut owed = vec![0.0; pools];
+    let mut shares = Vec::new();
+    for (class, split) in by_class {
+        let worth = ledger.class(class).worth as f64;
+        let whole: f64 = split.values().map(|pods| pods.floor()).sum();
+        let spare = (split.values().sum::<f64>().round() - whole) as usize;
+        let mut order: Vec<_> = split.into_iter().collect();
+        let claim = |&(pool, pods): &(usize, f64)| {
+            if pods.fract() > 0.0 { pods.fract() + owed[pool] / worth } else { f64::MIN }
+        };
+        order.sort_by(|a, b| claim(b).total_cmp(&claim(a)));
+        for (place, (pool, pods)) in order.into_iter().enumerate() {
+            let rounded = pods.floor() + f64::from(place < spare);
+            owed[pool] += (pods - rounded) * worth;
+            if rounded > 0.0 {
+                shares.push(Share { class, pool, pods: rounded as u64 });
+            }
+        }
+    }
+    shares
+}

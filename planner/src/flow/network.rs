@@ -1,0 +1,314 @@
+//! Builds the network from the offers, and solves it under given prices.
+
+use std::collections::BTreeMap;
+
+use flowgraph::{Arc, ArcId, Network, Solver, VertexId};
+use model::Strategy;
+
+use super::cost;
+use super::offers::{Offers, offers};
+use crate::ledger::Ledger;
+use crate::pack;
+use crate::pools::Pool;
+use crate::round::POD_WORTH;
+
+/// With many classes, each gets arcs to only some of the pools.
+const ENOUGH_ROUTES: usize = 40_000;
+const FEWEST_ROUTES_PER_CLASS: usize = 6;
+/// A pod is at most this many units of flow, which leaves costs their precision.
+const MOST_UNITS_PER_POD: u64 = 1024;
+/// Into how many runs of age a class's waiting is split, when it competes with other classes.
+const AGE_STEPS: u64 = 8;
+/// In how many steps a pool fills under the spread strategy.
+const SPREAD_STEPS: u64 = 16;
+
+/// An arc by which a class reaches a pool.
+pub struct Route {
+    pub class: usize,
+    pub pool: usize,
+    arc: ArcId,
+    units_per_pod: f64,
+    /// For each pod, before prices.
+    points: f64,
+}
+
+pub struct Flow {
+    pub routes: Vec<Route>,
+    solver: Solver,
+    /// From points for a unit to integer costs.
+    scale: f64,
+    /// For a unit. No route need ever cost more.
+    dearest: f64,
+}
+
+impl Flow {
+    /// `None` if no pool has room for any of the classes.
+    pub fn new(ledger: &Ledger<'_>, classes: &[usize], pools: &[Pool]) -> Option<Self> {
+        let most = (ENOUGH_ROUTES / classes.len().max(1)).max(FEWEST_ROUTES_PER_CLASS);
+        let source = |&class: &usize| {
+            let offers = offers(ledger, class, pools, most);
+            let offered: u64 = offers.offers.iter().map(|offer| offer.pods()).sum();
+            let pods = offered.min(ledger.left(class));
+            (pods > 0).then_some(Source { class, pods, offers })
+        };
+        let sources: Vec<Source<'_>> = classes.iter().filter_map(source).collect();
+        if sources.is_empty() {
+            return None;
+        }
+
+        let total = |resource| pools.iter().map(|pool| pool.total[resource]).sum();
+        let room: Vec<f64> = (0..ledger.round.resources.len()).map(total).collect();
+        let wanted = sources.iter().map(|source| (source.class, source.pods));
+        let pressures = ledger.round.pressures(wanted, &room);
+        let mut tiers = BTreeMap::<usize, Vec<(&Source<'_>, Vec<Wait>)>>::new();
+        for (source, waits) in sources.iter().zip(waits(ledger, &sources)) {
+            let unit = ledger.class(source.class).scarcest(&pressures);
+            tiers.entry(unit).or_default().push((source, waits));
+        }
+
+        let mut builder = Builder::new(ledger, pools);
+        for (resource, tier) in tiers {
+            builder.add_tier(resource, &tier);
+        }
+        builder.finish()
+    }
+
+    pub fn arcs(&self) -> usize {
+        self.solver.network().arcs().len()
+    }
+
+    /// The pods on each route. The network always has a solution, since any pod can wait; should the
+    /// solver still refuse it, the caller places without a flow.
+    pub fn solve(&mut self, price: impl Fn(&Route) -> f64) -> Option<Vec<f64>> {
+        for route in &self.routes {
+            let points = (route.points + price(route)) / route.units_per_pod;
+            self.solver.set_cost(route.arc, (points.min(self.dearest) * self.scale) as i64);
+        }
+        let solution = self.solver.solve();
+        debug_assert!(solution.is_ok(), "{solution:?}");
+        let solution = solution.ok()?;
+        let pods = |route: &Route| solution.flow(route.arc) as f64 / route.units_per_pod;
+        Some(self.routes.iter().map(pods).collect())
+    }
+}
+
+/// A class with the pods that it sends: no more than it has offers for.
+struct Source<'a> {
+    class: usize,
+    pods: u64,
+    offers: Offers<'a>,
+}
+
+/// What it costs to leave each of some pods waiting.
+#[derive(Clone)]
+struct Wait {
+    pods: u64,
+    points: f64,
+}
+
+/// By source. Waiting costs more for a higher priority, for more worth, and last for more age.
+fn waits(ledger: &Ledger<'_>, sources: &[Source<'_>]) -> Vec<Vec<Wait>> {
+    let steps = if sources.len() > 1 { AGE_STEPS } else { 1 };
+    let mut runs = Vec::new();
+    for (index, source) in sources.iter().enumerate() {
+        let queue = ledger.class(source.class).queue;
+        let unplaced = queue.pods().skip(queue.count() - ledger.left(source.class) as usize);
+        let length = source.pods.div_ceil(steps);
+        let starts = (0..source.pods).step_by(length as usize);
+        for (start, pod) in starts.zip(unplaced.step_by(length as usize)) {
+            runs.push((pod.seniority(), index, length.min(source.pods - start)));
+        }
+    }
+    runs.sort();
+
+    let priority = |source: &Source<'_>| ledger.class(source.class).key.priority;
+    let mut priorities: Vec<_> = sources.iter().map(priority).collect();
+    priorities.dedup();
+    let mut waits = vec![Vec::new(); sources.len()];
+    for (age, &(_, index, pods)) in runs.iter().rev().enumerate() {
+        let source = &sources[index];
+        let rank = priorities.len() - priorities.partition_point(|&other| other < priority(source));
+        let worth = ledger.class(source.class).worth as f64 / POD_WORTH as f64;
+        let points =
+            worth * (rank as f64 * cost::WAIT + age as f64 / runs.len() as f64 * cost::AGE);
+        waits[index].push(Wait { pods, points });
+    }
+    waits
+}
+
+struct Builder<'a> {
+    ledger: &'a Ledger<'a>,
+    pools: &'a [Pool],
+    network: Network,
+    sink: VertexId,
+    supply: i64,
+    routes: Vec<Route>,
+    /// The arcs that prices do not touch, with their points for a unit.
+    fixed: Vec<(ArcId, f64)>,
+}
+
+impl<'a> Builder<'a> {
+    fn new(ledger: &'a Ledger<'a>, pools: &'a [Pool]) -> Self {
+        let mut network = Network::default();
+        let sink = network.add_vertex(0);
+        Self { ledger, pools, network, sink, supply: 0, routes: Vec::new(), fixed: Vec::new() }
+    }
+
+    /// Adds the classes that flow in one resource, and their vertices of the pools.
+    fn add_tier(&mut self, resource: usize, tier: &[(&Source<'_>, Vec<Wait>)]) {
+        let ledger = self.ledger;
+        let unit = Unit::new(resource, tier.iter().map(|(source, _)| source.class), ledger);
+        let mut guests = BTreeMap::<usize, Vec<usize>>::new();
+        for (source, _) in tier {
+            for offer in &source.offers.offers {
+                guests.entry(offer.pool).or_default().push(source.class);
+            }
+        }
+        let units_of = |source: &Source<'_>| source.pods * unit.per_pod(ledger, source.class);
+        let supply: u64 = tier.iter().map(|(source, _)| units_of(source)).sum();
+        let pods: u64 = tier.iter().map(|(source, _)| source.pods).sum();
+        let capacities: Vec<u64> = (guests.iter())
+            .map(|(&pool, guests)| unit.capacity(ledger, &self.pools[pool], guests))
+            .collect();
+        let load = supply as f64 / capacities.iter().map(|&units| units as f64).sum::<f64>();
+
+        let mut vertices = BTreeMap::new();
+        for (&pool, capacity) in guests.keys().zip(capacities) {
+            let vertex = self.network.add_vertex(0);
+            vertices.insert(pool, vertex);
+            let steps = match ledger.round.policy.strategy {
+                Strategy::Pack => vec![(capacity, 0.0)],
+                Strategy::Spread => self.spread_steps(pool, capacity, supply.div_ceil(pods), load),
+            };
+            for (units, points) in steps {
+                let points = points * pods as f64 / supply as f64;
+                self.add_fixed(vertex, self.sink, units.min(supply), points);
+            }
+        }
+        for (source, waits) in tier {
+            self.add_class(source, waits, unit.per_pod(ledger, source.class), &vertices);
+        }
+    }
+
+    /// Units and points for a pod, rising as the pool fills. A step is at least a pod on each node.
+    fn spread_steps(&self, pool: usize, capacity: u64, per_pod: u64, load: f64) -> Vec<(u64, f64)> {
+        let nodes = &self.pools[pool].nodes;
+        let fullness = |&node: &usize| pack::fullness(self.ledger, node);
+        let start = nodes.iter().map(fullness).sum::<f64>() / nodes.len() as f64;
+        let size = (per_pod * nodes.len() as u64).max((capacity as f64 * load / 4.0) as u64);
+        let (mut steps, mut given) = (Vec::new(), 0);
+        while given < capacity {
+            let is_last = steps.len() as u64 + 1 == SPREAD_STEPS;
+            let units = if is_last { capacity - given } else { size.min(capacity - given) };
+            let fullness = start + (1.0 - start) * given as f64 / capacity as f64;
+            steps.push((units, fullness * cost::PACKING / 2.0));
+            given += units;
+        }
+        steps
+    }
+
+    fn add_class(
+        &mut self,
+        source: &Source<'_>,
+        waits: &[Wait],
+        units: u64,
+        pools: &BTreeMap<usize, VertexId>,
+    ) {
+        let supply = (source.pods * units) as i64;
+        let class = self.network.add_vertex(supply);
+        self.supply += supply;
+        for wait in waits {
+            self.add_fixed(class, self.sink, wait.pods * units, wait.points / units as f64);
+        }
+        let mut domains = BTreeMap::new();
+        for offer in &source.offers.offers {
+            let node = self.pools[offer.pool].nodes[0];
+            let from = source.offers.ladder.as_ref().map_or(class, |ladder| {
+                // Nodes outside the rule's scope have no room, but may share a pool with others.
+                let mut members = self.pools[offer.pool].nodes.iter().copied();
+                let node = members.find(|&node| ladder.counter.at(node).is_some()).unwrap_or(node);
+                *domains.entry(ladder.counter.topology.domain(node)).or_insert_with(|| {
+                    let domain = self.network.add_vertex(0);
+                    for step in ladder.steps(node, source.pods) {
+                        let points = step.points as f64 / units as f64;
+                        self.add_fixed(class, domain, step.pods * units, points);
+                    }
+                    domain
+                })
+            });
+            for step in &offer.steps {
+                let capacity = (step.pods.min(source.pods) * units) as i64;
+                self.routes.push(Route {
+                    class: source.class,
+                    pool: offer.pool,
+                    arc: self.network.add_arc(from, pools[&offer.pool], Arc::bounded(capacity, 0)),
+                    units_per_pod: units as f64,
+                    points: step.points as f64 + offer.misfit * cost::PACKING * 0.99,
+                });
+            }
+        }
+    }
+
+    fn add_fixed(&mut self, from: VertexId, to: VertexId, units: u64, points: f64) {
+        self.fixed.push((self.network.add_arc(from, to, Arc::bounded(units as i64, 0)), points));
+    }
+
+    /// Scales the costs to use all the precision that the solver has for a network of this size.
+    fn finish(mut self) -> Option<Flow> {
+        self.network.set_supply(self.sink, -self.supply);
+        let dearest = 2.0 * self.fixed.iter().map(|&(_, points)| points).fold(1.0, f64::max);
+        let scale = (1_u64 << 60) as f64 / (self.network.supplies().len() + 1) as f64 / dearest;
+        for (arc, points) in self.fixed {
+            self.network.set_cost(arc, (points * scale) as i64);
+        }
+        Some(Flow { routes: self.routes, solver: Solver::new(self.network).ok()?, scale, dearest })
+    }
+}
+
+/// One unit of flow: an amount of one resource.
+struct Unit {
+    resource: usize,
+    amount: u64,
+    /// Every request is a whole number of units.
+    exact: bool,
+}
+
+impl Unit {
+    fn new(resource: usize, classes: impl Iterator<Item = usize>, ledger: &Ledger<'_>) -> Self {
+        let needs = classes.map(|class| ledger.class(class).need(resource));
+        let (divisor, largest) = needs.fold((0, 1), |(a, b), need| (gcd(a, need), need.max(b)));
+        let amount = divisor.max(largest.div_ceil(MOST_UNITS_PER_POD));
+        Self { resource, amount, exact: amount == divisor }
+    }
+
+    fn per_pod(&self, ledger: &Ledger<'_>, class: usize) -> u64 {
+        (ledger.class(class).need(self.resource) / self.amount).max(1)
+    }
+
+    /// The most units that a pool's nodes could give to these classes. Each other resource caps it
+    /// too, through the class that needs the least of it for a unit. For one size this is exact.
+    fn capacity(&self, ledger: &Ledger<'_>, pool: &Pool, classes: &[usize]) -> u64 {
+        let needs = |class, other| {
+            let demand = ledger.class(class);
+            (u128::from(demand.need(self.resource)), u128::from(demand.need(other)))
+        };
+        let thriftiest = |other| {
+            let ratios = classes.iter().map(|&class| needs(class, other));
+            ratios.max_by(|a, b| (a.0 * b.1).cmp(&(b.0 * a.1))).filter(|ratio| ratio.1 > 0)
+        };
+        let ratios: Vec<_> = (0..pool.total.len()).map(thriftiest).collect();
+        let units = pool.kinds.iter().map(|&(node, count)| {
+            let limits = ledger.free(node).iter().zip(&ratios);
+            let limits = limits.filter_map(|(&free, ratio)| {
+                ratio.map(|(unit, other)| u128::from(free) * unit / other)
+            });
+            let (usable, amount) = (limits.min().unwrap_or(0), u128::from(self.amount));
+            u128::from(count) * if self.exact { usable / amount } else { usable.div_ceil(amount) }
+        });
+        units.sum::<u128>().min(1 << 48) as u64
+    }
+}
+
+fn gcd(a: u64, b: u64) -> u64 {
+    if b == 0 { a } else { gcd(b, a % b) }
+}

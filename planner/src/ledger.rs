@@ -1,0 +1,200 @@
+//! The ledger: the only way into a plan. It checks each placement against every resource and every
+//! hard rule, in integers, with all the placements before it counted.
+
+use std::collections::BTreeMap;
+
+use model::{Cause, Reason};
+
+use crate::counters::{Counter, Leaning};
+use crate::round::{Demand, Round};
+use crate::rules;
+use crate::rules::spread::Skew;
+
+pub type EntryId = usize;
+
+#[derive(Clone)]
+pub struct Ledger<'a> {
+    pub round: &'a Round<'a>,
+    /// Whether [`Ledger::penalty`] heeds preferences.
+    pub heeds_preferences: bool,
+    /// A row of resources for each node.
+    free: Vec<u64>,
+    counters: Vec<Counter>,
+    left: Vec<u64>,
+    /// Class and node. `None` once taken out.
+    entries: Vec<Option<(usize, usize)>>,
+}
+
+impl<'a> Ledger<'a> {
+    pub fn new(round: &'a Round<'a>) -> Self {
+        let free = round
+            .nodes
+            .iter()
+            .flat_map(|(_, host)| round.resources.iter().map(|resource| host.free(&resource.name)));
+        Self {
+            round,
+            heeds_preferences: true,
+            free: free.collect(),
+            counters: round.counters.initial.clone(),
+            left: round.classes.iter().map(|class| class.queue.count() as u64).collect(),
+            entries: Vec::new(),
+        }
+    }
+
+    pub fn class(&self, class: usize) -> &'a Demand<'a> {
+        &self.round.classes[class]
+    }
+
+    /// How many pods of a class are not placed.
+    pub fn left(&self, class: usize) -> u64 {
+        self.left[class]
+    }
+
+    pub fn free(&self, node: usize) -> &[u64] {
+        let width = self.round.resources.len();
+        &self.free[node * width..][..width]
+    }
+
+    pub fn counter(&self, id: usize) -> &Counter {
+        &self.counters[id]
+    }
+
+    /// Class and node of each placement, in order.
+    pub fn entries(&self) -> impl Iterator<Item = (usize, usize)> {
+        self.entries.iter().flatten().copied()
+    }
+
+    pub fn entry(&self, id: EntryId) -> Option<(usize, usize)> {
+        self.entries[id]
+    }
+
+    /// The id that the next placement will get.
+    pub fn next_entry(&self) -> EntryId {
+        self.entries.len()
+    }
+
+    /// Places one more pod of a class, if everything allows it.
+    pub fn place(&mut self, class: usize, node: usize) -> Option<EntryId> {
+        if self.left[class] == 0 || !self.is_open(class, node) || self.skew(class, node).is_some() {
+            return None;
+        }
+        let (demand, width) = (self.class(class), self.round.resources.len());
+        for &(resource, amount) in &demand.needs {
+            self.free[node * width + resource] -= amount;
+        }
+        for &counter in &demand.couplings.feeds {
+            self.counters[counter].add(node);
+        }
+        self.left[class] -= 1;
+        self.entries.push(Some((class, node)));
+        Some(self.entries.len() - 1)
+    }
+
+    /// Undoes the placement of a pod without couplings, on which no other placement can depend.
+    pub fn take_out(&mut self, id: EntryId) {
+        let Some((class, node)) = self.entries[id].take() else { return };
+        let (demand, width) = (self.class(class), self.round.resources.len());
+        assert!(demand.couplings.is_empty(), "a coupled pod stays where it was placed");
+        for &(resource, amount) in &demand.needs {
+            self.free[node * width + resource] += amount;
+        }
+        self.left[class] += 1;
+    }
+
+    /// Whether a node takes a pod of a class, but for a skew that other placements could even out.
+    pub fn is_open(&self, class: usize, node: usize) -> bool {
+        let demand = self.class(class);
+        demand.fits(self.free(node))
+            && self.round.penalty(class, node).is_some()
+            && self.neighbours_objection(demand, node).is_none()
+    }
+
+    /// The spread constraint that a pod on this node would break now.
+    pub fn skew(&self, class: usize, node: usize) -> Option<&'a Skew> {
+        let mut skews = self.class(class).couplings.skews.iter();
+        skews.find(|skew| self.breaks(skew, node))
+    }
+
+    pub fn breaks(&self, skew: &Skew, node: usize) -> bool {
+        skew.check(&self.counters, node).is_some()
+    }
+
+    /// At most how many pods of a class a node could take, spread aside.
+    pub fn room(&self, class: usize, node: usize) -> u64 {
+        if !self.is_open(class, node) {
+            return 0;
+        }
+        let demand = self.class(class);
+        let couplings = &demand.couplings;
+        let shuns_itself = couplings.apart.iter().any(|(counter, _)| {
+            couplings.feeds.contains(counter) && self.counters[*counter].at(node).is_some()
+        });
+        if shuns_itself { 1 } else { demand.copies(self.free(node)) }
+    }
+
+    /// How little a class likes a node, in points, by its node rules and some of its leanings.
+    pub fn penalty(&self, class: usize, node: usize, counts: impl Fn(&Leaning) -> bool) -> i64 {
+        if !self.heeds_preferences {
+            return 0;
+        }
+        let leanings =
+            self.class(class).couplings.leanings.iter().filter(|leaning| counts(leaning));
+        let points = leanings.map(|leaning| match self.counters[leaning.counter].at(node) {
+            Some(count) => leaning.points * i64::from(count),
+            None => leaning.outside,
+        });
+        points.fold(self.round.penalty(class, node).unwrap_or(0), i64::saturating_add)
+    }
+
+    /// Counts the nodes by what keeps a pod of this class off them.
+    pub fn reason(&self, class: usize) -> Reason {
+        let (round, demand) = (self.round, self.class(class));
+        let shape = &demand.key.shape;
+        let mut causes = BTreeMap::<Cause, usize>::new();
+        let mut short = vec![0; demand.needs.len()];
+        // By profile: one of its nodes, and how many there are.
+        let mut barred = BTreeMap::<usize, (usize, usize)>::new();
+        for node in 0..round.nodes.len() {
+            let free = self.free(node);
+            if round.penalty(class, node).is_none() {
+                barred.entry(round.profiles[node]).or_insert((node, 0)).1 += 1;
+            } else if !demand.fits(free) {
+                for (nodes, &(resource, amount)) in short.iter_mut().zip(&demand.needs) {
+                    *nodes += usize::from(amount > free[resource]);
+                }
+            } else if let Some(cause) = self.coupling_cause(class, node) {
+                *causes.entry(cause).or_default() += 1;
+            }
+        }
+        for (node, count) in barred.into_values() {
+            let (node, host) = round.nodes[node];
+            if let Some(cause) = rules::objection(&shape.node_rules, node, host) {
+                *causes.entry(cause).or_default() += count;
+            }
+        }
+        let lacking = shape.requests.iter().zip(short).filter(|&(_, nodes)| nodes > 0);
+        causes.extend(lacking.map(|((name, _), nodes)| (Cause::Insufficient(name.clone()), nodes)));
+        Reason::NoNode { nodes: round.nodes.len(), causes }
+    }
+
+    fn coupling_cause(&self, class: usize, node: usize) -> Option<Cause> {
+        let demand = self.class(class);
+        let skews = &demand.couplings.skews;
+        (skews.iter().find_map(|skew| skew.misses_label(self.round.nodes[node].0)))
+            .or_else(|| self.neighbours_objection(demand, node))
+            .or_else(|| self.skew(class, node)?.check(&self.counters, node))
+    }
+
+    fn neighbours_objection(&self, demand: &Demand<'_>, node: usize) -> Option<Cause> {
+        let couplings = &demand.couplings;
+        let is_taken =
+            |counter: usize| self.counters[counter].at(node).is_some_and(|pods| pods > 0);
+        if let Some((_, cause)) = couplings.apart.iter().find(|(counter, _)| is_taken(*counter)) {
+            return Some(cause.clone());
+        }
+        let mut outside = couplings.skews.iter();
+        let outside = outside.find(|skew| self.counters[skew.counter].at(node).is_none());
+        (outside.and_then(|skew| skew.check(&self.counters, node)))
+            .or_else(|| couplings.near.as_ref()?.check(&self.counters, node))
+    }
+}

@@ -1,0 +1,191 @@
+//! Packing: from a pool's share to its nodes.
+//!
+//! Large pods go first. Each takes the node that it likes best; among those, the one whose leftover
+//! resources stay closest to the ratio that the rest of the share needs; among those, the tightest.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use model::Strategy;
+
+use crate::flow::Share;
+use crate::ledger::Ledger;
+use crate::pools::Pool;
+use crate::round::Round;
+
+/// Scores are rounded to this many levels, so that noise does not outrank the next criterion.
+const LEVELS: f64 = 1024.0;
+
+/// Some nodes that may take some pods of a class.
+pub struct Lot<'a> {
+    pub nodes: &'a [usize],
+    pub pods: u64,
+    /// By resource, what the pods still to come here need together. Empty if that is not known.
+    pub mix: &'a [f64],
+}
+
+/// Places the shares of the classes that `is_due` picks, and returns how many pods that was.
+/// The other shares are only left room for.
+pub fn pack(
+    ledger: &mut Ledger<'_>,
+    pools: &[Pool],
+    shares: &[Share],
+    is_due: impl Fn(usize) -> bool,
+) -> usize {
+    let round = ledger.round;
+    let mut mixes = vec![vec![0.0; round.resources.len()]; pools.len()];
+    let count = |mixes: &mut [Vec<f64>], share: &Share, sign: f64| {
+        for &(resource, amount) in &round.classes[share.class].needs {
+            let sum = &mut mixes[share.pool][resource];
+            *sum = (*sum + sign * share.pods as f64 * amount as f64).max(0.0);
+        }
+    };
+    shares.iter().for_each(|share| count(&mut mixes, share, 1.0));
+
+    let by_class = shares.chunk_by(|a, b| a.class == b.class);
+    let mut by_class: Vec<&[Share]> = by_class.filter(|split| is_due(split[0].class)).collect();
+    // The size of a pod is the part of a node that it takes, in the pools that it goes to.
+    let size = |split: &[Share]| {
+        let size_in = |share: &Share| {
+            let (pool, needs) = (&pools[share.pool], &round.classes[share.class].needs);
+            let part: f64 = needs.iter().map(|&(at, amount)| amount as f64 / pool.total[at]).sum();
+            part * pool.nodes.len() as f64 * share.pods as f64
+        };
+        let pods: u64 = split.iter().map(|share| share.pods).sum();
+        (split.iter().map(size_in).sum::<f64>() / pods as f64 * LEVELS * LEVELS) as u64
+    };
+    by_class.sort_by_cached_key(|split| Reverse(size(split)));
+
+    let mut placed = 0;
+    for split in by_class {
+        split.iter().for_each(|share| count(&mut mixes, share, -1.0));
+        let lot = |share: &Share| Lot {
+            nodes: &pools[share.pool].nodes,
+            pods: share.pods,
+            mix: &mixes[share.pool],
+        };
+        placed += fill(ledger, split[0].class, split.iter().map(lot).collect());
+    }
+    placed
+}
+
+/// Places pods of one class on lots, the first lot first, and returns how many.
+///
+/// A spread lets a class into one domain only as it enters the others, so the lots are swept again
+/// and again. All nodes of a lot must be in the same domains, apart from those per host.
+pub fn fill(ledger: &mut Ledger<'_>, class: usize, lots: Vec<Lot<'_>>) -> usize {
+    let mut fillings: Vec<_> = lots.into_iter().map(Filling::new).collect();
+    let (mut placed, mut placed_when_unparked) = (0, 0);
+    while ledger.left(class) > 0 {
+        let swept: usize = fillings.iter_mut().map(|filling| filling.sweep(ledger, class)).sum();
+        placed += swept;
+        if swept == 0 {
+            if placed == placed_when_unparked {
+                break;
+            }
+            placed_when_unparked = placed;
+            fillings.iter_mut().for_each(Filling::unpark);
+        }
+    }
+    placed
+}
+
+/// Lower is better: penalty, loss of usable room, leftover, and the node to break ties.
+type Score = (i64, u64, u64, usize);
+
+struct Filling<'a> {
+    lot: Lot<'a>,
+    /// `None` until the lot is first needed.
+    nodes: Option<BinaryHeap<Reverse<Score>>>,
+    /// Nodes that a spread per host bars for now.
+    parked: Vec<Reverse<Score>>,
+}
+
+impl<'a> Filling<'a> {
+    fn new(lot: Lot<'a>) -> Self {
+        Self { lot, nodes: None, parked: Vec::new() }
+    }
+
+    fn unpark(&mut self) {
+        self.nodes.get_or_insert_default().extend(self.parked.drain(..));
+    }
+
+    fn sweep(&mut self, ledger: &mut Ledger<'_>, class: usize) -> usize {
+        let mix = self.lot.mix;
+        let entry = |ledger: &Ledger<'_>, node| {
+            ledger.is_open(class, node).then(|| Reverse(score(ledger, class, node, mix)))
+        };
+        let mut placed = 0;
+        while self.lot.pods > 0 && ledger.left(class) > 0 {
+            let open = || self.lot.nodes.iter().filter_map(|&node| entry(ledger, node)).collect();
+            let nodes = self.nodes.get_or_insert_with(open);
+            let Some(&best) = nodes.peek() else { break };
+            let node = best.0.3;
+            match ledger.skew(class, node) {
+                Some(skew) if !ledger.counter(skew.counter).topology.per_host => break,
+                Some(_) => self.parked.extend(nodes.pop()),
+                None => {
+                    nodes.pop();
+                    if ledger.place(class, node).is_some() {
+                        placed += 1;
+                        self.lot.pods -= 1;
+                        nodes.extend(entry(ledger, node));
+                    }
+                }
+            }
+        }
+        placed
+    }
+}
+
+fn score(ledger: &Ledger<'_>, class: usize, node: usize, mix: &[f64]) -> Score {
+    let (round, free) = (ledger.round, ledger.free(node));
+    let per_host = |counter| ledger.counter(counter).topology.per_host;
+    let penalty = ledger.penalty(class, node, |leaning| per_host(leaning.counter));
+    let (loss, leftover) = match round.policy.strategy {
+        Strategy::Pack => (loss(ledger, class, free, mix), roominess(round, |at| free[at] as f64)),
+        Strategy::Spread => (0.0, fullness(ledger, node)),
+    };
+    (penalty, (loss * LEVELS).round() as u64, (leftover * LEVELS.powi(4)) as u64, node)
+}
+
+/// From 0 to 1: how much less of the mix a node could hold with one more pod of the class, against
+/// the most that such a pod can cost.
+fn loss(ledger: &Ledger<'_>, class: usize, free: &[u64], mix: &[f64]) -> f64 {
+    let wanted = || mix.iter().enumerate().filter(|&(_, &amount)| amount >= 1.0);
+    let before = wanted().map(|(at, amount)| free[at] as f64 / amount).fold(f64::MAX, f64::min);
+    let (mut after, mut worst) = (before, 0.0_f64);
+    for &(at, need) in &ledger.class(class).needs {
+        if let Some(amount) = mix.get(at).filter(|&&amount| amount >= 1.0) {
+            after = after.min((free[at] - need) as f64 / amount);
+            worst = worst.max(need as f64 / amount);
+        }
+    }
+    if worst > 0.0 { (before - after) / worst } else { 0.0 }
+}
+
+/// From 0 to 1: some free room, against that of the largest node in each resource.
+pub fn roominess(round: &Round<'_>, free: impl Fn(usize) -> f64) -> f64 {
+    weighted_mean(round, |at| (free(at), round.resources[at].largest))
+}
+
+/// From 0 to 1: how much of a node is taken.
+pub fn fullness(ledger: &Ledger<'_>, node: usize) -> f64 {
+    let (round, allocatable) = (ledger.round, &ledger.round.nodes[node].0.allocatable);
+    1.0 - weighted_mean(round, |at| {
+        (ledger.free(node)[at] as f64, allocatable.get(&round.resources[at].name) as f64)
+    })
+}
+
+/// Over the resources, of a part of a whole. Those with no whole are left out.
+fn weighted_mean(round: &Round<'_>, part_and_whole: impl Fn(usize) -> (f64, f64)) -> f64 {
+    let (mut sum, mut weights) = (0.0, 0.0);
+    for (at, resource) in round.resources.iter().enumerate() {
+        let (part, whole) = part_and_whole(at);
+        if whole > 0.0 {
+            sum += resource.weight * part / whole;
+            weights += resource.weight;
+        }
+    }
+    if weights > 0.0 { sum / weights } else { 0.0 }
+}

@@ -1,0 +1,228 @@
+//! The facts of one round, as arrays. Nodes, resources and classes are indices from here on.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+
+use indexmap::IndexSet;
+use model::{Class, Cluster, Host, Node, NodeRules, Policy, Queue, Resources, Text};
+
+use crate::counters::{Counters, Couplings};
+use crate::rules;
+
+/// Resources that no waiting pod asks for only shape costs, and so are limited in number.
+const MOST_UNASKED_RESOURCES: usize = 16;
+/// Stands for every resource that no node offers.
+const UNOFFERED: usize = 0;
+/// The worth of an average pod.
+pub const POD_WORTH: u64 = 1 << 12;
+/// In place of a penalty, where a hard rule bars the node.
+const BARRED: u16 = u16::MAX;
+
+pub struct Round<'a> {
+    pub policy: &'a Policy,
+    pub nodes: Vec<(&'a Node, &'a Host)>,
+    pub resources: Vec<Resource>,
+    /// The highest priority first.
+    pub classes: Vec<Demand<'a>>,
+    pub counters: Counters,
+    /// By node. Nodes of one group differ only in their room and in rules per host.
+    pub groups: Vec<usize>,
+    /// By node. Nodes of one profile agree in all that the classes' node rules look at.
+    pub profiles: Vec<usize>,
+    /// By set of node rules, then by profile.
+    penalties: Vec<Vec<u16>>,
+}
+
+#[derive(Default)]
+pub struct Resource {
+    pub name: Text,
+    pub weight: f64,
+    /// The most that any node has allocatable.
+    pub largest: f64,
+    pub is_device: bool,
+}
+
+/// A class of waiting pods.
+pub struct Demand<'a> {
+    pub key: &'a Class,
+    pub queue: &'a Queue,
+    /// Resource and amount, in the order of the shape's requests.
+    pub needs: Vec<(usize, u64)>,
+    /// What placing one pod gains: half for being a pod, half for its size.
+    pub worth: u64,
+    pub couplings: Couplings,
+    node_rules: usize,
+}
+
+impl Demand<'_> {
+    pub fn need(&self, resource: usize) -> u64 {
+        self.needs.iter().find(|need| need.0 == resource).map_or(0, |need| need.1)
+    }
+
+    pub fn fits(&self, free: &[u64]) -> bool {
+        self.needs.iter().all(|&(resource, amount)| amount <= free[resource])
+    }
+
+    /// How many pods some free room holds.
+    pub fn copies(&self, free: &[u64]) -> u64 {
+        let copies = self.needs.iter().map(|&(resource, amount)| free[resource] / amount);
+        copies.fold(self.queue.count() as u64, u64::min)
+    }
+
+    /// The resource under most pressure among those that it needs.
+    pub fn scarcest(&self, pressures: &[f64]) -> usize {
+        let resources = self.needs.iter().map(|need| need.0);
+        resources.max_by(|&a, &b| pressures[a].total_cmp(&pressures[b])).unwrap_or(UNOFFERED)
+    }
+}
+
+impl<'a> Round<'a> {
+    pub fn new(cluster: &'a Cluster, policy: &'a Policy) -> Self {
+        let nodes: Vec<_> = cluster.nodes().collect();
+        let backlog = cluster.backlog().iter().filter(|(class, _)| class.shape.obstacle.is_none());
+        let keys: Vec<&Class> = backlog.clone().map(|(class, _)| class).collect();
+        let resources = resources(&nodes, &keys, policy);
+        let (counters, couplings) = Counters::new(cluster, &nodes, &keys);
+
+        let mut rule_sets = IndexSet::new();
+        let column = |name: &Text| resources.iter().position(|resource| resource.name == *name);
+        let classes = backlog.zip(couplings).map(|((key, queue), couplings)| {
+            let requests = key.shape.requests.iter();
+            let needs = requests.map(|(name, amount)| (column(name).unwrap_or(UNOFFERED), amount));
+            let node_rules = rule_sets.insert_full(&key.shape.node_rules).0;
+            Demand { key, queue, needs: needs.collect(), worth: POD_WORTH, couplings, node_rules }
+        });
+        let classes = classes.collect();
+
+        let (profiles, samples) = profiles(&nodes, &rule_sets);
+        let penalties: Vec<Vec<u16>> = (rule_sets.iter())
+            .map(|rules| samples.iter().map(|&node| penalty(rules, nodes[node])).collect())
+            .collect();
+        let looks = number((0..samples.len()).map(|profile| -> Vec<u16> {
+            penalties.iter().map(|penalties| penalties[profile]).collect()
+        }));
+        let domains = |node: usize| -> Vec<_> {
+            counters.wide_keys().map(|key| nodes[node].0.labels.get(key)).collect()
+        };
+        let groups = number((0..nodes.len()).map(|node| (looks[profiles[node]], domains(node))));
+
+        let mut round =
+            Self { policy, nodes, resources, classes, counters, groups, profiles, penalties };
+        round.appraise();
+        round
+    }
+
+    /// How little the node rules of a class like a node, in points. `None` if they bar it.
+    pub fn penalty(&self, class: usize, node: usize) -> Option<i64> {
+        let penalty = self.penalties[self.classes[class].node_rules][self.profiles[node]];
+        (penalty != BARRED).then_some(penalty.into())
+    }
+
+    pub fn has_preferences(&self) -> bool {
+        let differ = |penalties: &Vec<u16>| {
+            let mut open = penalties.iter().filter(|&&penalty| penalty != BARRED);
+            open.next().is_some_and(|first| open.any(|other| other != first))
+        };
+        self.penalties.iter().any(differ)
+            || self.classes.iter().any(|class| !class.couplings.leanings.is_empty())
+    }
+
+    /// The classes of each priority, the highest first.
+    pub fn ranks(&self) -> Vec<Range<usize>> {
+        let mut start = 0;
+        let ranks = self.classes.chunk_by(|a, b| a.key.priority == b.key.priority);
+        let range = |rank: &[_]| {
+            start += rank.len();
+            start - rank.len()..start
+        };
+        ranks.map(range).collect()
+    }
+
+    /// By resource, what some pods want over what there is.
+    pub fn pressures(&self, pods: impl Iterator<Item = (usize, u64)>, room: &[f64]) -> Vec<f64> {
+        let mut pressures = vec![0.0; self.resources.len()];
+        for (class, count) in pods {
+            for &(resource, amount) in &self.classes[class].needs {
+                pressures[resource] += count as f64 * amount as f64 / room[resource].max(1.0);
+            }
+        }
+        pressures
+    }
+
+    /// Sizes are compared among the classes whose scarcest resource is the same.
+    fn appraise(&mut self) {
+        let free = |name| self.nodes.iter().map(|(_, host)| host.free(name) as f64).sum();
+        let room: Vec<f64> = self.resources.iter().map(|resource| free(&resource.name)).collect();
+        // A pod that no node could hold must not change what the others are worth.
+        let is_possible = |class: &Demand<'_>| {
+            let largest = |resource: usize| self.resources[resource].largest;
+            class.needs.iter().all(|&(resource, amount)| amount as f64 <= largest(resource))
+        };
+        let possible = self.classes.iter().enumerate().filter(|(_, class)| is_possible(class));
+        let pods: Vec<_> = possible.map(|(at, class)| (at, class.queue.count() as u64)).collect();
+        let pressures = self.pressures(pods.iter().copied(), &room);
+        let mut totals = vec![(0.0, 0.0); self.resources.len()];
+        for &(class, count) in &pods {
+            let unit = self.classes[class].scarcest(&pressures);
+            totals[unit].0 += count as f64;
+            totals[unit].1 += count as f64 * self.classes[class].need(unit) as f64;
+        }
+        for (class, _) in pods {
+            let class = &mut self.classes[class];
+            let unit = class.scarcest(&pressures);
+            let size = class.need(unit) as f64 * totals[unit].0 / totals[unit].1.max(1.0);
+            class.worth = (POD_WORTH as f64 * (1.0 + size) / 2.0).round() as u64;
+        }
+    }
+}
+
+fn resources(nodes: &[(&Node, &Host)], classes: &[&Class], policy: &Policy) -> Vec<Resource> {
+    let mut offered = BTreeMap::<&Text, u64>::new();
+    for (name, amount) in nodes.iter().flat_map(|(node, _)| node.allocatable.iter()) {
+        let largest = offered.entry(name).or_default();
+        *largest = amount.max(*largest);
+    }
+    let requests = classes.iter().flat_map(|class| class.shape.requests.iter());
+    let asked: BTreeSet<&Text> = requests.map(|(name, _)| name).collect();
+    let (asked, unasked): (Vec<_>, Vec<_>) =
+        offered.into_iter().partition(|(name, _)| asked.contains(name));
+    let kept = asked.into_iter().chain(unasked.into_iter().take(MOST_UNASKED_RESOURCES));
+    let resources = kept.map(|(name, largest)| Resource {
+        name: name.clone(),
+        weight: policy.weights.get(name).map_or(1.0, |&weight| weight.into()),
+        largest: largest as f64,
+        is_device: Resources::is_extended(name),
+    });
+    std::iter::once(Resource::default()).chain(resources).collect()
+}
+
+/// Each node's profile, and one node of each profile.
+fn profiles(nodes: &[(&Node, &Host)], rules: &IndexSet<&NodeRules>) -> (Vec<usize>, Vec<usize>) {
+    let keys: BTreeSet<&str> = rules.iter().flat_map(|rules| rules::label_keys(rules)).collect();
+    let by_name = rules.iter().any(|rules| rules::node_affinity::names_nodes(rules));
+    let profiles = number(nodes.iter().map(|(node, host)| {
+        let labels: Vec<_> = keys.iter().map(|key| node.labels.get(key)).collect();
+        let name = by_name.then_some(&node.name);
+        (labels, name, &node.taints, node.unschedulable, host.is_unreadable())
+    }));
+    let mut samples = Vec::new();
+    for (node, &profile) in profiles.iter().enumerate() {
+        if profile == samples.len() {
+            samples.push(node);
+        }
+    }
+    (profiles, samples)
+}
+
+fn penalty(rules: &NodeRules, (node, host): (&Node, &Host)) -> u16 {
+    match rules::objection(rules, node, host) {
+        Some(_) => BARRED,
+        None => rules::penalty(rules, node).min(i64::from(BARRED - 1)) as u16,
+    }
+}
+
+/// Gives equal keys equal numbers, in the order in which they first appear.
+pub fn number<K: std::hash::Hash + Eq>(keys: impl Iterator<Item = K>) -> Vec<usize> {
+    let mut seen = IndexSet::new();
+    keys.map(|key| seen.insert_full(key).0).collect()
+}

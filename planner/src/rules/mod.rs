@@ -1,0 +1,32 @@
+//! The placement rules, a file each. Resources are the ledger's own business.
+//!
+//! A rule about a node alone has a `check`. A rule between pods has a `couple`, which says what to
+//! count. Preferences are points of penalty, in the proportions of kube-scheduler's default weights.
+
+pub mod host_ports;
+pub mod node_affinity;
+mod os;
+pub mod pod_affinity;
+pub mod spread;
+pub mod taints;
+mod unschedulable;
+
+use model::{Cause, Host, Node, NodeRules};
+
+/// Why a node does not take a pod, whatever else runs there.
+pub fn objection(rules: &NodeRules, node: &Node, host: &Host) -> Option<Cause> {
+    (host.is_unreadable().then_some(Cause::Unreadable))
+        .or_else(|| unschedulable::check(rules, node))
+        .or_else(|| taints::check(rules, node))
+        .or_else(|| node_affinity::check(rules, node))
+        .or_else(|| os::check(rules, node))
+}
+
+pub fn penalty(rules: &NodeRules, node: &Node) -> i64 {
+    taints::penalty(rules, node) + node_affinity::penalty(rules, node)
+}
+
+/// The node labels that [`objection`] and [`penalty`] look at.
+pub fn label_keys(rules: &NodeRules) -> impl Iterator<Item = &str> {
+    node_affinity::label_keys(rules).chain(rules.os.as_ref().map(|_| os::LABEL))
+}

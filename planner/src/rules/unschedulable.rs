@@ -1,0 +1,32 @@
+//! A cordoned node takes only pods that tolerate the cordon's taint, which may not be set yet.
+
+use model::{Cause, Node, NodeRules, Taint, TaintEffect};
+
+use super::taints;
+
+const TAINT: &str = "node.kubernetes.io/unschedulable";
+
+pub fn check(rules: &NodeRules, node: &Node) -> Option<Cause> {
+    let taint = || Taint { key: TAINT.into(), value: "".into(), effect: TaintEffect::NoSchedule };
+    (node.unschedulable && !taints::is_tolerated(&taint(), rules)).then_some(Cause::Unschedulable)
+}
+
+#[cfg(test)]
+mod tests {
+    use model::{Tolerates, Toleration};
+
+    use super::*;
+
+    #[test]
+    fn a_cordon_yields_to_its_toleration() {
+        let node = Node { unschedulable: true, ..Node::default() };
+        let mut rules = NodeRules::default();
+        assert_eq!(check(&rules, &node), Some(Cause::Unschedulable));
+        rules.tolerations.push(Toleration {
+            key: TAINT.into(),
+            values: Tolerates::Any,
+            effect: None,
+        });
+        assert_eq!(check(&rules, &node), None);
+    }
+}

@@ -1,0 +1,152 @@
+//! The search: one priority after another, flow and pack until nothing more fits.
+//!
+//! A priority is done, and maximal, before any pod of a lower one is placed. If the first attempt
+//! leaves waiting a pod that had room at the start, others follow that give up niceties for room.
+
+use std::cmp::Reverse;
+
+use model::Work;
+
+use crate::flow::{self, Pricing};
+use crate::ledger::Ledger;
+use crate::pack::{self, Lot};
+use crate::pools::pools;
+use crate::round::Round;
+use crate::{gather, repair};
+
+/// How often the flow is run again on the leftovers of one priority.
+const MOST_PASSES: usize = 8;
+
+#[derive(Clone, Copy)]
+struct Attempt {
+    pricing: Pricing,
+    heeds_preferences: bool,
+    /// One flow over all priorities comes first, so that higher ones leave lower ones what they can.
+    looks_down: bool,
+}
+
+pub fn best<'a>(round: &'a Round<'a>, work: &mut Work) -> Ledger<'a> {
+    let (has_preferences, has_ranks) = (round.has_preferences(), round.ranks().len() > 1);
+    let firm = Attempt { pricing: Pricing::Firm, heeds_preferences: true, looks_down: false };
+    let attempts = [
+        has_preferences.then_some(Attempt { pricing: Pricing::Gentle, ..firm }),
+        Some(firm),
+        has_ranks.then_some(Attempt { looks_down: true, ..firm }),
+        has_preferences.then_some(Attempt {
+            heeds_preferences: false,
+            looks_down: has_ranks,
+            ..firm
+        }),
+    ];
+
+    let start = Ledger::new(round);
+    let mut best = start.clone();
+    for attempt in attempts.into_iter().flatten() {
+        let (ledger, steered) = attempt.run(start.clone(), work);
+        if worth(&ledger) > worth(&best) {
+            (best, work.steered) = (ledger, steered);
+        }
+        if !could_improve(&start, &best) {
+            break;
+        }
+    }
+    best
+}
+
+/// The worth placed of each priority, the highest first.
+fn worth(ledger: &Ledger<'_>) -> Vec<u64> {
+    let worth = |class| {
+        let demand = ledger.class(class);
+        (demand.queue.count() as u64 - ledger.left(class)) * demand.worth
+    };
+    ledger.round.ranks().into_iter().map(|rank| rank.map(worth).sum()).collect()
+}
+
+/// Whether a class that waits could have used room that the ledger gave away.
+fn could_improve(start: &Ledger<'_>, ledger: &Ledger<'_>) -> bool {
+    let mut used: Vec<usize> = ledger.entries().map(|(_, node)| node).collect();
+    used.sort_unstable();
+    used.dedup();
+    let mut waiting = (0..ledger.round.classes.len()).filter(|&class| ledger.left(class) > 0);
+    waiting.any(|class| {
+        let is_coupled = !ledger.class(class).couplings.is_empty();
+        used.iter().any(|&node| is_coupled || start.is_open(class, node))
+    })
+}
+
+impl Attempt {
+    /// Returns how many placements followed a flow, too.
+    fn run<'a>(self, mut ledger: Ledger<'a>, work: &mut Work) -> (Ledger<'a>, usize) {
+        ledger.heeds_preferences = self.heeds_preferences;
+        let round = ledger.round;
+        let mut overview = self.looks_down.then(|| {
+            let all: Vec<usize> = (0..round.classes.len()).collect();
+            let pools = pools(&ledger, &all);
+            let shares = flow::shares(&ledger, &all, &pools, self.pricing, work);
+            (pools, shares)
+        });
+
+        let mut steered = 0;
+        // Pods that wait for others, by affinity or spread, get another chance with each priority.
+        let mut followers = Vec::new();
+        for rank in round.ranks() {
+            let first = ledger.next_entry();
+            let mut classes: Vec<usize> = rank.clone().collect();
+            gather::found_groups(&mut ledger, &classes);
+            if let Some((pools, shares)) = &mut overview {
+                steered += pack::pack(&mut ledger, pools, shares, |class| rank.contains(&class));
+                shares.retain(|share| share.class >= rank.end);
+            }
+            for _ in 0..MOST_PASSES {
+                classes.retain(|&class| ledger.left(class) > 0);
+                if classes.is_empty() {
+                    break;
+                }
+                let pools = pools(&ledger, &classes);
+                let shares = flow::shares(&ledger, &classes, &pools, self.pricing, work);
+                let placed = pack::pack(&mut ledger, &pools, &shares, |_| true);
+                steered += placed;
+                if placed == 0 {
+                    break;
+                }
+            }
+
+            let is_follower = |&class: &usize| round.classes[class].key.shape.follows_others();
+            let due: Vec<usize> = followers.iter().chain(&classes).copied().collect();
+            finish(&mut ledger, &due);
+            if repair::repair(&mut ledger, &classes, first) > 0 {
+                finish(&mut ledger, &due);
+            }
+            followers.extend(classes.into_iter().filter(is_follower));
+        }
+        (ledger, steered)
+    }
+}
+
+/// Places whatever still fits anywhere, by priority and then the largest first.
+fn finish(ledger: &mut Ledger<'_>, classes: &[usize]) {
+    let mut classes = classes.to_vec();
+    classes.sort_by_key(|&class| {
+        (ledger.class(class).key.priority, Reverse(ledger.class(class).worth))
+    });
+    loop {
+        classes.retain(|&class| ledger.left(class) > 0);
+        if classes.is_empty() {
+            return;
+        }
+        let pools = pools(ledger, &classes);
+        let mut placed = 0;
+        for &class in &classes {
+            let mut open: Vec<_> =
+                pools.iter().filter(|pool| pool.may_take(ledger, class)).collect();
+            open.sort_by_cached_key(|pool| ledger.penalty(class, pool.nodes[0], |_| true));
+            let lots = open.iter().map(|pool| Lot { nodes: &pool.nodes, pods: u64::MAX, mix: &[] });
+            placed += pack::fill(ledger, class, lots.collect());
+        }
+        // Only a follower can gain from other placements.
+        classes.retain(|&class| ledger.class(class).key.shape.follows_others());
+        if placed == 0 {
+            return;
+        }
+    }
+}

@@ -1,0 +1,185 @@
+//! Seeded random clusters. The judge checks that no plan overcommits or breaks a rule, that each is
+//! maximal, and that no pod waits for one of lower priority.
+
+use fastrand::Rng;
+use model::{Change, Cluster, Effect, Node, Pod, Policy, Spread, Standing, Strategy, TaintEffect};
+
+use crate::build::*;
+use crate::judge;
+
+const APPS: [&str; 4] = ["a", "b", "c", "d"];
+
+fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
+    choices[rng.usize(..choices.len())]
+}
+
+fn random_node(rng: &mut Rng, index: usize) -> N {
+    let mut node = node(&format!("n{index}"), rng.u64(..24)).has("memory", rng.u64(..64));
+    node = node.has("pods", rng.u64(1..12)).has(GPU, pick(rng, &[0, 0, 2, 8]));
+    node.0.unschedulable = rng.u8(..15) == 0;
+    if rng.u8(..8) > 0 {
+        node = node.label(ZONE, pick(rng, &["z0", "z1", "z2"]));
+    }
+    if rng.u8(..5) == 0 {
+        node =
+            node.taint("t", pick(rng, &[TaintEffect::NoSchedule, TaintEffect::PreferNoSchedule]));
+    }
+    node
+}
+
+fn random_pod(rng: &mut Rng, coupled: bool) -> P {
+    let own = pick(rng, &APPS);
+    let mut pod =
+        pod(own, rng.u64(..7)).asks("memory", rng.u64(..16)).asks(GPU, pick(rng, &[0, 0, 1, 2]));
+    pod = pod
+        .priority(pick(rng, &[0, 0, 0, 1, -7]))
+        .namespace(pick(rng, &["ns", "ns", "ns", "other"]));
+    for _ in 0..rng.u8(..3) {
+        let (app, key) =
+            (if rng.bool() { own } else { pick(rng, &APPS) }, pick(rng, &[HOST, ZONE]));
+        pod = match rng.u8(..if coupled { 9 } else { 3 }) {
+            0 => pod.only(ZONE, &[pick(rng, &["z0", "z1"]), "z2"]),
+            1 => pod.tolerates("t"),
+            2 => pod.likes(rng.u32(1..=100), ZONE, "z1"),
+            3 => pod.listens(rng.u16(80..82)),
+            4 => pod.near(app, key),
+            5 => pod.apart(app, key),
+            6 => pod.leans(rng.i32(-100..=100), app, key),
+            _ => pod.spreads(Spread {
+                min_domains: rng.u32(1..4),
+                required: rng.u8(..4) > 0,
+                honors_affinity: rng.bool(),
+                honors_taints: rng.bool(),
+                ..spread(app, key, rng.u32(1..3))
+            }),
+        };
+    }
+    pod
+}
+
+fn random_scene(seed: u64) -> (Scene, Policy) {
+    let rng = &mut Rng::with_seed(seed);
+    let nodes: Vec<_> = (0..rng.usize(1..12)).map(|index| random_node(rng, index)).collect();
+    let (coupled, mut pods) = (rng.bool(), Vec::new());
+    for _ in 0..rng.u8(..6) {
+        let resident = random_pod(rng, coupled).on(&format!("n{}", rng.usize(..=nodes.len())));
+        pods.push(if rng.u8(..5) == 0 { resident.terminating() } else { resident });
+    }
+    for _ in 0..rng.u8(1..9) {
+        pods.extend(random_pod(rng, coupled).times(rng.usize(1..7)));
+    }
+    let strategy = pick(rng, &[Strategy::Pack, Strategy::Pack, Strategy::Spread]);
+    (Scene::new(nodes, pods), Policy { strategy, ..Policy::default() })
+}
+
+#[test]
+fn every_plan_is_valid_and_maximal() {
+    let (mut placed, mut steered, mut waiting) = (0, 0, 0);
+    for seed in 0..3000 {
+        let (scene, policy) = random_scene(seed);
+        let plan = planner::plan(&scene.changes().into_iter().collect(), &policy);
+        assert_eq!(judge::verdict(&scene, &plan), Ok(()), "seed {seed}");
+        placed += plan.placements.len();
+        steered += plan.work.steered;
+        waiting += plan.waiting.len();
+    }
+    assert!(placed > 10_000 && waiting > 3000, "both outcomes are common: {placed}, {waiting}");
+    assert!(steered * 10 > placed * 9, "the flow decides: {steered} of {placed}");
+}
+
+#[test]
+fn the_plan_depends_on_the_state_and_not_on_how_it_came_about() {
+    for seed in 0..400 {
+        let (scene, policy) = random_scene(seed);
+        let expected = scene.plan(&policy).plan;
+
+        let rng = &mut Rng::with_seed(seed);
+        let mut changes = scene.changes();
+        rng.shuffle(&mut changes);
+        let mut cluster: Cluster = changes.iter().cloned().collect();
+        let apply = |cluster: &mut Cluster, change| cluster.apply(change, &mut Effect::default());
+        for pod in &scene.pods {
+            match rng.u8(..4) {
+                0 => {
+                    apply(&mut cluster, Change::Pod(Pod { node: Some("n0".into()), ..pod.clone() }))
+                }
+                1 => cluster.set_standing(&pod.uid, Standing::Reserved("n1".into())),
+                2 => apply(&mut cluster, Change::PodGone(pod.uid.clone())),
+                _ => {}
+            }
+            cluster.set_standing(&pod.uid, Standing::Waiting);
+        }
+        apply(&mut cluster, Change::NodeGone("n0".into()));
+        rng.shuffle(&mut changes);
+        changes.into_iter().for_each(|change| apply(&mut cluster, change));
+        assert_eq!(planner::plan(&cluster, &policy), expected, "seed {seed}");
+    }
+}
+
+#[test]
+fn planning_again_after_reserving_places_nothing() {
+    for seed in 0..400 {
+        let (scene, policy) = random_scene(seed);
+        let mut cluster: Cluster = scene.changes().into_iter().collect();
+        let first = planner::plan(&cluster, &policy);
+        for placement in &first.placements {
+            cluster.set_standing(&placement.pod.uid, Standing::Reserved(placement.node.clone()));
+        }
+        let second = planner::plan(&cluster, &policy);
+        assert_eq!((second.placements, second.waiting), (vec![], first.waiting), "seed {seed}");
+    }
+}
+
+/// The most pods of each priority that can be placed, the highest first.
+fn exhaustive<'a>(
+    scene: &'a Scene,
+    pods: &'a [Pod],
+    placed: &mut Vec<(&'a Pod, &'a Node)>,
+) -> [usize; 3] {
+    let Some((pod, rest)) = pods.split_first() else {
+        return by_priority(placed.iter().map(|p| p.0));
+    };
+    let mut best = exhaustive(scene, rest, placed);
+    for node in &scene.nodes {
+        if judge::allows(scene, placed, pod, node) {
+            placed.push((pod, node));
+            best = best.max(exhaustive(scene, rest, placed));
+            placed.pop();
+        }
+    }
+    best
+}
+
+fn by_priority<'a>(pods: impl Iterator<Item = &'a Pod>) -> [usize; 3] {
+    let mut counts = [0; 3];
+    pods.for_each(|pod| counts[2 - pod.priority as usize] += 1);
+    counts
+}
+
+#[test]
+fn pods_of_one_size_are_placed_as_well_as_by_exhaustive_search() {
+    for seed in 0..1500 {
+        let rng = &mut Rng::with_seed(seed);
+        let (cpu, memory, priorities) = (rng.u64(1..5), rng.u64(..5), rng.i32(1..=3));
+        let machine = |at| {
+            node(&format!("n{at}"), rng.u64(..10))
+                .has("memory", rng.u64(..12))
+                .has("pods", rng.u64(1..4))
+        };
+        let nodes: Vec<_> = (0..4).map(machine).collect();
+        let pod = |_| {
+            let hosts: Vec<_> =
+                ["n0", "n1", "n2", "n3"].into_iter().filter(|_| rng.bool()).collect();
+            let pod = pod("p", cpu)
+                .asks("memory", memory)
+                .only(HOST, &hosts)
+                .priority(rng.i32(0..priorities));
+            if rng.u8(..4) == 0 { pod.likes(9, HOST, "n1") } else { pod }
+        };
+        let scene = Scene::new(nodes, (0..7).map(pod));
+        let plan = scene.plan(&Policy::default()).plan;
+        let found = by_priority(plan.placements.iter().map(|placement| &*placement.pod));
+        assert_eq!(found, exhaustive(&scene, &scene.pods, &mut Vec::new()), "seed {seed}");
+        assert_eq!(plan.work.steered, plan.placements.len(), "seed {seed}");
+    }
+}

@@ -1,0 +1,198 @@
+use model::{Change, HostPort, Node, Shape};
+
+use super::*;
+
+/// Pods of one CPU, each planned onto the one node of two CPUs.
+struct Scene {
+    cluster: Cluster,
+    binder: Binder,
+    now: Instant,
+}
+
+fn node() -> Node {
+    let allocatable = [("cpu", 2), ("pods", 9)].into_iter().collect();
+    Node { name: "n1".into(), allocatable, ..Node::default() }
+}
+
+fn pod(name: &str) -> Pod {
+    let shape =
+        Shape { requests: [("cpu", 1), ("pods", 1)].into_iter().collect(), ..Shape::default() };
+    let scheduler = Some("weir".into());
+    Pod { uid: uid(name), name: name.into(), scheduler, shape: shape.into(), ..Pod::default() }
+}
+
+fn uid(name: &str) -> Uid {
+    Uid(name.into())
+}
+
+fn unclear() -> Reply {
+    Reply::NotBound(Failure::Unclear { words: "timed out".into() })
+}
+
+fn refused(code: u16) -> Reply {
+    Reply::NotBound(Failure::Refused { code, words: "no".into() })
+}
+
+impl Scene {
+    fn new(pods: impl IntoIterator<Item = Pod>) -> Self {
+        let cluster = pods.into_iter().map(Change::Pod).chain([Change::Node(node())]).collect();
+        let mut scene = Self { cluster, binder: Binder::default(), now: Instant::now() };
+        scene.plan();
+        scene
+    }
+
+    fn plan(&mut self) {
+        for placement in planner::plan(&self.cluster, &Default::default()).placements {
+            self.binder.push(&mut self.cluster, placement);
+        }
+    }
+
+    fn apply(&mut self, change: Change) {
+        let mut effect = Effect::default();
+        self.cluster.apply(change, &mut effect);
+        self.binder.review(&mut self.cluster, &effect);
+    }
+
+    /// The request that is due after some more seconds.
+    fn after(&mut self, seconds: u64) -> String {
+        self.now += Duration::from_secs(seconds);
+        match self.binder.next_request(&mut self.cluster, self.now) {
+            Some(Request::Bind(pod, _)) => format!("bind {}", pod.name),
+            Some(Request::Read(pod)) => format!("read {}", pod.name),
+            None => "nothing".into(),
+        }
+    }
+
+    fn reply(&mut self, reply: Reply) {
+        self.binder.on_reply(&mut self.cluster, &uid("a"), reply, self.now);
+    }
+
+    fn standing(&self) -> &Standing {
+        self.cluster.pod(&uid("a")).unwrap().1
+    }
+
+    fn holds_room(&self) -> bool {
+        self.standing().node().is_some()
+    }
+}
+
+#[test]
+fn a_bound_pod_holds_its_room_however_late_the_watch_is() {
+    let mut scene = Scene::new([pod("a")]);
+    assert_eq!(scene.after(0), "bind a");
+    scene.reply(Reply::Bound);
+    assert_eq!(scene.after(3600), "nothing");
+    assert!(scene.holds_room());
+}
+
+#[test]
+fn a_higher_priority_overtakes_the_queue() {
+    let mut scene = Scene::new([pod("a")]);
+    scene.apply(Change::Pod(Pod { priority: 1, ..pod("urgent") }));
+    scene.plan();
+    assert_eq!([scene.after(0), scene.after(0)], ["bind urgent", "bind a"]);
+}
+
+#[test]
+fn unclear_attempts_keep_the_room_until_they_have_settled_and_a_read_agrees() {
+    let mut scene = Scene::new([pod("a")]);
+    for _ in 0..MOST_UNCLEAR_ATTEMPTS {
+        assert_eq!(scene.after(1), "bind a");
+        scene.reply(unclear());
+    }
+    assert_eq!([scene.after(34), scene.after(1)], ["nothing", "read a"]);
+    scene.reply(Reply::Unread);
+    assert_eq!(scene.after(2), "read a");
+    assert!(scene.holds_room());
+    scene.reply(Reply::Undecided);
+    assert_eq!(scene.standing(), &Standing::Resting);
+    assert_eq!(scene.binder.failure(&uid("a")).unwrap(), "timed out");
+}
+
+#[test]
+fn neither_a_refusal_nor_a_cordon_frees_room_that_is_in_doubt() {
+    for cordon in [false, true] {
+        let mut scene = Scene::new([pod("a")]);
+        scene.after(0);
+        scene.reply(unclear());
+        if cordon {
+            scene.apply(Change::Node(Node { unschedulable: true, ..node() }));
+            assert_eq!(scene.after(1), "nothing");
+        } else {
+            assert_eq!(scene.after(1), "bind a");
+            scene.reply(refused(403));
+        }
+        assert_eq!([scene.after(33), scene.after(1)], ["nothing", "read a"]);
+        scene.reply(Reply::Decided);
+        assert!(scene.holds_room());
+    }
+}
+
+#[test]
+fn a_conflict_keeps_the_room_unless_a_read_shows_the_pod_unbound() {
+    let mut scene = Scene::new([pod("a")]);
+    scene.after(0);
+    scene.reply(refused(409));
+    assert_eq!(scene.after(2), "read a");
+    assert!(scene.holds_room());
+    scene.reply(Reply::Undecided);
+    assert!(!scene.holds_room());
+}
+
+#[test]
+fn a_refused_pod_rests_ever_longer() {
+    let mut scene = Scene::new([pod("a")]);
+    for seconds in [1, 2, 4, 8, 16, 32, 60, 60] {
+        assert_eq!(scene.after(0), "bind a");
+        scene.reply(refused(403));
+        scene.after(seconds - 1);
+        assert_eq!((scene.standing(), scene.binder.resting()), (&Standing::Resting, 1));
+        scene.after(1);
+        assert_eq!((scene.standing(), scene.binder.resting()), (&Standing::Waiting, 0));
+        scene.plan();
+    }
+}
+
+#[test]
+fn a_deferred_bind_keeps_its_room_and_goes_to_the_back() {
+    let mut scene = Scene::new([pod("a"), pod("b")]);
+    scene.after(0);
+    scene.reply(Reply::NotBound(Failure::Deferred { pause: Duration::ZERO, words: "".into() }));
+    assert!(scene.holds_room());
+    assert_eq!([scene.after(0), scene.after(0)], ["bind b", "bind a"]);
+}
+
+#[test]
+fn only_as_many_unsent_binds_are_withdrawn_as_a_stranger_displaces() {
+    let mut scene = Scene::new([pod("a"), pod("b")]);
+    scene.apply(Change::Pod(Pod { node: Some("n1".into()), scheduler: None, ..pod("stranger") }));
+    assert_eq!([scene.after(0), scene.after(0)], ["bind b", "nothing"]);
+    assert!(!scene.holds_room());
+}
+
+#[test]
+fn an_unsent_bind_is_withdrawn_when_its_node_goes_or_its_port_is_taken() {
+    let listening = |name| {
+        let host_ports = vec![HostPort { port: 80, protocol: "TCP".into(), address: None }];
+        Pod { shape: Shape { host_ports, ..(*pod(name).shape).clone() }.into(), ..pod(name) }
+    };
+    let stranger = Pod { node: Some("n1".into()), ..listening("stranger") };
+    for change in [Change::NodeGone("n1".into()), Change::Pod(stranger)] {
+        let mut scene = Scene::new([listening("a")]);
+        scene.apply(change);
+        assert_eq!(scene.after(0), "nothing");
+        assert_eq!(scene.standing(), &Standing::Waiting);
+    }
+}
+
+#[test]
+fn a_forgotten_pod_leaves_nothing_behind() {
+    let mut scene = Scene::new([pod("a"), pod("b")]);
+    scene.after(0);
+    scene.reply(unclear());
+    scene.binder.forget(&uid("a"));
+    scene.binder.forget(&uid("b"));
+    scene.reply(Reply::Bound);
+    let Binder { binds, queue, timers, .. } = &scene.binder;
+    assert_eq!((binds.len(), queue.len(), timers.len()), (0, 0, 0));
+}

@@ -1,0 +1,69 @@
+//! The `PodScheduled=False` condition.
+
+use model::{Condition, Pod, Reason};
+use serde_json::json;
+
+use crate::api::{Api, Failure, pod_path};
+
+/// An event's note may have no more bytes, and the condition says the same.
+const LONGEST_MESSAGE: usize = 1024;
+
+pub fn of(reason: &Reason) -> Condition {
+    let mut message = reason.to_string();
+    if message.len() > LONGEST_MESSAGE {
+        message.truncate(message.floor_char_boundary(LONGEST_MESSAGE - 3));
+        message += "...";
+    }
+    Condition { reason: reason.code().into(), message: message.into() }
+}
+
+/// Whether two conditions differ in their counts at most. In a busy cluster counts change all the
+/// time, and each change would be a write for each waiting pod.
+pub fn same_cause(a: &Condition, b: &Condition) -> bool {
+    fn words(condition: &Condition) -> impl Iterator<Item = &str> {
+        let is_count = |word: &str| word.bytes().all(|byte| byte.is_ascii_digit() || byte == b'/');
+        condition.message.split(' ').filter(move |word| !is_count(word))
+    }
+    a.reason == b.reason && words(a).eq(words(b))
+}
+
+pub async fn write(api: &Api, pod: &Pod, condition: &Condition) -> Result<(), Failure> {
+    let mut entry = json!({
+        "type": "PodScheduled",
+        "status": "False",
+        "reason": condition.reason,
+        "message": condition.message,
+    });
+    if pod.condition.is_none() {
+        entry["lastTransitionTime"] = format!("{:.0}", jiff::Timestamp::now()).into();
+    }
+    // The version keeps this from landing after a bind.
+    let patch = json!({
+        "metadata": {"resourceVersion": pod.resource_version},
+        "status": {"conditions": [entry]},
+    });
+    api.patch(&format!("{}/status", pod_path(pod)), &patch).await
+}
+
+#[cfg(test)]
+mod tests {
+    use model::Cause;
+
+    use super::*;
+
+    #[test]
+    fn only_a_new_cause_is_news() {
+        let short = |nodes, resource: &str| {
+            let causes = [(Cause::Insufficient(resource.into()), nodes)].into();
+            of(&Reason::NoNode { nodes, causes })
+        };
+        assert!(same_cause(&short(1, "cpu"), &short(20, "cpu")));
+        assert!(!same_cause(&short(1, "hugepages-1Gi"), &short(1, "hugepages-2Gi")));
+    }
+
+    #[test]
+    fn a_long_message_is_cut_between_characters() {
+        let message = of(&Reason::BindFailed("é".repeat(2000).into())).message;
+        assert!((1020..=LONGEST_MESSAGE).contains(&message.len()) && message.ends_with("é..."));
+    }
+}

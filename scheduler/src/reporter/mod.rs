@@ -1,0 +1,220 @@
+//! The reporter: conditions and events, with what the binds leave of the API server.
+//!
+//! It remembers which pods may need a new condition, not what to write. That is worked out when a
+//! pod's turn comes, so a newer report replaces an older one and nothing stale is sent.
+
+mod condition;
+mod event;
+
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use event::Event;
+use indexmap::IndexSet;
+use model::{Class, Cluster, Condition, Obstacle, Pod, Reason, Standing, Text, Uid};
+use tokio::task::{JoinError, JoinSet};
+use tracing::warn;
+
+use crate::api::{Api, Failure};
+use crate::binder::Binder;
+use crate::metrics::Metrics;
+
+const REQUESTS_WHEN_IDLE: usize = 16;
+const REQUESTS_BESIDE_BINDS: usize = 2;
+/// Beside binds, events only trickle.
+const EVENT_GAP_BESIDE_BINDS: Duration = Duration::from_millis(100);
+const MOST_QUEUED_EVENTS: usize = 50_000;
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
+
+pub struct Reporter {
+    api: Api,
+    metrics: Arc<Metrics>,
+    /// What the pods of each waiting class should say.
+    conditions: BTreeMap<Class, Condition>,
+    /// Waiting pods whose condition may be out of date.
+    due: IndexSet<Uid>,
+    /// The version of each pod that was last patched. Its next one tells whether that worked.
+    patched: HashMap<Uid, Text>,
+    events: VecDeque<Event>,
+    requests: JoinSet<(Report, Result<(), Failure>)>,
+    paused_until: Instant,
+    last_event: Instant,
+    last_warning: Option<Instant>,
+}
+
+enum Report {
+    Condition(Arc<Pod>, Condition),
+    Event(Event),
+}
+
+impl Reporter {
+    pub fn new(api: Api, metrics: Arc<Metrics>) -> Self {
+        Self {
+            api,
+            metrics,
+            conditions: BTreeMap::new(),
+            due: IndexSet::new(),
+            patched: HashMap::new(),
+            events: VecDeque::new(),
+            requests: JoinSet::new(),
+            paused_until: Instant::now(),
+            last_event: Instant::now(),
+            last_warning: None,
+        }
+    }
+
+    /// Takes the reasons of a new plan, whose placements are reserved already.
+    pub fn planned(&mut self, cluster: &Cluster, waiting: BTreeMap<Class, Reason>) {
+        let old = std::mem::take(&mut self.conditions);
+        for (class, reason) in waiting {
+            // The API server has told gated pods itself.
+            if matches!(reason, Reason::Obstacle(Obstacle::Gated(_))) {
+                continue;
+            }
+            let condition = condition::of(&reason);
+            if !old.get(&class).is_some_and(|old| condition::same_cause(old, &condition)) {
+                let pods = cluster.backlog().get(&class).into_iter().flat_map(|queue| queue.pods());
+                self.due.extend(pods.map(|pod| pod.uid.clone()));
+            }
+            self.conditions.insert(class, condition);
+        }
+    }
+
+    /// Notes that an unbound pod changed, or that its bind failed.
+    pub fn touch(&mut self, uid: &Uid) {
+        self.due.insert(uid.clone());
+    }
+
+    pub fn forget(&mut self, uid: &Uid) {
+        self.due.swap_remove(uid);
+        self.patched.remove(uid);
+    }
+
+    pub fn scheduled(&mut self, pod: Arc<Pod>, node: &Text) {
+        self.push_event(Event::scheduled(pod, node));
+    }
+
+    /// Starts the requests that there is room for, and returns when to call again at the latest.
+    /// Conditions wait while a plan is pending, as theirs may be about to change.
+    pub fn pump(&mut self, cluster: &Cluster, binder: &Binder, load: Load) -> Option<Instant> {
+        let now = Instant::now();
+        if now < self.paused_until {
+            return Some(self.paused_until);
+        }
+        let limit = if load.binding { REQUESTS_BESIDE_BINDS } else { REQUESTS_WHEN_IDLE };
+        while self.requests.len() < limit {
+            let condition = load.planned.then(|| self.next_condition(cluster, binder)).flatten();
+            let report = match condition {
+                Some(report) => report,
+                None if self.events.is_empty() => return None,
+                None if load.binding && now < self.last_event + EVENT_GAP_BESIDE_BINDS => {
+                    return Some(self.last_event + EVENT_GAP_BESIDE_BINDS);
+                }
+                None => {
+                    self.last_event = now;
+                    Report::Event(self.events.pop_front()?)
+                }
+            };
+            let api = self.api.clone();
+            self.requests.spawn(async move {
+                let result = match &report {
+                    Report::Condition(pod, condition) => {
+                        condition::write(&api, pod, condition).await
+                    }
+                    Report::Event(event) => event.write(&api).await,
+                };
+                (report, result)
+            });
+        }
+        None
+    }
+
+    /// Waits for a request to end. `None` if there is none. Cancelling it loses nothing.
+    pub async fn finish_one(&mut self) -> Option<Result<(), JoinError>> {
+        Some(self.requests.join_next().await?.map(|(report, result)| self.finish(report, result)))
+    }
+
+    /// Takes in the requests that have ended.
+    pub fn reap(&mut self) -> Result<(), JoinError> {
+        while let Some(ended) = self.requests.try_join_next() {
+            let (report, result) = ended?;
+            self.finish(report, result);
+        }
+        Ok(())
+    }
+
+    fn next_condition(&mut self, cluster: &Cluster, binder: &Binder) -> Option<Report> {
+        while let Some(uid) = self.due.pop() {
+            let Some((pod, Standing::Waiting | Standing::Resting)) = cluster.pod(&uid) else {
+                continue;
+            };
+            let condition = match binder.failure(&uid) {
+                Some(words) => Some(condition::of(&Reason::BindFailed(words.clone()))),
+                None => self.conditions.get(&cluster.class_of(pod)).cloned(),
+            };
+            let Some(condition) = condition else { continue };
+            let is_said =
+                pod.condition.as_ref().is_some_and(|old| condition::same_cause(old, &condition));
+            if !is_said && self.patched.get(&uid) != Some(&pod.resource_version) {
+                self.patched.insert(uid, pod.resource_version.clone());
+                return Some(Report::Condition(pod.clone(), condition));
+            }
+        }
+        None
+    }
+
+    fn finish(&mut self, report: Report, result: Result<(), Failure>) {
+        let now = Instant::now();
+        match (report, result) {
+            (Report::Condition(pod, condition), Ok(())) => {
+                if condition.reason == "Unschedulable" {
+                    self.metrics.count_attempt(&pod, "unschedulable");
+                }
+                self.push_event(Event::failed(pod, condition.message));
+            }
+            // A newer version of the pod is on its way, or an earlier try wrote the event.
+            (_, Ok(()) | Err(Failure::Refused { code: 404 | 409, .. })) => {}
+            (report, Err(failure)) => {
+                if self.last_warning.is_none_or(|last| now > last + Duration::from_secs(60)) {
+                    self.last_warning = Some(now);
+                    warn!(%failure, "cannot write a condition or an event");
+                }
+                let pause = match failure {
+                    Failure::Deferred { pause, .. } => Some(pause),
+                    Failure::Unclear { .. } => Some(PAUSE_AFTER_FAILURE),
+                    Failure::Refused { .. } => None,
+                };
+                self.paused_until = self.paused_until.max(now + pause.unwrap_or_default());
+                match report {
+                    Report::Condition(pod, _) => {
+                        // At the far end, so that a pod that always fails holds up no other.
+                        if pause.is_some() && self.patched.remove(&pod.uid).is_some() {
+                            self.due.shift_insert(0, pod.uid.clone());
+                        }
+                    }
+                    Report::Event(event) => match event.again().filter(|_| pause.is_some()) {
+                        Some(event) => self.push_event(event),
+                        None => self.metrics.dropped_events.inc(),
+                    },
+                }
+            }
+        }
+    }
+
+    fn push_event(&mut self, event: Event) {
+        if self.events.len() == MOST_QUEUED_EVENTS {
+            self.events.pop_front();
+            self.metrics.dropped_events.inc();
+        }
+        self.events.push_back(event);
+    }
+}
+
+/// What the engine is busy with.
+#[derive(Clone, Copy)]
+pub struct Load {
+    pub binding: bool,
+    /// The last plan still holds.
+    pub planned: bool,
+}

@@ -1,0 +1,142 @@
+//! A plain JSON client for the API server.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use futures::{AsyncBufReadExt, Stream, StreamExt, TryStreamExt, stream};
+use http::{Method, Request};
+use http_body_util::BodyExt;
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::{Client, Config};
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use crate::text;
+
+pub const PODS: &str = "/api/v1/pods";
+pub const NODES: &str = "/api/v1/nodes";
+const CONNECTIONS: usize = 32;
+
+#[derive(Clone)]
+pub struct Api {
+    pub client: Client,
+}
+
+impl Api {
+    pub async fn connect(kubeconfig: &Path) -> Result<Self> {
+        let (kubeconfig, options) =
+            (Kubeconfig::read_from(kubeconfig)?, KubeConfigOptions::default());
+        let config = Config::from_custom_kubeconfig(kubeconfig, &options).await?;
+        Ok(Self { client: config.try_into()? })
+    }
+
+    /// A client of a plain HTTP server on loopback.
+    pub fn local(port: u16) -> Result<Self> {
+        let mut config = Config::new(format!("http://127.0.0.1:{port}").parse()?);
+        config.default_retry = false;
+        Ok(Self { client: config.try_into()? })
+    }
+
+    /// The status and the body, whatever they are.
+    pub async fn send(&self, method: Method, path: &str, body: &Value) -> Result<(u16, String)> {
+        let media_type = match method {
+            Method::PATCH => "application/strategic-merge-patch+json",
+            _ => "application/json",
+        };
+        let body = if body.is_null() { Vec::new() } else { body.to_string().into_bytes() };
+        let request =
+            Request::builder().method(method).uri(path).header("content-type", media_type);
+        let (head, body) = self.client.send(request.body(body.into())?).await?.into_parts();
+        Ok((head.status.as_u16(), String::from_utf8(body.collect().await?.to_bytes().into())?))
+    }
+
+    pub async fn call(&self, method: Method, path: &str, body: &Value) -> Result<String> {
+        let (status, reply) = self.send(method.clone(), path, body).await?;
+        ensure!(status < 300, "{method} {path}: {reply}");
+        Ok(reply)
+    }
+
+    pub async fn get(&self, path: &str) -> Result<Value> {
+        Ok(serde_json::from_str(&self.call(Method::GET, path, &Value::Null).await?)?)
+    }
+
+    pub async fn list(&self, path: &str) -> Result<Vec<Value>> {
+        Ok(serde_json::from_value::<Option<_>>(self.get(path).await?["items"].take())?
+            .unwrap_or_default())
+    }
+
+    /// Creates an object, in the namespace `default` if it needs one and names none.
+    pub async fn create(&self, object: impl Into<Value>) -> Result<()> {
+        let object = object.into();
+        self.call(Method::POST, &collection(&object), &object).await.map(drop)
+    }
+
+    pub async fn create_all(
+        &self,
+        objects: impl IntoIterator<Item = impl Into<Value>>,
+    ) -> Result<()> {
+        let objects = stream::iter(objects).map(Ok);
+        objects.try_for_each_concurrent(CONNECTIONS, |object| self.create(object)).await
+    }
+
+    pub async fn patch(&self, path: &str, patch: Value) -> Result<()> {
+        self.call(Method::PATCH, path, &patch).await.map(drop)
+    }
+
+    /// Deletes with the object's own grace period.
+    pub async fn delete(&self, path: &str) -> Result<()> {
+        self.call(Method::DELETE, path, &Value::Null).await.map(drop)
+    }
+
+    pub async fn delete_now(&self, path: &str) -> Result<()> {
+        self.call(Method::DELETE, path, &json!({"gracePeriodSeconds": 0})).await.map(drop)
+    }
+
+    /// The events of a collection from now on.
+    pub async fn watch<T: DeserializeOwned>(
+        &self,
+        path: &str,
+    ) -> Result<impl Stream<Item = Result<T>> + Unpin + use<T>> {
+        let list = self.get(&format!("{path}?limit=1")).await?;
+        let version = text(&list["metadata"]["resourceVersion"]);
+        let path = format!("{path}?watch=true&timeoutSeconds=86400&resourceVersion={version}");
+        let lines =
+            Box::pin(self.client.request_stream(Request::get(path).body(Vec::new())?).await?)
+                .lines();
+        Ok(lines.map(|line| serde_json::from_str(&line?).context("an odd watch event")))
+    }
+}
+
+/// Where an object of this kind is created.
+pub fn collection(object: &Value) -> String {
+    const GLOBAL: [&str; 11] = [
+        "CSIDriver",
+        "CSINode",
+        "ClusterRole",
+        "CustomResourceDefinition",
+        "Namespace",
+        "Node",
+        "PersistentVolume",
+        "PriorityClass",
+        "StorageClass",
+        "ValidatingAdmissionPolicy",
+        "VolumeAttachment",
+    ];
+    let (version, kind) = (text(&object["apiVersion"]), text(&object["kind"]));
+    let root = if version == "v1" { "/api" } else { "/apis" };
+    let plural = match kind.to_lowercase() {
+        name if name.ends_with('s') => name + "es",
+        name if name.ends_with('y') => format!("{}ies", name.trim_end_matches('y')),
+        name => name + "s",
+    };
+    if GLOBAL.contains(&kind.trim_end_matches("Binding")) {
+        return format!("{root}/{version}/{plural}");
+    }
+    let namespace = object["metadata"]["namespace"].as_str().unwrap_or("default");
+    format!("{root}/{version}/namespaces/{namespace}/{plural}")
+}
+
+pub fn pod_path(pod: &Value) -> String {
+    let namespace = pod["metadata"]["namespace"].as_str().unwrap_or("default");
+    format!("/api/v1/namespaces/{namespace}/pods/{}", text(&pod["metadata"]["name"]))
+}

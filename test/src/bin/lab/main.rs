@@ -1,0 +1,28 @@
+//! The playground and the benchmarks. `test/lab` builds and runs this.
+
+mod bound;
+mod packing;
+mod playground;
+mod race;
+
+use clap::Parser;
+
+#[derive(Parser)]
+#[command(name = "test/lab", bin_name = "test/lab")]
+enum Command {
+    /// Start a control plane with simulated nodes and weir, to try kubectl against
+    Playground(playground::Args),
+    /// Race weir against kube-scheduler and the API server's ceiling
+    Race(race::Args),
+    /// Compare `weir plan` with the linear bound on Alibaba's GPU traces
+    Packing(packing::Args),
+}
+
+#[tokio::main]
+async fn main() -> anyhow::Result<()> {
+    match Command::parse() {
+        Command::Playground(args) => playground::run(args).await,
+        Command::Race(args) => race::run(args).await,
+        Command::Packing(args) => packing::run(args),
+    }
+}

@@ -1,0 +1,150 @@
+//! Packing quality on Alibaba's cluster-trace-gpu-v2023 (Weng et al., USENIX ATC '23).
+//!
+//! The backlog is a trace's pods, in file order, while their GPUs sum to at most 98% of the cluster's.
+//! A fraction of a GPU takes a whole one, and `gpu_spec` is a required node affinity.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use weir_test::objects::{GPU, Object, node, pod};
+use weir_test::{checker, items, text, weir};
+
+use crate::bound::bound;
+
+const TRACES: [&str; 3] = ["default", "gpuspec33", "cpu250"];
+const LOAD_PERCENT: u64 = 98;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The folder with openb_node_list_all_node.csv and the openb_pod_list_*.csv files
+    traces: PathBuf,
+
+    /// Also plan this many seeded random samples of each trace, each on a random part of the nodes
+    #[arg(long, default_value_t = 0)]
+    samples: u64,
+}
+
+#[derive(Clone, Deserialize, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Machine {
+    pub cpu_milli: u64,
+    pub memory_mib: u64,
+    pub gpu: u64,
+    pub model: String,
+}
+
+#[derive(Clone, Deserialize, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Task {
+    pub cpu_milli: u64,
+    pub memory_mib: u64,
+    pub num_gpu: u64,
+    /// The models that it accepts, separated by `|`. Empty for any.
+    pub gpu_spec: String,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let all_machines: Vec<Machine> = read(&args.traces.join("openb_node_list_all_node.csv"))?;
+    println!(
+        "{:12} {:>5} {:>5}  {:>22}  {:>22}  {:>7}",
+        "trace", "nodes", "pods", "pods placed / bound", "GPUs placed / bound", "seconds"
+    );
+    for trace in TRACES {
+        let all_tasks: Vec<Task> = read(&args.traces.join(format!("openb_pod_list_{trace}.csv")))?;
+        compare(trace, &all_machines, &all_tasks)?;
+        for seed in 1..=args.samples {
+            let mut rng = fastrand::Rng::with_seed(seed);
+            let (mut machines, mut tasks) = (all_machines.clone(), all_tasks.clone());
+            rng.shuffle(&mut machines);
+            rng.shuffle(&mut tasks);
+            machines.truncate(machines.len() * rng.usize(20..=100) / 100);
+            compare(&format!("  sample {seed}"), &machines, &tasks)?;
+        }
+    }
+    Ok(())
+}
+
+fn read<T: DeserializeOwned>(path: &Path) -> Result<Vec<T>> {
+    let rows = csv::Reader::from_path(path).and_then(|reader| reader.into_deserialize().collect());
+    rows.with_context(|| format!("cannot read {}", path.display()))
+}
+
+fn compare(title: &str, machines: &[Machine], tasks: &[Task]) -> Result<()> {
+    let (limit, mut gpus) =
+        (machines.iter().map(|machine| machine.gpu).sum::<u64>() * LOAD_PERCENT, 0);
+    let within = tasks.iter().take_while(|task| {
+        gpus += task.num_gpu;
+        gpus * 100 <= limit
+    });
+    let tasks = &tasks[..within.count()];
+    let nodes: Vec<Value> =
+        machines.iter().enumerate().map(|(at, machine)| machine.node(at).0).collect();
+    let mut pods: Vec<Value> = tasks.iter().enumerate().map(|(at, task)| task.pod(at).0).collect();
+
+    let file = tempfile::NamedTempFile::new()?;
+    let objects: Vec<&Value> = nodes.iter().chain(&pods).collect();
+    std::fs::write(&file, json!({"kind": "List", "items": objects}).to_string())?;
+    let started = Instant::now();
+    let output = Command::new(weir::binary()?)
+        .args(["plan", "-o", "json", "-f"])
+        .arg(file.path())
+        .output()?;
+    let seconds = started.elapsed().as_secs_f64();
+    eprint!("{}", String::from_utf8_lossy(&output.stderr));
+    ensure!(output.status.success(), "weir plan failed");
+
+    let plan: Value = serde_json::from_slice(&output.stdout)?;
+    let placements = items(&plan["placements"]).iter();
+    let placements: HashMap<_, _> =
+        placements.map(|row| (text(&row["pod"]), &row["node"])).collect();
+    let (mut placed_pods, mut placed_gpus) = (0, 0);
+    for (pod, task) in pods.iter_mut().zip(tasks) {
+        if let Some(&node) = placements.get(checker::name(pod)) {
+            pod["spec"]["nodeName"] = node.clone();
+            placed_pods += 1;
+            placed_gpus += task.num_gpu;
+        }
+    }
+    let violations = checker::violations(&nodes, &pods);
+    ensure!(violations.is_empty(), "{}", violations.join("\n"));
+
+    let against = |placed: u64, bound: u64| {
+        format!("{placed} / {bound} {:6.2}%", 100.0 * placed as f64 / bound as f64)
+    };
+    let by_pods = against(placed_pods, bound(machines, tasks, |_| 1)?);
+    let by_gpus = against(placed_gpus, bound(machines, tasks, |task| task.num_gpu)?);
+    println!(
+        "{title:12} {:5} {:5}  {by_pods:>22}  {by_gpus:>22}  {seconds:7.2}",
+        nodes.len(),
+        pods.len()
+    );
+    Ok(())
+}
+
+impl Machine {
+    fn node(&self, index: usize) -> Object {
+        let node = node(&format!("node-{index}"), format!("{}m", self.cpu_milli));
+        let node = node.offers("memory", format!("{}Mi", self.memory_mib));
+        if self.gpu > 0 { node.offers(GPU, self.gpu).label("model", &self.model) } else { node }
+    }
+}
+
+impl Task {
+    fn pod(&self, index: usize) -> Object {
+        let mut pod = pod(&format!("pod-{index}"), format!("{}m", self.cpu_milli));
+        if self.num_gpu > 0 {
+            pod = pod.asks(GPU, self.num_gpu);
+        }
+        if !self.gpu_spec.is_empty() {
+            let models: Vec<_> = self.gpu_spec.split('|').collect();
+            pod = pod.requires_nodes(
+                json!({"matchExpressions": [{"key": "model", "operator": "In", "values": models}]}),
+            );
+        }
+        pod.asks("memory", format!("{}Mi", self.memory_mib))
+    }
+}

@@ -1,0 +1,50 @@
+//! A cluster to try things on.
+
+use anyhow::Result;
+use tokio::signal::unix::{SignalKind, signal};
+use weir_test::control_plane::ControlPlane;
+use weir_test::kubelet::{Kubelet, RUNS_FOR};
+use weir_test::objects::{GPU, ZONE, node};
+use weir_test::process::tool;
+use weir_test::weir::Weir;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// How many nodes; each has 32 CPUs, and every second one has 8 GPUs
+    #[arg(long, default_value_t = 6)]
+    nodes: usize,
+
+    /// Further flags for `weir run`
+    #[arg(last = true)]
+    flags: Vec<String>,
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    let (mut terminate, mut interrupt) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let control_plane = ControlPlane::start().await?;
+    let _kubelet = Kubelet::start(&control_plane.api).await?;
+    let _controllers = control_plane.start_controller_manager()?;
+    let _kube_scheduler = control_plane.start_kube_scheduler("default-scheduler")?;
+    let nodes = (0..args.nodes).map(|index| {
+        let node = node(&format!("node-{index}"), 32).label(ZONE, ["a", "b", "c"][index % 3]);
+        if index % 2 == 1 { node.offers(GPU, 8) } else { node }
+    });
+    control_plane.api.create_all(nodes).await?;
+    let flags: Vec<&str> = args.flags.iter().map(String::as_str).collect();
+    let weir = Weir::start(&control_plane.kubeconfig(), "debug", &flags)?;
+    weir.ready().await?;
+
+    let kubectl = tool("kubectl").map_or("kubectl".into(), |found| found.get_program().to_owned());
+    println!("export KUBECONFIG={}", control_plane.kubeconfig().display());
+    eprintln!(
+        "\nIn another terminal, run the line above and try:\n\n  \
+         {0} create -f examples/job.yaml\n  {0} get pods -o wide\n\n\
+         A pod runs until it is deleted, or for the seconds in its annotation {RUNS_FOR}.\n\
+         Metrics are at http://127.0.0.1:{1}/metrics, logs beside the kubeconfig. Ctrl-C ends it all.",
+        kubectl.display(),
+        weir.port,
+    );
+    tokio::select! { _ = terminate.recv() => (), _ = interrupt.recv() => () };
+    Ok(())
+}

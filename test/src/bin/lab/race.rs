@@ -1,0 +1,232 @@
+//! The races. Nodes and pods exist first; then one contestant starts, on a control plane of its own.
+//!
+//! The rate runs from the first bind to the last, as a separate watch sees them. The *ceiling*
+//! decides nothing: it posts ready-made bindings over 32 connections and keeps one pod watch open.
+
+use std::collections::HashSet;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use clap::ValueEnum;
+use futures::{Stream, StreamExt, TryStreamExt, stream};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::json;
+use tokio::task::JoinSet;
+use weir_test::api::{Api, NODES, PODS};
+use weir_test::checker;
+use weir_test::control_plane::ControlPlane;
+use weir_test::objects::{HOSTNAME, Object, ZONE, node, pod, term};
+use weir_test::process::Process;
+use weir_test::weir::Weir;
+
+const JOB_SIZE: usize = 100;
+const WARM_UP_PODS: usize = 20;
+const LONGEST_SILENCE: Duration = Duration::from_secs(120);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The races to run [default: all]
+    #[arg(value_enum)]
+    races: Vec<Race>,
+
+    /// Who runs
+    #[arg(long, value_enum, value_delimiter = ',', default_value = "ceiling,weir,kube-scheduler")]
+    contestants: Vec<Contestant>,
+
+    /// The size, in percent of the full one
+    #[arg(long, default_value_t = 100)]
+    percent: usize,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Race {
+    /// 10,000 like pods on 5,000 nodes
+    Uniform,
+    /// 50 jobs of 100 pods on 2,000 nodes, in turn one to a host and spread over zones
+    Constrained,
+    /// One pod at a time on 2,000 nodes
+    Idle,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Contestant {
+    Ceiling,
+    Weir,
+    KubeScheduler,
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    let races = if args.races.is_empty() { Race::value_variants() } else { &args.races };
+    for &race in races {
+        let (nodes, pods) = race.size(args.percent);
+        println!("\n{}: {nodes} nodes, {pods} pods", label(race));
+        let mut ceiling = None;
+        for &contestant in &args.contestants {
+            if (race, contestant) == (Race::Idle, Contestant::Ceiling) {
+                continue;
+            }
+            let control_plane = ControlPlane::start().await?;
+            control_plane.api.create_all((0..nodes).map(racing_node)).await?;
+            let figures = match race {
+                Race::Idle => trickle(&control_plane, contestant, pods).await?,
+                _ => {
+                    control_plane.api.create_all((0..pods).map(|index| race.pod(index))).await?;
+                    let (rate, figures) = burst(&control_plane, contestant, nodes, pods).await?;
+                    ceiling = ceiling.or((contestant == Contestant::Ceiling).then_some(rate));
+                    let share = ceiling.map(|ceiling| {
+                        format!(" ({:3.0}% of the ceiling)", 100.0 * rate / ceiling)
+                    });
+                    format!("{rate:5.0} pods/s{}, {figures}", share.unwrap_or_default())
+                }
+            };
+            let api = &control_plane.api;
+            let violations = checker::violations(&api.list(NODES).await?, &api.list(PODS).await?);
+            println!("  {:14} {figures}, {} violations", label(contestant), violations.len());
+            ensure!(violations.is_empty(), "{}", violations.join("\n"));
+        }
+    }
+    Ok(())
+}
+
+impl Race {
+    fn size(self, percent: usize) -> (usize, usize) {
+        let scaled =
+            |count: usize| (count * percent / 100).next_multiple_of(JOB_SIZE).max(JOB_SIZE);
+        match self {
+            Self::Uniform => (scaled(5000), scaled(10_000)),
+            Self::Constrained => (scaled(2000), scaled(5000)),
+            Self::Idle => (scaled(2000), scaled(300)),
+        }
+    }
+
+    fn pod(self, index: usize) -> Object {
+        let pod = pod(&format!("pod-{index}"), "100m").asks("memory", "128Mi").scheduler("racer");
+        let job = format!("job-{}", index / JOB_SIZE);
+        match (self, index / JOB_SIZE % 2) {
+            (Self::Constrained, 0) => {
+                pod.label("app", &job).requires("podAntiAffinity", term(&job, HOSTNAME))
+            }
+            (Self::Constrained, _) => {
+                pod.label("app", &job).spreads(term(&job, ZONE), 1, "DoNotSchedule")
+            }
+            _ => pod,
+        }
+    }
+}
+
+fn racing_node(index: usize) -> Object {
+    node(&format!("node-{index}"), 32).label(ZONE, ["a", "b", "c"][index % 3])
+}
+
+fn label(value: impl ValueEnum) -> String {
+    value.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
+}
+
+fn start(control_plane: &ControlPlane, contestant: Contestant) -> Result<Option<Process>> {
+    Ok(match contestant {
+        Contestant::Ceiling => None,
+        Contestant::KubeScheduler => Some(control_plane.start_kube_scheduler("racer")?),
+        Contestant::Weir => Some(
+            Weir::start(&control_plane.kubeconfig(), "info", &["--scheduler-name=racer"])?.process,
+        ),
+    })
+}
+
+/// The rate, and the other figures in words.
+async fn burst(
+    control_plane: &ControlPlane,
+    contestant: Contestant,
+    nodes: usize,
+    pods: usize,
+) -> Result<(f64, String)> {
+    let mut binds = Binds::watch(&control_plane.api).await?;
+    let started = Instant::now();
+    let process = start(control_plane, contestant)?;
+    let mut tasks = JoinSet::new();
+    if contestant == Contestant::Ceiling {
+        tasks.spawn(ceiling(Api::connect(&control_plane.kubeconfig()).await?, nodes, pods));
+    }
+    let first = binds.reach(1).await?;
+    let rate = (pods - 1) as f64 / (binds.reach(pods).await? - first).as_secs_f64();
+    let mut figures = format!("first bind after {:.2} s", (first - started).as_secs_f64());
+    if let Some(process) = process {
+        figures +=
+            &format!(", {:.2} CPU-s, {:.0} MiB", process.cpu_seconds()?, process.peak_mebibytes()?);
+    }
+    Ok((rate, figures))
+}
+
+async fn ceiling(api: Api, nodes: usize, pods: usize) -> Result<()> {
+    let watch = api.watch::<IgnoredAny>(PODS).await?.try_for_each(async |_| Ok(()));
+    let binds = stream::iter(0..pods).map(Ok).try_for_each_concurrent(32, |index| {
+        let api = api.clone();
+        async move {
+            let target = json!({"kind": "Node", "name": format!("node-{}", index % nodes)});
+            let binding = json!({"metadata": {"name": format!("pod-{index}")}, "target": target});
+            let path = format!("/api/v1/namespaces/default/pods/pod-{index}/binding");
+            api.call(http::Method::POST, &path, &binding).await.map(drop)
+        }
+    });
+    futures::try_join!(watch, binds).map(drop)
+}
+
+async fn trickle(
+    control_plane: &ControlPlane,
+    contestant: Contestant,
+    pods: usize,
+) -> Result<String> {
+    let mut binds = Binds::watch(&control_plane.api).await?;
+    let _process = start(control_plane, contestant)?;
+    let mut times = Vec::new();
+    for index in 0..pods {
+        let created = Instant::now();
+        control_plane.api.create(Race::Idle.pod(index)).await?;
+        times.push((binds.reach(index + 1).await? - created).as_secs_f64() * 1000.0);
+    }
+    let times = &mut times[WARM_UP_PODS..];
+    times.sort_by(f64::total_cmp);
+    let (median, p95) = (times[times.len() / 2], times[times.len() * 95 / 100]);
+    Ok(format!("{median:.1} ms median and {p95:.1} ms p95 from create to bound"))
+}
+
+/// The judge's own watch.
+struct Binds {
+    events: Box<dyn Stream<Item = Result<Event>> + Unpin>,
+    bound: HashSet<String>,
+}
+
+#[derive(Deserialize)]
+struct Event {
+    object: Sighting,
+}
+
+#[derive(Deserialize)]
+struct Sighting {
+    metadata: Fields,
+    spec: Fields,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Fields {
+    name: Option<String>,
+    node_name: Option<IgnoredAny>,
+}
+
+impl Binds {
+    async fn watch(api: &Api) -> Result<Self> {
+        Ok(Self { events: Box::new(api.watch(PODS).await?), bound: HashSet::new() })
+    }
+
+    /// When so many pods have been bound.
+    async fn reach(&mut self, count: usize) -> Result<Instant> {
+        while self.bound.len() < count {
+            let event = tokio::time::timeout(LONGEST_SILENCE, self.events.next()).await;
+            let event = event.with_context(|| format!("stuck at {} binds", self.bound.len()))?;
+            let Sighting { metadata, spec } = event.context("the watch ended")??.object;
+            self.bound.extend(spec.node_name.and(metadata.name));
+        }
+        Ok(Instant::now())
+    }
+}

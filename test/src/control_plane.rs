@@ -1,0 +1,145 @@
+//! etcd and kube-apiserver as plain processes, with the controllers and kube-scheduler on request.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::api::Api;
+use crate::process::{Process, free_port, tool};
+use crate::until;
+
+pub struct ControlPlane {
+    pub api: Api,
+    // Dropped in this order, so that nothing writes to the folder once it is removed.
+    _api_server: Process,
+    _etcd: Process,
+    folder: TempDir,
+}
+
+impl ControlPlane {
+    pub async fn start() -> Result<Self> {
+        let folder = tempfile::Builder::new().prefix("weir-").tempdir()?;
+        let file = |name: &str| folder.path().join(name);
+        let url = |port| format!("http://127.0.0.1:{port}");
+        let (etcd_url, peer_url, port) = (url(free_port()?), url(free_port()?), free_port()?);
+        let etcd = Process::start(
+            tool("etcd")?.current_dir(&folder).args([
+                "--unsafe-no-fsync",
+                "--data-dir=etcd",
+                &format!("--listen-client-urls={etcd_url}"),
+                &format!("--advertise-client-urls={etcd_url}"),
+                &format!("--listen-peer-urls={peer_url}"),
+                &format!("--initial-advertise-peer-urls={peer_url}"),
+                &format!("--initial-cluster=default={peer_url}"),
+            ]),
+            file("etcd.log"),
+        )?;
+
+        let key = rcgen::KeyPair::generate()?;
+        fs::write(file("accounts.key"), key.serialize_pem())?;
+        fs::write(file("accounts.pub"), key.public_key_pem())?;
+        let token: String = std::iter::repeat_with(fastrand::alphanumeric).take(32).collect();
+        fs::write(file("tokens.csv"), format!("{token},admin,admin,system:masters\n"))?;
+        let mut api_server = Process::start(
+            tool("kube-apiserver")?.current_dir(&folder).args([
+                &format!("--etcd-servers={etcd_url}"),
+                &format!("--secure-port={port}"),
+                "--bind-address=127.0.0.1",
+                "--advertise-address=127.0.0.1",
+                "--cert-dir=certs",
+                "--endpoint-reconciler-type=none",
+                "--service-cluster-ip-range=127.1.0.0/24",
+                "--token-auth-file=tokens.csv",
+                "--authorization-mode=RBAC",
+                "--service-account-issuer=https://127.0.0.1",
+                "--service-account-key-file=accounts.pub",
+                "--service-account-signing-key-file=accounts.key",
+                // These wait for controllers that do not run here.
+                "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition,StorageObjectInUseProtection",
+            ]),
+            file("kube-apiserver.log"),
+        )?;
+
+        let cluster = json!({
+            "server": format!("https://127.0.0.1:{port}"),
+            "certificate-authority": file("certs/apiserver.crt"),
+        });
+        write_kubeconfig(&file("kubeconfig"), cluster, json!({"token": token}))?;
+        let ready = until("the API server", async || {
+            if api_server.exit_status().is_some() {
+                return Some(None);
+            }
+            let api = Api::connect(&file("kubeconfig")).await.ok()?;
+            api.call(http::Method::GET, "/readyz", &Value::Null).await.ok()?;
+            api.get("/api/v1/namespaces/default").await.ok()?;
+            Some(Some(api))
+        });
+        let api = ready.await.ok().flatten().with_context(|| {
+            format!(
+                "the control plane did not start:\n{}\n{}",
+                etcd.log_tail(),
+                api_server.log_tail()
+            )
+        })?;
+        Ok(Self { api, _api_server: api_server, _etcd: etcd, folder })
+    }
+
+    pub fn file(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub fn kubeconfig(&self) -> PathBuf {
+        self.file("kubeconfig")
+    }
+
+    /// The workload and volume controllers. Not the node controller: no kubelet sends heartbeats.
+    pub fn start_controller_manager(&self) -> Result<Process> {
+        let mut command = tool("kube-controller-manager")?;
+        command.args([
+            "--kubeconfig=kubeconfig",
+            "--controllers=deployment,replicaset,job,statefulset,garbagecollector,namespace,\
+             persistentvolume-binder,ephemeral-volume",
+            "--leader-elect=false",
+            "--secure-port=0",
+            "--kube-api-qps=500",
+            "--kube-api-burst=500",
+            "--flex-volume-plugin-dir=flex",
+        ]);
+        self.start_here(&mut command, "kube-controller-manager.log")
+    }
+
+    /// kube-scheduler under some name, without the rate limit that would make a comparison unfair.
+    pub fn start_kube_scheduler(&self, name: &str) -> Result<Process> {
+        let config = json!({
+            "apiVersion": "kubescheduler.config.k8s.io/v1",
+            "kind": "KubeSchedulerConfiguration",
+            "clientConnection": {"kubeconfig": self.kubeconfig(), "qps": 5000, "burst": 5000},
+            "leaderElection": {"leaderElect": false},
+            "profiles": [{"schedulerName": name}],
+        });
+        fs::write(self.file("kube-scheduler.json"), config.to_string())?;
+        let mut command = tool("kube-scheduler")?;
+        command.args(["--config=kube-scheduler.json", "--secure-port=0"]);
+        self.start_here(&mut command, "kube-scheduler.log")
+    }
+
+    fn start_here(&self, command: &mut Command, log: &str) -> Result<Process> {
+        Process::start(command.current_dir(&self.folder), self.file(log))
+    }
+}
+
+pub fn write_kubeconfig(path: &Path, cluster: Value, user: Value) -> Result<()> {
+    let kubeconfig = json!({
+        "apiVersion": "v1",
+        "kind": "Config",
+        "clusters": [{"name": "local", "cluster": cluster}],
+        "users": [{"name": "local", "user": user}],
+        "contexts": [{"name": "local", "context": {"cluster": "local", "user": "local"}}],
+        "current-context": "local",
+    });
+    Ok(fs::write(path, kubeconfig.to_string())?)
+}

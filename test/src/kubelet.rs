@@ -1,0 +1,172 @@
+//! One simulated kubelet for all nodes. It admits pods as a real one does, by the checker's
+//! arithmetic, and then runs, finishes and deletes them.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use futures::stream::FuturesUnordered;
+use futures::{Stream, StreamExt};
+use http::Method;
+use serde_json::{Value, json};
+use tokio::task::JoinHandle;
+
+use crate::api::{Api, NODES, PODS, pod_path};
+use crate::checker::{self, Amounts};
+use crate::text;
+
+/// A pod annotation: it succeeds after so many seconds. Without it, a pod runs for ever.
+pub const RUNS_FOR: &str = "simulated/runs-for";
+/// A pod annotation: once deleted, it stays Terminating until it is deleted with no grace period.
+pub const LINGERS: &str = "simulated/lingers";
+
+pub struct Kubelet {
+    task: JoinHandle<()>,
+    complaints: Arc<Mutex<Vec<String>>>,
+}
+
+impl Kubelet {
+    /// It sees only the pods that are bound or changed from now on.
+    pub async fn start(api: &Api) -> Result<Self> {
+        let events = api.watch::<Value>(PODS).await?;
+        let complaints = Arc::<Mutex<Vec<String>>>::default();
+        let mut state = State {
+            api: api.clone(),
+            admitted: HashMap::new(),
+            seen: HashSet::new(),
+            complaints: complaints.clone(),
+        };
+        let task = tokio::spawn(async move {
+            if let Err(error) = state.run(events).await {
+                state.complain(format!("the simulated kubelet stopped: {error:#}"));
+            }
+        });
+        Ok(Self { task, complaints })
+    }
+
+    /// The pods that it rejected since the last call, each as `name: reason`.
+    pub fn take_complaints(&self) -> Vec<String> {
+        std::mem::take(&mut self.complaints.lock().unwrap())
+    }
+}
+
+impl Drop for Kubelet {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+struct State {
+    api: Api,
+    /// By UID: the node and what the pod holds there.
+    admitted: HashMap<String, (String, Amounts)>,
+    seen: HashSet<String>,
+    complaints: Arc<Mutex<Vec<String>>>,
+}
+
+impl State {
+    async fn run(&mut self, mut events: impl Stream<Item = Result<Value>> + Unpin) -> Result<()> {
+        let mut running = FuturesUnordered::new();
+        loop {
+            tokio::select! {
+                event = events.next() => {
+                    let mut event = event.context("the watch ended")??;
+                    let pod = event["object"].take();
+                    if let Some(time) = self.observe(&pod, event["type"] == "DELETED").await? {
+                        running.push(async move {
+                            tokio::time::sleep(time).await;
+                            pod
+                        });
+                    }
+                }
+                Some(pod) = running.next() => {
+                    self.admitted.remove(uid(&pod));
+                    self.set_status(&pod, json!({"phase": "Succeeded"})).await?;
+                }
+            }
+        }
+    }
+
+    /// Returns how long a pod that it has just started will run, if not for ever.
+    async fn observe(&mut self, pod: &Value, deleted: bool) -> Result<Option<Duration>> {
+        let annotations = &pod["metadata"]["annotations"];
+        let Some(node) = pod["spec"]["nodeName"].as_str() else { return Ok(None) };
+        if deleted {
+            self.seen.remove(uid(pod));
+        }
+        if deleted || checker::is_finished(pod) {
+            self.admitted.remove(uid(pod));
+        }
+        if deleted {
+            return Ok(None);
+        }
+        if !pod["metadata"]["deletionTimestamp"].is_null() {
+            if annotations[LINGERS].is_null() {
+                self.admitted.remove(uid(pod));
+                self.set_status(pod, json!({"phase": "Failed"})).await?;
+                let options = json!({"gracePeriodSeconds": 0, "preconditions": {"uid": uid(pod)}});
+                self.api.send(Method::DELETE, &pod_path(pod), &options).await?;
+            }
+            return Ok(None);
+        }
+        if !self.seen.insert(uid(pod).into()) {
+            return Ok(None);
+        }
+        // Without its Node there is no kubelet to judge the pod, so it just holds its room.
+        if let Ok(object) = self.api.get(&format!("{NODES}/{node}")).await
+            && let Some((reason, message)) = self.objection(pod, &object)
+        {
+            self.complain(format!("{}: {reason}", checker::name(pod)));
+            let message = format!("Pod was rejected: {message}");
+            self.set_status(pod, json!({"phase": "Failed", "reason": reason, "message": message}))
+                .await?;
+            return Ok(None);
+        }
+        self.admitted.insert(uid(pod).into(), (node.into(), checker::footprint(pod)));
+        let ready = json!([{"type": "Ready", "status": "True"}]);
+        self.set_status(pod, json!({"phase": "Running", "conditions": ready})).await?;
+        Ok(text(&annotations[RUNS_FOR])
+            .parse()
+            .ok()
+            .and_then(|time| Duration::try_from_secs_f64(time).ok()))
+    }
+
+    /// The reason and message of a rejection, as a real kubelet words them.
+    fn objection(&self, pod: &Value, node: &Value) -> Option<(String, String)> {
+        let mut used = Amounts::new();
+        for (_, held) in self.admitted.values().filter(|(name, _)| name == checker::name(node)) {
+            checker::add(&mut used, held);
+        }
+        let allocatable = checker::amounts(&node["status"]["allocatable"]);
+        for (resource, requested) in checker::footprint(pod) {
+            let of = |amounts: &Amounts| amounts.get(&resource).copied().unwrap_or(0);
+            if requested > 0 && of(&used) + requested > of(&allocatable) {
+                let unit = if resource == "cpu" { 1 } else { 1000 };
+                let [requested, used, capacity] =
+                    [requested, of(&used), of(&allocatable)].map(|a| a / unit);
+                let figures = format!("requested: {requested}, used: {used}, capacity: {capacity}");
+                let message = format!("Node didn't have enough resource: {resource}, {figures}");
+                return Some((format!("OutOf{resource}"), message));
+            }
+        }
+        let message =
+            "Predicate NodeAffinity failed: node(s) didn't match Pod's node affinity/selector";
+        (!checker::matches_node_affinity(pod, node))
+            .then(|| ("NodeAffinity".into(), message.into()))
+    }
+
+    /// The pod may be gone or replaced by now, which is no error.
+    async fn set_status(&self, pod: &Value, status: Value) -> Result<()> {
+        let patch = json!({"metadata": {"uid": uid(pod)}, "status": status});
+        self.api.send(Method::PATCH, &format!("{}/status", pod_path(pod)), &patch).await.map(drop)
+    }
+
+    fn complain(&self, complaint: String) {
+        self.complaints.lock().unwrap().push(complaint);
+    }
+}
+
+fn uid(pod: &Value) -> &str {
+    text(&pod["metadata"]["uid"])
+}

@@ -1,0 +1,88 @@
+//! Child processes that log to a file and end with their owner.
+
+use std::fs::{self, File};
+use std::net::{Ipv4Addr, TcpListener};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use anyhow::{Context, Result, ensure};
+
+pub struct Process {
+    child: Child,
+    log: PathBuf,
+}
+
+impl Process {
+    pub fn start(command: &mut Command, log: PathBuf) -> Result<Self> {
+        let file = File::create(&log)?;
+        let child = command.stdin(Stdio::null()).stdout(file.try_clone()?).stderr(file).spawn();
+        Ok(Self { child: child.with_context(|| format!("cannot start {command:?}"))?, log })
+    }
+
+    pub fn log(&self) -> String {
+        fs::read_to_string(&self.log).unwrap_or_default()
+    }
+
+    pub fn log_tail(&self) -> String {
+        let log = self.log();
+        let lines: Vec<_> = log.lines().collect();
+        lines[lines.len().saturating_sub(40)..].join("\n")
+    }
+
+    pub fn exit_status(&mut self) -> Option<ExitStatus> {
+        self.child.try_wait().ok().flatten()
+    }
+
+    /// Sends a signal by its name, such as `TERM`.
+    pub fn signal(&self, name: &str) -> Result<()> {
+        let status =
+            Command::new("kill").args(["-s", name, &self.child.id().to_string()]).status()?;
+        ensure!(status.success(), "cannot send {name}");
+        Ok(())
+    }
+
+    /// User and system time so far. Linux only.
+    pub fn cpu_seconds(&self) -> Result<f64> {
+        const TICKS_PER_SECOND: f64 = 100.0;
+        let stat = fs::read_to_string(format!("/proc/{}/stat", self.child.id()))?;
+        let fields = stat.rsplit_once(')').context("odd stat")?.1.split_whitespace();
+        let ticks: Result<f64, _> = fields.skip(11).take(2).map(str::parse::<f64>).sum();
+        Ok(ticks? / TICKS_PER_SECOND)
+    }
+
+    /// The most resident memory so far. Linux only.
+    pub fn peak_mebibytes(&self) -> Result<f64> {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.child.id()))?;
+        let line =
+            status.lines().find_map(|line| line.strip_prefix("VmHWM:")).context("no VmHWM")?;
+        Ok(line.trim_end_matches("kB").trim().parse::<f64>()? / 1024.0)
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        _ = self.child.kill();
+        _ = self.child.wait();
+    }
+}
+
+/// A port below the ephemeral range, so that no outgoing connection takes it before its server does.
+pub fn free_port() -> Result<u16> {
+    static TAKEN: AtomicU32 = AtomicU32::new(0);
+    let start = std::process::id().wrapping_mul(997) % 12_000;
+    let next = |_| (20_000 + (start + TAKEN.fetch_add(1, Ordering::Relaxed)) % 12_000) as u16;
+    let is_free = |&port: &u16| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok();
+    (0..1000).map(next).find(is_free).context("no free port")
+}
+
+/// A control plane binary: from KUBEBUILDER_ASSETS, from the PATH, or where `test/tools` puts it.
+pub fn tool(name: &str) -> Result<Command> {
+    let variables = ["KUBEBUILDER_ASSETS", "PATH"].into_iter().filter_map(std::env::var_os);
+    let mut folders: Vec<PathBuf> =
+        variables.flat_map(|paths| Vec::from_iter(std::env::split_paths(&paths))).collect();
+    folders.push(Path::new(env!("CARGO_MANIFEST_DIR")).join("../target/tools/bin"));
+    let found = folders.iter().map(|folder| folder.join(name)).find(|path| path.is_file());
+    let advice = "run test/run, which fetches it, or put it on the PATH or in KUBEBUILDER_ASSETS";
+    Ok(Command::new(found.with_context(|| format!("{name} is missing: {advice}"))?))
+}
