@@ -144,7 +144,7 @@ fn score(ledger: &Ledger<'_>, class: usize, node: usize, mix: &[f64]) -> Score {
     let penalty = ledger.penalty(class, node, |leaning| per_host(leaning.counter));
     let (loss, leftover) = match round.policy.strategy {
         Strategy::Pack => (loss(ledger, class, free, mix), roominess(round, |at| free[at] as f64)),
-        Strategy::Spread => (0.0, fullness(ledger, node)),
+        Strategy::Spread => (0.0, fullness(ledger, node, |_| 0.0)),
     };
     (penalty, (loss * LEVELS).round() as u64, (leftover * LEVELS.powi(4)) as u64, node)
 }
@@ -169,11 +169,12 @@ pub fn roominess(round: &Round<'_>, free: impl Fn(usize) -> f64) -> f64 {
     weighted_mean(round, |at| (free(at), round.resources[at].largest))
 }
 
-/// From 0 to 1: how much of a node is taken.
-pub fn fullness(ledger: &Ledger<'_>, node: usize) -> f64 {
+/// From 0 to 1: how much of a node is taken, with some more of each resource.
+pub fn fullness(ledger: &Ledger<'_>, node: usize, more: impl Fn(usize) -> f64) -> f64 {
     let (round, allocatable) = (ledger.round, &ledger.round.nodes[node].0.allocatable);
     1.0 - weighted_mean(round, |at| {
-        (ledger.free(node)[at] as f64, allocatable.get(&round.resources[at].name) as f64)
+        let free = (ledger.free(node)[at] as f64 - more(at)).max(0.0);
+        (free, allocatable.get(&round.resources[at].name) as f64)
     })
 }
 

@@ -4,6 +4,7 @@
 //! leaves waiting a pod that had room at the start, others follow that give up niceties for room.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 
 use model::Work;
 
@@ -16,20 +17,29 @@ use crate::{gather, repair};
 
 /// How often the flow is run again on the leftovers of one priority.
 const MOST_PASSES: usize = 8;
+/// Classes that get no turn within so many are placed together.
+const MOST_TURNS: usize = 8;
 
 #[derive(Clone, Copy)]
 struct Attempt {
     pricing: Pricing,
     heeds_preferences: bool,
+    /// Classes with preferences about each other flow one after the other.
+    takes_turns: bool,
     /// One flow over all priorities comes first, so that higher ones leave lower ones what they can.
     looks_down: bool,
 }
 
 pub fn best<'a>(round: &'a Round<'a>, work: &mut Work) -> Ledger<'a> {
     let (has_preferences, has_ranks) = (round.has_preferences(), round.ranks().len() > 1);
-    let firm = Attempt { pricing: Pricing::Firm, heeds_preferences: true, looks_down: false };
+    let firm = Attempt {
+        pricing: Pricing::Firm,
+        heeds_preferences: true,
+        takes_turns: false,
+        looks_down: false,
+    };
     let attempts = [
-        has_preferences.then_some(Attempt { pricing: Pricing::Gentle, ..firm }),
+        has_preferences.then_some(Attempt { pricing: Pricing::Gentle, takes_turns: true, ..firm }),
         Some(firm),
         has_ranks.then_some(Attempt { looks_down: true, ..firm }),
         has_preferences.then_some(Attempt {
@@ -97,19 +107,13 @@ impl Attempt {
                 steered += pack::pack(&mut ledger, pools, shares, |class| rank.contains(&class));
                 shares.retain(|share| share.class >= rank.end);
             }
-            for _ in 0..MOST_PASSES {
-                classes.retain(|&class| ledger.left(class) > 0);
-                if classes.is_empty() {
-                    break;
-                }
-                let pools = pools(&ledger, &classes);
-                let shares = flow::shares(&ledger, &classes, &pools, self.pricing, work);
-                let placed = pack::pack(&mut ledger, &pools, &shares, |_| true);
-                steered += placed;
-                if placed == 0 {
-                    break;
+            if self.takes_turns {
+                for turn in turns(&ledger, &classes) {
+                    steered += self.steer(&mut ledger, turn, work);
                 }
             }
+            steered += self.steer(&mut ledger, classes.clone(), work);
+            classes.retain(|&class| ledger.left(class) > 0);
 
             let is_follower = |&class: &usize| round.classes[class].key.shape.follows_others();
             let due: Vec<usize> = followers.iter().chain(&classes).copied().collect();
@@ -121,6 +125,53 @@ impl Attempt {
         }
         (ledger, steered)
     }
+
+    /// Flows and packs, again and again on what is left. Returns how many pods it placed.
+    fn steer(self, ledger: &mut Ledger<'_>, mut classes: Vec<usize>, work: &mut Work) -> usize {
+        let mut steered = 0;
+        for _ in 0..MOST_PASSES {
+            classes.retain(|&class| ledger.left(class) > 0);
+            if classes.is_empty() {
+                break;
+            }
+            let pools = pools(ledger, &classes);
+            let shares = flow::shares(ledger, &classes, &pools, self.pricing, work);
+            match pack::pack(ledger, &pools, &shares, |_| true) {
+                0 => break,
+                placed => steered += placed,
+            }
+        }
+        steered
+    }
+}
+
+/// Splits classes into turns within which none leans towards or away from another, since a flow
+/// sees only the pods placed before it. Those without wishes of their own come first.
+fn turns(ledger: &Ledger<'_>, classes: &[usize]) -> Vec<Vec<usize>> {
+    let mut rest = classes.to_vec();
+    rest.sort_by_key(|&class| {
+        let shape = &ledger.class(class).key.shape;
+        !shape.preferred.is_empty() || !shape.spreads.is_empty() || !shape.affinity.is_empty()
+    });
+    let mut turns = Vec::new();
+    while !rest.is_empty() && turns.len() < MOST_TURNS {
+        let (mut fed, mut watched) = (BTreeSet::new(), BTreeSet::new());
+        let is_free = |class: &mut usize| {
+            let couplings = &ledger.class(*class).couplings;
+            let watches = || couplings.leanings.iter().map(|leaning| leaning.counter);
+            let is_free = !watches().any(|counter| fed.contains(&counter))
+                && !couplings.feeds.iter().any(|counter| watched.contains(counter));
+            if is_free {
+                fed.extend(couplings.feeds.iter().copied());
+                watched.extend(watches());
+            }
+            is_free
+        };
+        let mut turn: Vec<usize> = rest.extract_if(.., is_free).collect();
+        turn.sort_unstable();
+        turns.push(turn);
+    }
+    turns
 }
 
 /// Places whatever still fits anywhere, by priority and then the largest first.

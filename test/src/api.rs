@@ -109,7 +109,7 @@ impl Api {
 
 /// Where an object of this kind is created.
 pub fn collection(object: &Value) -> String {
-    const GLOBAL: [&str; 11] = [
+    const GLOBAL: [&str; 12] = [
         "CSIDriver",
         "CSINode",
         "ClusterRole",
@@ -118,6 +118,7 @@ pub fn collection(object: &Value) -> String {
         "Node",
         "PersistentVolume",
         "PriorityClass",
+        "RuntimeClass",
         "StorageClass",
         "ValidatingAdmissionPolicy",
         "VolumeAttachment",

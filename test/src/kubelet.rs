@@ -111,6 +111,11 @@ impl State {
             return Ok(None);
         }
         if !self.seen.insert(uid(pod).into()) {
+            // A resize takes effect once the container's status shows it.
+            let held = &pod["status"]["containerStatuses"][0]["allocatedResources"];
+            if let Some((_, amounts)) = self.admitted.get_mut(uid(pod)) {
+                amounts.extend(checker::amounts(held));
+            }
             return Ok(None);
         }
         // Without its Node there is no kubelet to judge the pod, so it just holds its room.

@@ -50,10 +50,12 @@ impl<'a> Ladder<'a> {
         if let Some(skew) = couplings.skews.iter().find(|skew| applies(skew.counter)) {
             let (vessels, max) = (vessels(skew.counter), i64::from(skew.max));
             // Every domain must reach the floor, and none may stand more than the skew above it.
-            let needed = (vessels.level() - max).max(vessels.counter.least().into());
+            // The floor is as high as leaves one domain free to take the whole skew.
+            let slack = vessels.level(vessels.pods - max + 1) - 1;
+            let needed = (vessels.level(vessels.pods) - max).max(vessels.counter.least().into());
             let reachable =
                 if skew.lacks_domains(vessels.counter) { 0 } else { vessels.lowest_rim() };
-            let floor = needed.min(reachable);
+            let floor = needed.max(slack).min(reachable);
             return ladder(skew.counter, vec![(floor, 0), (floor + max, cost::SKEW)]);
         }
 
@@ -65,7 +67,8 @@ impl<'a> Ladder<'a> {
             repelling.filter(|leaning| ledger.counter(leaning.counter).is_twin(ledger.counter(id)));
         let points: i64 = twins.clone().map(|leaning| leaning.points).sum();
         let covered = twins.map(|leaning| leaning.counter).collect();
-        let level = vessels(id).level();
+        let vessels = vessels(id);
+        let level = vessels.level(vessels.pods);
         let mut below = SOFT_RUNGS[0] - 1;
         let rungs = SOFT_RUNGS.map(|offset| {
             let height = std::mem::replace(&mut below, offset) - (SOFT_RUNGS[0] - 1);
@@ -121,13 +124,13 @@ impl<'a> Vessels<'a> {
         self.each().map(|(count, room)| count + room).min().unwrap_or(0)
     }
 
-    /// The lowest level that holds all the pods.
-    fn level(&self) -> i64 {
+    /// The lowest level that holds so many pods.
+    fn level(&self, pods: i64) -> i64 {
         let (mut low, mut high) = (0, self.counter.total as i64 + self.pods);
         while low < high {
             let level = low.midpoint(high);
             let held: i64 = self.each().map(|(count, room)| (level - count).clamp(0, room)).sum();
-            if held >= self.pods { high = level } else { low = level + 1 }
+            if held >= pods { high = level } else { low = level + 1 }
         }
         low
     }

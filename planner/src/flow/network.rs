@@ -172,13 +172,26 @@ impl<'a> Builder<'a> {
             .collect();
         let load = supply as f64 / capacities.iter().map(|&units| units as f64).sum::<f64>();
 
+        let per_unit = |resource| {
+            let need = |source: &Source<'_>| ledger.class(source.class).need(resource) as f64;
+            let needs = tier.iter().map(|(source, _)| source.pods as f64 * need(source));
+            needs.sum::<f64>() / supply as f64
+        };
+        let per_unit: Vec<f64> = (0..ledger.round.resources.len()).map(per_unit).collect();
+
         let mut vertices = BTreeMap::new();
         for (&pool, capacity) in guests.keys().zip(capacities) {
             let vertex = self.network.add_vertex(0);
             vertices.insert(pool, vertex);
+            let nodes = &self.pools[pool].nodes;
             let steps = match ledger.round.policy.strategy {
                 Strategy::Pack => vec![(capacity, 0.0)],
-                Strategy::Spread => self.spread_steps(pool, capacity, supply.div_ceil(pods), load),
+                Strategy::Spread => {
+                    // A step is at least a pod on each node.
+                    let size = supply.div_ceil(pods) * nodes.len() as u64;
+                    let size = size.max((capacity as f64 * load / 4.0) as u64);
+                    spread_steps(ledger, nodes, capacity, size, &per_unit)
+                }
             };
             for (units, points) in steps {
                 let points = points * pods as f64 / supply as f64;
@@ -188,23 +201,6 @@ impl<'a> Builder<'a> {
         for (source, waits) in tier {
             self.add_class(source, waits, unit.per_pod(ledger, source.class), &vertices);
         }
-    }
-
-    /// Units and points for a pod, rising as the pool fills. A step is at least a pod on each node.
-    fn spread_steps(&self, pool: usize, capacity: u64, per_pod: u64, load: f64) -> Vec<(u64, f64)> {
-        let nodes = &self.pools[pool].nodes;
-        let fullness = |&node: &usize| pack::fullness(self.ledger, node);
-        let start = nodes.iter().map(fullness).sum::<f64>() / nodes.len() as f64;
-        let size = (per_pod * nodes.len() as u64).max((capacity as f64 * load / 4.0) as u64);
-        let (mut steps, mut given) = (Vec::new(), 0);
-        while given < capacity {
-            let is_last = steps.len() as u64 + 1 == SPREAD_STEPS;
-            let units = if is_last { capacity - given } else { size.min(capacity - given) };
-            let fullness = start + (1.0 - start) * given as f64 / capacity as f64;
-            steps.push((units, fullness * cost::PACKING / 2.0));
-            given += units;
-        }
-        steps
     }
 
     fn add_class(
@@ -263,6 +259,26 @@ impl<'a> Builder<'a> {
         }
         Some(Flow { routes: self.routes, solver: Solver::new(self.network).ok()?, scale, dearest })
     }
+}
+
+/// Units and points for a pod, rising as a pool fills with units that each take `per_unit`.
+fn spread_steps(
+    ledger: &Ledger<'_>,
+    nodes: &[usize],
+    capacity: u64,
+    size: u64,
+    per_unit: &[f64],
+) -> Vec<(u64, f64)> {
+    let (mut steps, mut given) = (Vec::new(), 0);
+    while given < capacity {
+        let is_last = steps.len() as u64 + 1 == SPREAD_STEPS;
+        let units = if is_last { capacity - given } else { size.min(capacity - given) };
+        let more = |at: usize| per_unit[at] * given as f64 / nodes.len() as f64;
+        let fullness: f64 = nodes.iter().map(|&node| pack::fullness(ledger, node, more)).sum();
+        steps.push((units, fullness / nodes.len() as f64 * cost::PACKING / 2.0));
+        given += units;
+    }
+    steps
 }
 
 /// One unit of flow: an amount of one resource.

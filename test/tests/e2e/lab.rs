@@ -1,0 +1,72 @@
+//! The playground and the benchmarks, at their smallest.
+
+use std::process::Command;
+
+use weir_test::api::{Api, PODS};
+use weir_test::process::Process;
+use weir_test::until;
+
+fn lab(args: &[&str]) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_lab"));
+    command.args(args);
+    command
+}
+
+#[track_caller]
+fn output(mut command: Command) -> String {
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}
+
+#[test]
+fn the_races_run() {
+    let table = output(lab(&["race", "--percent=4"]));
+    assert_eq!(table.matches(", 0 violations").count(), 8, "{table}");
+}
+
+#[test]
+fn packing_is_compared_with_the_bound() {
+    let folder = tempfile::tempdir().unwrap();
+    let write = |name: &str, text: String| std::fs::write(folder.path().join(name), text).unwrap();
+    let machines = "sn,cpu_milli,memory_mib,gpu,model\na,8000,1024,2,T4\nb,8000,1024,8,A10\n";
+    write("openb_node_list_all_node.csv", machines.into());
+    for trace in ["default", "gpuspec33", "cpu250"] {
+        let tasks = "1000,1,1,T4\n".repeat(3) + &"1000,1,2,\n".repeat(9);
+        write(
+            &format!("openb_pod_list_{trace}.csv"),
+            format!("cpu_milli,memory_mib,num_gpu,gpu_spec\n{tasks}"),
+        );
+    }
+    let table = output(lab(&["packing", folder.path().to_str().unwrap()]));
+    assert_eq!(
+        (table.matches("5 / 5 100.00%").count(), table.matches("8 / 8 100.00%").count()),
+        (3, 3),
+        "{table}"
+    );
+}
+
+#[tokio::test]
+async fn the_playground_runs_the_example_job_and_cleans_up() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut playground =
+        Process::start(&mut lab(&["playground"]), folder.path().join("log")).unwrap();
+    let printed = async || {
+        Some(playground.log().split_once("export KUBECONFIG=")?.1.split_once('\n')?.0.to_owned())
+    };
+    let kubeconfig = until("the playground", printed).await.unwrap();
+    let outcome = async {
+        let api = Api::connect(kubeconfig.as_ref()).await?;
+        api.create(serde_saphyr::from_str::<serde_json::Value>(include_str!(
+            "../../../examples/job.yaml"
+        ))?)
+        .await?;
+        let running = format!("{PODS}?fieldSelector=status.phase=Running");
+        until("24 pods", async || (api.list(&running).await.ok()?.len() == 24).then_some(())).await
+    };
+    let outcome = outcome.await;
+    playground.signal("INT").unwrap();
+    assert!(until("the end", async || playground.exit_status()).await.unwrap().success());
+    outcome.unwrap();
+    assert!(!std::path::Path::new(&kubeconfig).exists());
+}

@@ -1,0 +1,165 @@
+//! What every test starts from. Its methods panic, and a panic prints what helps to find the cause.
+
+use serde_json::Value;
+use weir_test::api::{Api, NODES, PODS};
+use weir_test::control_plane::ControlPlane;
+use weir_test::kubelet::Kubelet;
+use weir_test::objects::Object;
+use weir_test::proxy::Proxy;
+use weir_test::weir::Weir;
+use weir_test::{checker, items, text, until};
+
+pub struct Scene {
+    pub api: Api,
+    weir: Option<Weir>,
+    pub kubelet: Kubelet,
+    pub control_plane: ControlPlane,
+}
+
+pub fn path(pod: &str) -> String {
+    format!("/api/v1/namespaces/default/pods/{pod}")
+}
+
+/// The `PodScheduled=False` condition.
+pub fn unscheduled(pod: &Value) -> Option<&Value> {
+    let mut conditions = items(&pod["status"]["conditions"]).iter();
+    conditions
+        .find(|condition| condition["type"] == "PodScheduled" && condition["status"] == "False")
+}
+
+impl Scene {
+    /// A cluster with these objects, and weir running.
+    pub async fn start(objects: impl IntoIterator<Item = Object>) -> Self {
+        let mut scene = Self::without_weir(objects).await;
+        scene.start_weir(None, &[]).ready().await.unwrap();
+        scene
+    }
+
+    /// The same, with weir behind a proxy.
+    pub async fn proxied(objects: impl IntoIterator<Item = Object>) -> (Self, Proxy) {
+        let mut scene = Self::without_weir(objects).await;
+        let proxy = Proxy::start(&scene.control_plane).await.unwrap();
+        scene.start_weir(Some(&proxy), &[]).ready().await.unwrap();
+        (scene, proxy)
+    }
+
+    pub async fn without_weir(objects: impl IntoIterator<Item = Object>) -> Self {
+        let control_plane = ControlPlane::start().await.unwrap();
+        let api = control_plane.api.clone();
+        let scene =
+            Self { kubelet: Kubelet::start(&api).await.unwrap(), api, weir: None, control_plane };
+        scene.create(objects).await;
+        scene
+    }
+
+    /// Kills the weir that runs, if one does.
+    pub fn start_weir(&mut self, proxy: Option<&Proxy>, flags: &[&str]) -> &mut Weir {
+        self.weir = None;
+        let kubeconfig =
+            proxy.map_or(self.control_plane.kubeconfig(), |proxy| proxy.kubeconfig.clone());
+        self.weir.insert(Weir::start(&kubeconfig, "debug", flags).unwrap())
+    }
+
+    pub fn weir(&mut self) -> &mut Weir {
+        self.weir.as_mut().unwrap()
+    }
+
+    /// In order.
+    pub async fn create(&self, objects: impl IntoIterator<Item = Object>) {
+        for object in objects {
+            self.api.create(object).await.unwrap();
+        }
+    }
+
+    /// Returns once the pod is gone.
+    pub async fn delete(&self, pod: &str) {
+        self.api.delete(&path(pod)).await.unwrap();
+        until(&format!("{pod} to go"), async || self.api.get(&path(pod)).await.err())
+            .await
+            .unwrap();
+    }
+
+    pub async fn pod(&self, name: &str) -> Value {
+        self.api.get(&path(name)).await.unwrap()
+    }
+
+    /// Waits for a pod to run, and returns its node.
+    pub async fn runs(&self, name: &str) -> String {
+        let node = async || {
+            let pod = self.pod(name).await;
+            assert_ne!(pod["status"]["phase"], "Failed", "{name}: {}", pod["status"]["message"]);
+            (pod["status"]["phase"] == "Running").then(|| text(&pod["spec"]["nodeName"]).to_owned())
+        };
+        until(&format!("{name} to run"), node).await.unwrap()
+    }
+
+    /// Waits for a pod to say that it waits, in words that contain `cause`. Returns its condition.
+    pub async fn waits(&self, name: &str, cause: &str) -> Value {
+        let condition = async || {
+            let pod = self.pod(name).await;
+            assert_eq!(pod["spec"]["nodeName"], Value::Null, "{name} should wait for {cause}");
+            unscheduled(&pod).filter(|found| text(&found["message"]).contains(cause)).cloned()
+        };
+        until(&format!("{name} to wait for {cause}"), condition).await.unwrap()
+    }
+
+    /// Waits until so many pods of an app are in a phase, and returns their nodes, sorted.
+    pub async fn app_reaches(&self, app: &str, phase: &str, count: usize) -> Vec<String> {
+        let query = format!("{PODS}?labelSelector=app={app}&fieldSelector=status.phase={phase}");
+        let reached = async || self.api.list(&query).await.ok().filter(|pods| pods.len() == count);
+        let pods = until(&format!("{count} {phase} pods of {app}"), reached).await.unwrap();
+        let mut nodes: Vec<String> =
+            pods.iter().map(|pod| text(&pod["spec"]["nodeName"]).into()).collect();
+        nodes.sort();
+        nodes
+    }
+
+    pub async fn events(&self, name: &str) -> Vec<Value> {
+        let query = format!("/apis/events.k8s.io/v1/events?fieldSelector=regarding.name={name}");
+        self.api.list(&query).await.unwrap()
+    }
+
+    /// Waits for an object's first event with this reason.
+    pub async fn event(&self, name: &str, reason: &str) -> Value {
+        let found =
+            async || self.events(name).await.into_iter().find(|event| event["reason"] == reason);
+        until(&format!("a {reason} event of {name}"), found).await.unwrap()
+    }
+
+    /// Every test ends here: the kubelet rejected nothing, and the checker finds no fault.
+    pub async fn verify(mut self) {
+        let (nodes, pods) =
+            (self.api.list(NODES).await.unwrap(), self.api.list(PODS).await.unwrap());
+        assert_eq!(checker::violations(&nodes, &pods), [""; 0]);
+        assert_eq!(self.kubelet.take_complaints(), [""; 0]);
+        assert!(self.weir().process.exit_status().is_none_or(|status| status.success()));
+    }
+}
+
+impl Drop for Scene {
+    fn drop(&mut self) {
+        if !std::thread::panicking() {
+            return;
+        }
+        println!("the kubelet's complaints: {:?}", self.kubelet.take_complaints());
+        if let Some(weir) = &self.weir {
+            println!("weir's log:\n{}", weir.process.log_tail());
+        }
+        let columns = "POD:.metadata.name,NODE:.spec.nodeName,PHASE:.status.phase,SAYS:.status.conditions[*].message";
+        for args in [
+            ["get", "pods", "-A", "-o", &format!("custom-columns={columns}")],
+            ["get", "events", "-A", "-o", "wide"],
+        ] {
+            let Ok(mut kubectl) = weir_test::process::tool("kubectl") else { return };
+            kubectl.args(args).env("KUBECONFIG", self.control_plane.kubeconfig());
+            if let Ok(output) =
+                kubectl.env("KUBECACHEDIR", self.control_plane.file("cache")).output()
+            {
+                String::from_utf8_lossy(&output.stdout)
+                    .lines()
+                    .take(40)
+                    .for_each(|line| println!("{line}"));
+            }
+        }
+    }
+}
