@@ -11,7 +11,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
 
-use crate::decode::{self, Decoder, Kind, decode};
+use crate::decode::{self, Decoded, Decoder, Kind, KindVisitor, decode};
 
 /// Well above the dump of a cluster of 5,000 nodes and 150,000 pods.
 const MOST_BYTES: u64 = 4 << 30;
@@ -64,8 +64,8 @@ pub struct Reader {
     notes: Vec<String>,
 }
 
-/// Kind, namespace and name.
-type Identity = (&'static str, Text, Text);
+/// The kind, and the name with its namespace.
+type Identity = (Text, Text);
 
 struct Entry {
     change: Change,
@@ -224,19 +224,24 @@ impl Reader {
         let name = name.ok_or_else(|| format!("(a {kind}) has no metadata.name"));
         let namespace = namespace.filter(|name| !name.is_empty()).unwrap_or("default".into());
         // Custom resources may reuse the name of a built-in kind.
-        let group = header.api_version.as_deref().and_then(|version| version.split_once('/'));
-        match (group.map(|(group, _)| group), kind) {
-            (None, "Pod") => {
+        let group = header.api_version.as_deref();
+        let group = group.map(|version| version.split_once('/').map_or("", |(group, _)| group));
+        let mut lookup = Lookup { group, kind, found: None };
+        decode::visit_kinds(&mut lookup);
+        match (group, kind, lookup.found) {
+            (None | Some(""), "Pod", _) => {
                 let spec = parse::<PodPriority>(json).ok().map(|pod| pod.spec);
                 let spec = spec.filter(|spec| spec.priority.is_none());
-                self.put::<decode::Pod>(source, json, namespace, name?).priority_class =
-                    spec.map(|spec| spec.priority_class_name.unwrap_or_default());
+                let identity = format!("{namespace}/{}", name?).into();
+                self.put(source, (kind.into(), identity), decode::<decode::Pod>(json))
+                    .priority_class = spec.map(|spec| spec.priority_class_name.unwrap_or_default());
             }
-            (None, "Node") => _ = self.put::<decode::Node>(source, json, "".into(), name?),
-            (None, "Namespace") => {
-                _ = self.put::<decode::Namespace>(source, json, "".into(), name?)
+            (_, _, Some(decode)) => {
+                name?;
+                let decoded = decode(json);
+                self.put(source, (kind.into(), decoded.key.clone()), decoded);
             }
-            (None | Some("scheduling.k8s.io"), "PriorityClass") => {
+            (None | Some("scheduling.k8s.io"), "PriorityClass", _) => {
                 let class: PriorityClass = parse(json)?;
                 self.priorities.insert(name?, class.value);
                 if class.global_default == Some(true) {
@@ -249,17 +254,26 @@ impl Reader {
         Ok(())
     }
 
-    fn put<K: Kind>(
-        &mut self,
-        source: &str,
-        json: &str,
-        namespace: Text,
-        name: Text,
-    ) -> &mut Entry {
-        let decoded = decode::<K>(json);
+    fn put(&mut self, source: &str, identity: Identity, decoded: Decoded) -> &mut Entry {
         self.notes.extend(decoded.problem.map(|problem| format!("{source}: {problem}")));
         let entry = Entry { change: self.decoder.finish(decoded.change), priority_class: None };
-        self.objects.entry((K::KIND, namespace, name)).insert_entry(entry).into_mut()
+        self.objects.entry(identity).insert_entry(entry).into_mut()
+    }
+}
+
+/// Finds the decoder of a kind.
+struct Lookup<'a> {
+    /// `None` if the object does not say.
+    group: Option<&'a str>,
+    kind: &'a str,
+    found: Option<fn(&str) -> Decoded>,
+}
+
+impl KindVisitor for Lookup<'_> {
+    fn visit<K: Kind>(&mut self) {
+        if self.kind == K::KIND && self.group.is_none_or(|group| group == K::GROUP) {
+            self.found = Some(decode::<K>);
+        }
     }
 }
 
@@ -289,6 +303,8 @@ fn yaml_documents(text: &str) -> Result<Vec<AsJson>, FileError> {
     let options = serde_saphyr::options! {
         with_snippet: false,
         strict_booleans: true,
+        // kubectl leaves a hash such as 12e4567 unquoted.
+        non_finite_float_policy: serde_saphyr::options::NonFiniteFloatPolicy::AsString,
         budget: serde_saphyr::budget! {
             max_events: size,
             max_nodes: size,

@@ -20,7 +20,7 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tracing::warn;
 
-use crate::decode::{self, Decoded, Decoder, Kind};
+use crate::decode::{self, Decoded, Decoder, Kind, KindVisitor};
 
 /// The server ends a watch after this long, so one that hangs silently is noticed soon after.
 const WATCH_SECONDS: u32 = 60;
@@ -58,8 +58,7 @@ impl Informers {
             foreign += &format!(",spec.schedulerName!={name}");
         }
         starter.start::<decode::Pod>(&foreign);
-        starter.start::<decode::Node>("");
-        starter.start::<decode::Namespace>("");
+        decode::visit_kinds(&mut starter);
         Self { batches, unlisted: starter.tasks.len(), tasks: starter.tasks }
     }
 
@@ -86,6 +85,12 @@ struct Starter<'a> {
     decoder: Decoder,
     sender: mpsc::Sender<Batch>,
     tasks: JoinSet<()>,
+}
+
+impl KindVisitor for Starter<'_> {
+    fn visit<K: Kind>(&mut self) {
+        self.start::<K>("");
+    }
 }
 
 impl Starter<'_> {

@@ -11,16 +11,23 @@ mod pod;
 mod policy;
 mod reason;
 mod resources;
+mod volumes;
 
-pub use cluster::{Change, Class, Cluster, Effect, Host, PerNode, Queue, Standing};
+pub use cluster::{
+    Change, Class, Cluster, Effect, Host, PerNode, Queue, Standing, Storage, StorageChange,
+};
 pub use labels::{Labels, Operator, Requirement, Selector};
 pub use neighbours::{HostPort, Mark, PodSelector, PodSet, Spread, Term};
 pub use node::{Node, NodeRules, NodeTerm, Taint, TaintEffect, Tolerates, Toleration};
 pub use plan::{Placement, Plan, Work};
 pub use pod::{Condition, Pod, Shape, Uid};
 pub use policy::{Policy, Strategy};
-pub use reason::{Cause, Obstacle, Reason};
+pub use reason::{Cause, ClaimProblem, Obstacle, Reason};
 pub use resources::{Resources, Usage};
+pub use volumes::{
+    AccessMode, Attachment, Capacity, Claim, ClaimState, Disk, Handle, Mount, StorageClass, Traits,
+    Volume, VolumeChoice,
+};
 
 /// An immutable string that is cheap to clone.
 pub type Text = smol_str::SmolStr;

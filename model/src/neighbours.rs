@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::{Labels, Selector, Text};
+use crate::{Disk, Labels, Selector, Text};
 
 /// Picks pods by their labels and namespace.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -72,6 +72,7 @@ pub struct HostPort {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Mark {
     Port(HostPort),
+    Disk(Disk),
     /// Required anti-affinity, which binds the pods that it names as well.
     Repels(Term),
     /// A wish to have the named pods near, or with a negative weight, away.
@@ -82,7 +83,7 @@ impl Mark {
     pub fn term(&self) -> Option<&Term> {
         match self {
             Self::Repels(term) | Self::Draws(_, term) => Some(term),
-            Self::Port(_) => None,
+            Self::Port(_) | Self::Disk(_) => None,
         }
     }
 }

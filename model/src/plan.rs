@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::{Class, Pod, Reason, Text};
+use crate::{Class, Pod, Reason, Text, VolumeChoice};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Plan {
@@ -18,6 +18,7 @@ pub struct Plan {
 pub struct Placement {
     pub pod: Arc<Pod>,
     pub node: Text,
+    pub volumes: Vec<VolumeChoice>,
 }
 
 /// What a plan took to make.

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use crate::{HostPort, Labels, Mark, NodeRules, Obstacle, PodSet, Resources, Spread, Term, Text};
+use crate::{
+    Disk, HostPort, Labels, Mark, Mount, NodeRules, Obstacle, PodSet, Resources, Spread, Term, Text,
+};
 
 /// A pod's identity. Names are reused; UIDs are not.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -52,6 +54,8 @@ pub struct Shape {
     /// Preferred affinity and, with a negative weight, anti-affinity.
     pub preferred: Vec<(i32, Term)>,
     pub spreads: Vec<Spread>,
+    pub mounts: Vec<Mount>,
+    pub disks: Vec<Disk>,
     pub obstacle: Option<Obstacle>,
 }
 
@@ -81,6 +85,6 @@ impl Shape {
         // As in kube-scheduler, required affinity draws its pods with the least weight.
         let required = self.affinity.iter().map(|term| (1, term.clone()));
         let draws = preferred.chain(required).map(|(weight, term)| Mark::Draws(weight, term));
-        ports.chain(repels).chain(draws)
+        ports.chain(self.disks.iter().cloned().map(Mark::Disk)).chain(repels).chain(draws)
     }
 }

@@ -19,6 +19,10 @@ pub enum Reason {
     Obstacle(Obstacle),
     /// The API server turned its bind down, in these words.
     BindFailed(Text),
+    /// It has a node, and waits for its claims to be bound there.
+    Provisioning,
+    /// Its claims were not bound on the node that it had, for this cause.
+    ProvisioningFailed(Text),
 }
 
 /// What keeps a pod waiting whatever the nodes are like.
@@ -30,6 +34,19 @@ pub enum Obstacle {
     Unsupported(Text),
     /// Its object could not be decoded, for this cause.
     Unreadable(Text),
+    /// The claim with this key is of no use on any node.
+    Claim(Text, ClaimProblem),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum ClaimProblem {
+    Missing,
+    Deleting,
+    Lost,
+    NotOwned,
+    NoClass(Text),
+    Unbound,
+    Unreadable,
 }
 
 /// Why one node does not take a pod.
@@ -42,6 +59,12 @@ pub enum Cause {
     ResidentAntiAffinity,
     Skew(Text),
     MissingTopologyLabel(Text),
+    ClaimInUse,
+    VolumeReach,
+    NoVolume,
+    StorageCapacity,
+    AttachLimit(Text),
+    Disk,
     NodeAffinity,
     Os,
     Taint(Text),
@@ -54,7 +77,13 @@ impl Reason {
     /// kept for waits that a node could end.
     pub fn code(&self) -> &'static str {
         match self {
+            Self::NoNode { causes, .. } if causes.contains_key(&Cause::ClaimInUse) => {
+                "WaitingForVolume"
+            }
             Self::NoNode { .. } => "Unschedulable",
+            Self::Obstacle(Obstacle::Claim(..))
+            | Self::Provisioning
+            | Self::ProvisioningFailed(_) => "WaitingForVolume",
             Self::Obstacle(Obstacle::Gated(_)) => "SchedulingGated",
             Self::Obstacle(Obstacle::ResourceClaims | Obstacle::Unsupported(_)) => "Unsupported",
             Self::Obstacle(Obstacle::Unreadable(_)) | Self::BindFailed(_) => "SchedulerError",
@@ -81,6 +110,10 @@ impl fmt::Display for Reason {
                 }
             }
             Self::Obstacle(obstacle) => obstacle.fmt(f),
+            Self::Provisioning => write!(f, "The pod has a node, and waits for its volumes there."),
+            Self::ProvisioningFailed(cause) => {
+                write!(f, "The pod did not get its volumes: {}.", clause(cause))
+            }
             Self::BindFailed(words) => {
                 write!(f, "The API server did not accept the bind: {}.", clause(words))
             }
@@ -98,6 +131,27 @@ impl fmt::Display for Obstacle {
             ),
             Self::Unsupported(rule) => write!(f, "The pod uses {rule}, which weir cannot check."),
             Self::Unreadable(cause) => write!(f, "The pod cannot be read: {}.", clause(cause)),
+            Self::Claim(key, problem) => {
+                let name = key.split_once('/').map_or(key.as_str(), |(_, name)| name);
+                write!(f, "The PersistentVolumeClaim {name} {problem}.")
+            }
+        }
+    }
+}
+
+/// Follows the claim's name.
+impl fmt::Display for ClaimProblem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Missing => write!(f, "does not exist"),
+            Self::Deleting => write!(f, "is being deleted"),
+            Self::Lost => write!(f, "is bound to a volume that is missing or cannot be read"),
+            Self::NotOwned => write!(f, "was not made for this pod"),
+            Self::NoClass(class) => {
+                write!(f, "is unbound, and its StorageClass {class} does not exist")
+            }
+            Self::Unbound => write!(f, "is not bound yet"),
+            Self::Unreadable => write!(f, "cannot be read"),
         }
     }
 }
@@ -114,6 +168,14 @@ impl fmt::Display for Cause {
             Self::ResidentAntiAffinity => write!(f, "barred by another pod's anti-affinity"),
             Self::Skew(key) => write!(f, "exceeding the topology spread's skew over {key}"),
             Self::MissingTopologyLabel(key) => write!(f, "without the topology spread label {key}"),
+            Self::ClaimInUse => {
+                write!(f, "barred by another pod's use of a ReadWriteOncePod claim")
+            }
+            Self::VolumeReach => write!(f, "out of reach of the pod's volume"),
+            Self::NoVolume => write!(f, "with no volume to bind or provision"),
+            Self::StorageCapacity => write!(f, "with insufficient storage capacity"),
+            Self::AttachLimit(driver) => write!(f, "at the attach limit of {driver}"),
+            Self::Disk => write!(f, "with the pod's disk in use"),
             Self::NodeAffinity => write!(f, "not matching the pod's node affinity or selector"),
             Self::Os => write!(f, "with another operating system"),
             Self::Taint(key) => write!(f, "with the untolerated taint {key}"),

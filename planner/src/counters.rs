@@ -11,7 +11,7 @@ use model::{Cause, Class, Cluster, Host, Mark, Node, NodeRules, PodSelector, Pod
 
 use crate::rules::pod_affinity::Near;
 use crate::rules::spread::Skew;
-use crate::rules::{self, host_ports, pod_affinity, spread};
+use crate::rules::{self, disks, host_ports, pod_affinity, spread};
 
 pub type CounterId = usize;
 
@@ -150,6 +150,7 @@ impl Counters {
         let mut couplings: Vec<Couplings> = classes.iter().map(|_| Couplings::default()).collect();
         for (class, couplings) in classes.iter().zip(&mut couplings) {
             host_ports::couple(class, &marks, &mut registry, couplings);
+            disks::couple(class, &marks, &mut registry, couplings);
             pod_affinity::couple(class, &marks, &mut registry, couplings);
             spread::couple(class, &mut registry, couplings);
         }

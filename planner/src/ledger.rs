@@ -3,12 +3,13 @@
 
 use std::collections::BTreeMap;
 
-use model::{Cause, Reason};
+use model::{Cause, Reason, VolumeChoice};
 
 use crate::counters::{Counter, Leaning};
 use crate::round::{Demand, Round};
 use crate::rules;
 use crate::rules::spread::Skew;
+use crate::rules::volumes::Books;
 
 pub type EntryId = usize;
 
@@ -20,6 +21,9 @@ pub struct Ledger<'a> {
     /// A row of resources for each node.
     free: Vec<u64>,
     counters: Vec<Counter>,
+    volumes: Books<'a>,
+    /// By entry, for those that have any.
+    choices: BTreeMap<EntryId, Vec<VolumeChoice>>,
     left: Vec<u64>,
     /// Class and node. `None` once taken out.
     entries: Vec<Option<(usize, usize)>>,
@@ -36,6 +40,8 @@ impl<'a> Ledger<'a> {
             heeds_preferences: true,
             free: free.collect(),
             counters: round.counters.initial.clone(),
+            volumes: Books::new(round.storage),
+            choices: BTreeMap::new(),
             left: round.classes.iter().map(|class| class.queue.count() as u64).collect(),
             entries: Vec::new(),
         }
@@ -64,6 +70,15 @@ impl<'a> Ledger<'a> {
         self.entries.iter().flatten().copied()
     }
 
+    /// The same, with the volumes chosen.
+    pub fn placements(&self) -> impl Iterator<Item = (usize, usize, &[VolumeChoice])> {
+        self.entries.iter().enumerate().filter_map(|(id, entry)| {
+            entry.map(|(class, node)| {
+                (class, node, self.choices.get(&id).map_or(&[][..], Vec::as_slice))
+            })
+        })
+    }
+
     pub fn entry(&self, id: EntryId) -> Option<(usize, usize)> {
         self.entries[id]
     }
@@ -79,6 +94,12 @@ impl<'a> Ledger<'a> {
             return None;
         }
         let (demand, width) = (self.class(class), self.round.resources.len());
+        if !demand.claims.mounts.is_empty() {
+            let node = self.round.nodes[node].0;
+            let choices = self.volumes.choose(&demand.claims, node).ok()?;
+            self.volumes.record(&demand.claims, &node.name, &choices);
+            self.choices.insert(self.entries.len(), choices);
+        }
         for &(resource, amount) in &demand.needs {
             self.free[node * width + resource] -= amount;
         }
@@ -94,7 +115,7 @@ impl<'a> Ledger<'a> {
     pub fn take_out(&mut self, id: EntryId) {
         let Some((class, node)) = self.entries[id].take() else { return };
         let (demand, width) = (self.class(class), self.round.resources.len());
-        assert!(demand.couplings.is_empty(), "a coupled pod stays where it was placed");
+        assert!(demand.is_plain(), "a coupled pod stays where it was placed");
         for &(resource, amount) in &demand.needs {
             self.free[node * width + resource] += amount;
         }
@@ -107,6 +128,7 @@ impl<'a> Ledger<'a> {
         demand.fits(self.free(node))
             && self.round.penalty(class, node).is_some()
             && self.neighbours_objection(demand, node).is_none()
+            && self.volumes_objection(demand, node).is_none()
     }
 
     /// The spread constraint that a pod on this node would break now.
@@ -183,6 +205,14 @@ impl<'a> Ledger<'a> {
         (skews.iter().find_map(|skew| skew.misses_label(self.round.nodes[node].0)))
             .or_else(|| self.neighbours_objection(demand, node))
             .or_else(|| self.skew(class, node)?.check(&self.counters, node))
+            .or_else(|| self.volumes_objection(demand, node))
+    }
+
+    fn volumes_objection(&self, demand: &Demand<'a>, node: usize) -> Option<Cause> {
+        if demand.claims.mounts.is_empty() {
+            return None;
+        }
+        self.volumes.choose(&demand.claims, self.round.nodes[node].0).err()
     }
 
     fn neighbours_objection(&self, demand: &Demand<'_>, node: usize) -> Option<Cause> {

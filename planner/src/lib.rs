@@ -27,26 +27,30 @@ mod search;
 use model::{Cluster, Placement, Plan, Policy, Reason};
 pub use recheck::{clashes, still_fits};
 use round::Round;
+use rules::volumes::Claims;
 
 /// Plans the waiting pods. The plan is maximal: no pod that it leaves waiting fits anywhere.
 pub fn plan(cluster: &Cluster, policy: &Policy) -> Plan {
     let mut plan = Plan::default();
-    for class in cluster.backlog().keys() {
-        if let Some(obstacle) = &class.shape.obstacle {
-            plan.waiting.insert(class.clone(), Reason::Obstacle(obstacle.clone()));
+    let mut free = Vec::new();
+    for (class, queue) in cluster.backlog() {
+        let claims = || Claims::of(cluster.storage(), &class.shape.mounts);
+        match class.shape.obstacle.clone().map_or_else(claims, Err) {
+            Ok(claims) => free.push((class, queue, claims)),
+            Err(obstacle) => _ = plan.waiting.insert(class.clone(), Reason::Obstacle(obstacle)),
         }
     }
-    if plan.waiting.len() == cluster.backlog().len() {
+    if free.is_empty() {
         return plan;
     }
 
-    let round = Round::new(cluster, policy);
+    let round = Round::new(cluster, free, policy);
     let ledger = search::best(&round, &mut plan.work);
     let mut queues: Vec<_> = round.classes.iter().map(|class| class.queue.pods()).collect();
-    for (class, node) in ledger.entries() {
-        let node = round.nodes[node].0.name.clone();
-        plan.placements
-            .extend(queues[class].next().map(|pod| Placement { pod: pod.clone(), node }));
+    for (class, node, volumes) in ledger.placements() {
+        let (node, volumes) = (round.nodes[node].0.name.clone(), volumes.to_vec());
+        let pod = queues[class].next().cloned();
+        plan.placements.extend(pod.map(|pod| Placement { pod, node, volumes }));
     }
     for (index, class) in round.classes.iter().enumerate() {
         if ledger.left(index) > 0 {

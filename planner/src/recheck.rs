@@ -3,7 +3,7 @@
 
 use model::{Cluster, Mark, Pod, PodSelector};
 
-use crate::rules::{self, host_ports};
+use crate::rules::{self, disks, host_ports, volumes};
 
 /// Whether a node still takes a pod whose room on it is reserved, rules between pods aside.
 pub fn still_fits(cluster: &Cluster, pod: &Pod, node: &str) -> bool {
@@ -13,6 +13,7 @@ pub fn still_fits(cluster: &Cluster, pod: &Pod, node: &str) -> bool {
     pod.shape.obstacle.is_none()
         && rules::objection(&pod.shape.node_rules, node, host).is_none()
         && pod.shape.requests.iter().all(|(name, _)| is_within(name))
+        && volumes::still_fit(cluster.storage(), &pod.shape.mounts, node)
 }
 
 /// Whether a hard rule ties a pod to another, so that a plan made before the other came, or before
@@ -27,6 +28,7 @@ pub fn clashes(cluster: &Cluster, pod: &Pod, other: &Pod) -> bool {
     terms.any(|term| selects(&term.pods, other))
         || other.shape.marks().any(|mark| match mark {
             Mark::Port(port) => shape.host_ports.iter().any(|own| host_ports::conflict(own, &port)),
+            Mark::Disk(_) => shape.disks.iter().flat_map(disks::rivals).any(|rival| rival == mark),
             Mark::Repels(term) => selects(&term.pods, pod),
             Mark::Draws(..) => false,
         })

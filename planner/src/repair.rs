@@ -14,7 +14,7 @@ const BUDGET_PER_ITEM: usize = 200;
 
 /// Returns how many more pods it placed. Only entries from `first` on may move.
 pub fn repair(ledger: &mut Ledger<'_>, classes: &[usize], first: EntryId) -> usize {
-    let is_plain = |class: usize| ledger.class(class).couplings.is_empty();
+    let is_plain = |class: usize| ledger.class(class).is_plain();
     let mut waiting: Vec<_> = classes.iter().copied().filter(|&class| is_plain(class)).collect();
     waiting.retain(|&class| ledger.left(class) > 0);
     if waiting.is_empty() || first == ledger.next_entry() {

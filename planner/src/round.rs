@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use indexmap::IndexSet;
-use model::{Class, Cluster, Host, Node, NodeRules, Policy, Queue, Resources, Text};
+use model::{Class, Cluster, Host, Node, NodeRules, Policy, Queue, Resources, Storage, Text};
 
 use crate::counters::{Counters, Couplings};
 use crate::rules;
+use crate::rules::volumes::Claims;
 
 /// Resources that no waiting pod asks for only shape costs, and so are limited in number.
 const MOST_UNASKED_RESOURCES: usize = 16;
@@ -20,6 +21,7 @@ const BARRED: u16 = u16::MAX;
 
 pub struct Round<'a> {
     pub policy: &'a Policy,
+    pub storage: &'a Storage,
     pub nodes: Vec<(&'a Node, &'a Host)>,
     pub resources: Vec<Resource>,
     /// The highest priority first.
@@ -51,10 +53,16 @@ pub struct Demand<'a> {
     /// What placing one pod gains: half for being a pod, half for its size.
     pub worth: u64,
     pub couplings: Couplings,
+    pub claims: Claims<'a>,
     node_rules: usize,
 }
 
 impl Demand<'_> {
+    /// Whether only resources and node rules decide where it fits.
+    pub fn is_plain(&self) -> bool {
+        self.couplings.is_empty() && self.claims.mounts.is_empty()
+    }
+
     pub fn need(&self, resource: usize) -> u64 {
         self.needs.iter().find(|need| need.0 == resource).map_or(0, |need| need.1)
     }
@@ -77,21 +85,34 @@ impl Demand<'_> {
 }
 
 impl<'a> Round<'a> {
-    pub fn new(cluster: &'a Cluster, policy: &'a Policy) -> Self {
+    pub fn new(
+        cluster: &'a Cluster,
+        backlog: Vec<(&'a Class, &'a Queue, Claims<'a>)>,
+        policy: &'a Policy,
+    ) -> Self {
         let nodes: Vec<_> = cluster.nodes().collect();
-        let backlog = cluster.backlog().iter().filter(|(class, _)| class.shape.obstacle.is_none());
-        let keys: Vec<&Class> = backlog.clone().map(|(class, _)| class).collect();
+        let keys: Vec<&Class> = backlog.iter().map(|&(class, ..)| class).collect();
         let resources = resources(&nodes, &keys, policy);
         let (counters, couplings) = Counters::new(cluster, &nodes, &keys);
 
         let mut rule_sets = IndexSet::new();
         let column = |name: &Text| resources.iter().position(|resource| resource.name == *name);
-        let classes = backlog.zip(couplings).map(|((key, queue), couplings)| {
-            let requests = key.shape.requests.iter();
-            let needs = requests.map(|(name, amount)| (column(name).unwrap_or(UNOFFERED), amount));
-            let node_rules = rule_sets.insert_full(&key.shape.node_rules).0;
-            Demand { key, queue, needs: needs.collect(), worth: POD_WORTH, couplings, node_rules }
-        });
+        let classes =
+            backlog.into_iter().zip(couplings).map(|((key, queue, claims), couplings)| {
+                let requests = key.shape.requests.iter();
+                let needs =
+                    requests.map(|(name, amount)| (column(name).unwrap_or(UNOFFERED), amount));
+                let node_rules = rule_sets.insert_full(&key.shape.node_rules).0;
+                Demand {
+                    key,
+                    queue,
+                    needs: needs.collect(),
+                    worth: POD_WORTH,
+                    couplings,
+                    claims,
+                    node_rules,
+                }
+            });
         let classes = classes.collect();
 
         let (profiles, samples) = profiles(&nodes, &rule_sets);
@@ -106,8 +127,17 @@ impl<'a> Round<'a> {
         };
         let groups = number((0..nodes.len()).map(|node| (looks[profiles[node]], domains(node))));
 
-        let mut round =
-            Self { policy, nodes, resources, classes, counters, groups, profiles, penalties };
+        let mut round = Self {
+            policy,
+            storage: cluster.storage(),
+            nodes,
+            resources,
+            classes,
+            counters,
+            groups,
+            profiles,
+            penalties,
+        };
         round.appraise();
         round
     }

@@ -79,7 +79,7 @@ fn could_improve(start: &Ledger<'_>, ledger: &Ledger<'_>) -> bool {
     used.dedup();
     let mut waiting = (0..ledger.round.classes.len()).filter(|&class| ledger.left(class) > 0);
     waiting.any(|class| {
-        let is_coupled = !ledger.class(class).couplings.is_empty();
+        let is_coupled = !ledger.class(class).is_plain();
         used.iter().any(|&node| is_coupled || start.is_open(class, node))
     })
 }

@@ -130,7 +130,7 @@ impl Engine {
     }
 
     fn answer(&mut self, (request, reply): (Request, Reply)) {
-        let (Request::Bind(pod, _) | Request::Read(pod)) = &request;
+        let (Request::Bind(pod, _) | Request::Read(pod) | Request::Prepare(pod, _)) = &request;
         match (&reply, &request) {
             (Reply::Bound, Request::Bind(_, node)) => {
                 debug!(namespace = %pod.namespace, pod = %pod.name, %node, "bound");
@@ -141,6 +141,9 @@ impl Engine {
                 self.metrics.count_attempt(pod, "error");
             }
             _ => {}
+        }
+        if reply != Reply::Bound && self.cluster.pod(&pod.uid).is_some() {
+            self.reporter.touch(&pod.uid);
         }
         self.binder.on_reply(&mut self.cluster, &pod.uid, reply, Instant::now());
     }
@@ -178,8 +181,10 @@ impl Engine {
 
     fn review(&mut self) {
         let effect = std::mem::take(&mut self.effect);
-        let released = self.binder.review(&mut self.cluster, &effect);
+        let released = self.binder.review(&mut self.cluster, &effect, Instant::now());
         self.must_plan |= effect.replan || !released.is_empty();
+        self.must_plan |= effect.storage
+            && self.cluster.backlog().keys().any(|class| !class.shape.mounts.is_empty());
         released.iter().for_each(|uid| self.reporter.touch(uid));
     }
 

@@ -87,7 +87,7 @@ fn every_way_of_saving_a_file_gives_the_same_plan() {
     let variants: [Vec<u8>; 9] = [
         format!("\u{feff}{}", EXAMPLE.replace('\n', "\r\n")).into(),
         utf16,
-        EXAMPLE.replace('"', "").into(),
+        EXAMPLE.replace('"', "").replace("busybox", "12e4567").into(),
         format!("---\n# nothing\n---\n{EXAMPLE}---\n{EXAMPLE}---\n").into(),
         EXAMPLE
             .replace("  schedulerName", "  affinity:\n  tolerations: null\n  schedulerName")
@@ -144,8 +144,9 @@ fn pods_that_cannot_be_checked_wait_and_stop_no_other() {
         ),
         (pod("odd", "1", "resourceClaims: [{name: gpu}]"), "DRA resource claims"),
         (pod("odd", "1", "schedulingGates: [{name: quota}]"), "scheduling gates: quota"),
+        (pod("odd", "1", "volumes: [{name: v, ephemeral: {}}]"), "Claim odd-v does not exist"),
         (pod("odd", "1", "nodeSelector: {role: }"), "node affinity or selector"),
-        (pod("odd", "1e400", ""), "insufficient cpu"),
+        (pod("odd", "'1e400'", ""), "insufficient cpu"),
     ];
     for (odd, expected) in cases {
         let (plan, _) = plan(documents(&[NODE, &odd, &pod("plain", "1", "")]));

@@ -10,6 +10,7 @@ pub mod kubelet;
 pub mod objects;
 pub mod process;
 pub mod proxy;
+pub mod storage;
 pub mod weir;
 
 use std::time::{Duration, Instant};
@@ -25,7 +26,7 @@ pub async fn until<T>(what: &str, mut ask: impl AsyncFnMut() -> Option<T>) -> Re
         if let Some(answer) = ask().await {
             return Ok(answer);
         }
-        tokio::time::sleep(Duration::from_millis(25)).await;
+        tokio::time::sleep(Duration::from_millis(10)).await;
     }
     bail!("waited {PATIENCE:?} in vain for {what}")
 }

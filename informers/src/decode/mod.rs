@@ -1,17 +1,19 @@
 //! The decoder: a file for each kind, holding the fields that weir reads and what they mean.
 
+mod drivers;
 mod namespace;
 mod node;
 mod pod;
 mod quantity;
 mod selector;
+mod source;
+mod volumes;
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use model::{Change, Shape, Text};
 pub use namespace::Namespace;
-pub use node::Node;
 pub use pod::Pod;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -40,6 +42,24 @@ pub trait Kind: DeserializeOwned + 'static {
     }
 }
 
+/// Something to do for each kind.
+pub trait KindVisitor {
+    fn visit<K: Kind>(&mut self);
+}
+
+/// Visits every kind but Pod, which needs more care everywhere.
+pub fn visit_kinds(visitor: &mut impl KindVisitor) {
+    visitor.visit::<node::Node>();
+    visitor.visit::<Namespace>();
+    visitor.visit::<volumes::Claim>();
+    visitor.visit::<volumes::Volume>();
+    visitor.visit::<drivers::StorageClass>();
+    visitor.visit::<drivers::CsiNode>();
+    visitor.visit::<drivers::CsiDriver>();
+    visitor.visit::<drivers::Capacity>();
+    visitor.visit::<drivers::Attachment>();
+}
+
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Metadata {
@@ -56,6 +76,10 @@ impl Metadata {
     /// Only hand-written objects lack a namespace.
     pub fn namespace(&self) -> Text {
         if self.namespace.is_empty() { "default".into() } else { self.namespace.clone() }
+    }
+
+    pub fn path(&self) -> Text {
+        format!("{}/{}", self.namespace(), self.name).into()
     }
 
     pub fn labels(&self) -> model::Labels {

@@ -41,6 +41,12 @@ pub struct NodeSelector {
 }
 
 impl NodeSelector {
+    /// The terms as volumes use them: `matchFields` always passes, and an empty term never does.
+    pub fn on_labels(self) -> Vec<Selector> {
+        let terms = self.terms().into_iter().filter(|term| *term != NodeTerm::default());
+        terms.map(|term| term.labels).collect()
+    }
+
     pub fn terms(self) -> Vec<NodeTerm> {
         self.node_selector_terms.into_iter().map(Into::into).collect()
     }

@@ -16,6 +16,7 @@
 
 mod backlog;
 mod census;
+mod storage;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -24,8 +25,9 @@ use backlog::Backlog;
 pub use backlog::{Class, Queue};
 use census::Census;
 pub use census::PerNode;
+pub use storage::{Storage, StorageChange};
 
-use crate::{Labels, Mark, Node, Obstacle, Pod, PodSet, Text, Uid, Usage};
+use crate::{Labels, Mark, Node, Obstacle, Placement, Pod, PodSet, Text, Uid, Usage};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Change {
@@ -36,6 +38,7 @@ pub enum Change {
     NodeGone(Text),
     Namespace(Text, Labels),
     NamespaceGone(Text),
+    Storage(Text, StorageChange),
 }
 
 /// What some changes mean for planning.
@@ -47,6 +50,8 @@ pub struct Effect {
     pub intruders: Vec<Arc<Pod>>,
     /// Labels of a node or namespace changed, which can redraw any rule between pods.
     pub relabelled: bool,
+    /// A storage object changed, which matters only to pods with volumes.
+    pub storage: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -96,6 +101,7 @@ pub struct Cluster {
     hosts: BTreeMap<Text, Host>,
     backlog: Backlog,
     census: Census,
+    storage: Storage,
 }
 
 impl Cluster {
@@ -107,6 +113,18 @@ impl Cluster {
             Change::NodeGone(name) => self.put_node(name, None, effect),
             Change::Namespace(name, labels) => self.put_namespace(name, Some(labels), effect),
             Change::NamespaceGone(name) => self.put_namespace(name, None, effect),
+            Change::Storage(key, change) => {
+                self.storage.apply(key, change);
+                effect.storage = true;
+            }
+        }
+    }
+
+    /// Holds the room and the volumes of a placement.
+    pub fn reserve(&mut self, Placement { pod, node, volumes }: &Placement) {
+        self.set_standing(&pod.uid, Standing::Reserved(node.clone()));
+        if !volumes.is_empty() {
+            self.storage.promises.insert(pod.uid.clone(), (node.clone(), volumes.clone()));
         }
     }
 
@@ -115,6 +133,7 @@ impl Cluster {
         if self.pods.get(uid).is_some_and(|(pod, _)| pod.node.is_none())
             && let Some((pod, _)) = self.remove(uid)
         {
+            self.storage.promises.remove(uid);
             self.insert(pod, standing);
         }
     }
@@ -160,6 +179,10 @@ impl Cluster {
         self.census.marks()
     }
 
+    pub fn storage(&self) -> &Storage {
+        &self.storage
+    }
+
     pub fn namespace_labels(&self, name: &str) -> &Labels {
         self.census.namespace_labels(name)
     }
@@ -192,11 +215,15 @@ impl Cluster {
             // A stranger that only takes room helps nobody.
             None => old.is_some() || noted || standing.node().is_none(),
         };
+        if pod.node.is_some() {
+            self.storage.promises.remove(&pod.uid);
+        }
         self.remove(&pod.uid);
         self.insert(pod, standing);
     }
 
     fn drop_pod(&mut self, uid: &Uid, effect: &mut Effect) {
+        self.storage.promises.remove(uid);
         effect.replan |= self.remove(uid).is_some_and(|(_, standing)| standing.node().is_some());
     }
 
@@ -225,6 +252,7 @@ impl Cluster {
                 host.unreadable_residents += usize::from(is_unreadable(&pod));
             });
             self.census.add(&pod, node);
+            self.storage.count(&pod, node, 1);
         }
         self.backlog.distinguish(&pod.shape);
         if standing == Standing::Waiting && self.backlog.add(&pod) {
@@ -242,6 +270,7 @@ impl Cluster {
                 host.unreadable_residents -= usize::from(is_unreadable(&pod));
             });
             self.census.remove(&pod, node);
+            self.storage.count(&pod, node, -1);
         }
         self.backlog.forget(&pod.shape);
         if standing == Standing::Waiting {

@@ -136,8 +136,8 @@ fn waits(ledger: &Ledger<'_>, sources: &[Source<'_>]) -> Vec<Vec<Wait>> {
     waits
 }
 
-struct Builder<'a> {
-    ledger: &'a Ledger<'a>,
+struct Builder<'a, 'round> {
+    ledger: &'a Ledger<'round>,
     pools: &'a [Pool],
     network: Network,
     sink: VertexId,
@@ -147,8 +147,8 @@ struct Builder<'a> {
     fixed: Vec<(ArcId, f64)>,
 }
 
-impl<'a> Builder<'a> {
-    fn new(ledger: &'a Ledger<'a>, pools: &'a [Pool]) -> Self {
+impl<'a, 'round> Builder<'a, 'round> {
+    fn new(ledger: &'a Ledger<'round>, pools: &'a [Pool]) -> Self {
         let mut network = Network::default();
         let sink = network.add_vertex(0);
         Self { ledger, pools, network, sink, supply: 0, routes: Vec::new(), fixed: Vec::new() }

@@ -38,7 +38,7 @@ pub fn offers<'a>(ledger: &'a Ledger<'_>, class: usize, pools: &[Pool], most: us
     let open = (0..pools.len()).filter(|&pool| pools[pool].may_take(ledger, class));
     let open =
         open.map(|pool| Offer { pool, misfit: misfit(ledger, class, &pools[pool]), steps: vec![] });
-    let mut offers = if ledger.class(class).couplings.is_empty() {
+    let mut offers = if ledger.class(class).is_plain() {
         plain(ledger, class, pools, open.collect(), most)
     } else {
         coupled(ledger, class, pools, open.collect())

@@ -3,6 +3,7 @@
 //! A rule about a node alone has a `check`. A rule between pods has a `couple`, which says what to
 //! count. Preferences are points of penalty, in the proportions of kube-scheduler's default weights.
 
+pub mod disks;
 pub mod host_ports;
 pub mod node_affinity;
 mod os;
@@ -10,6 +11,7 @@ pub mod pod_affinity;
 pub mod spread;
 pub mod taints;
 mod unschedulable;
+pub mod volumes;
 
 use model::{Cause, Host, Node, NodeRules};
 

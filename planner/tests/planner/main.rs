@@ -6,3 +6,4 @@ mod neighbours;
 mod placement;
 mod preferences;
 mod properties;
+mod volumes;

@@ -13,19 +13,24 @@
 //! A pod holds its room in every phase but Resting. Once an attempt has had an unclear outcome, the
 //! pod may only be sent to the same node again. It gives up that room only after the server can no
 //! longer commit the attempt (Settling) and a fresh read shows it unbound (Reading).
+//!
+//! A pod with unbound claims first takes a turn to ask for its volumes. It waits for them out of
+//! the queue (Provisioning), and is queued again once they are bound.
 
 mod request;
 #[cfg(test)]
 mod tests;
+mod volumes;
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use model::{Cluster, Effect, Placement, Pod, Standing, Text, Uid};
+use model::{Cluster, Effect, Placement, Pod, Reason, Standing, Text, Uid, VolumeChoice};
 pub use request::{Reply, Request};
 use tracing::{debug, warn};
+use volumes::{Progress, Write};
 
 use crate::api::Failure;
 
@@ -36,6 +41,10 @@ const FIRST_RETRY: Duration = Duration::from_millis(100);
 const FIRST_REST: Duration = Duration::from_secs(1);
 const LONGEST_REST: Duration = Duration::from_secs(60);
 const READ_AGAIN: Duration = Duration::from_secs(2);
+/// As in kube-scheduler.
+const PROVISIONING_TIME: Duration = Duration::from_secs(600);
+const TOO_SLOW: &str = "its claims were not bound within 10 minutes";
+const TURNED_DOWN: &str = "the provisioner or the volume controller turned its node down";
 /// With more intruders than this at once, planning again is cheaper than checking against each.
 const MOST_INTRUDERS: usize = 64;
 
@@ -47,6 +56,7 @@ enum Phase {
     Queued(Turn),
     Retrying(Instant),
     Sent,
+    Provisioning(Instant),
     Awaited,
     Settling(Instant),
     Reading,
@@ -64,8 +74,11 @@ struct Bind {
     /// The plan no longer holds, so the pod must not be sent again.
     outdated: bool,
     rests: u32,
-    /// The server's words about the last attempt.
-    failure: Option<Text>,
+    /// What became of the last attempt.
+    failure: Option<Reason>,
+    volumes: Vec<VolumeChoice>,
+    /// The writes last sent for those, and when the wait for them ends.
+    asked: Option<(Vec<Write>, Instant)>,
 }
 
 #[derive(Default)]
@@ -73,6 +86,7 @@ pub struct Binder {
     binds: HashMap<Uid, Bind>,
     queue: BTreeMap<Turn, Uid>,
     timers: BTreeSet<(Instant, Uid)>,
+    provisioning: BTreeSet<Uid>,
     turns: u64,
     resting: usize,
     /// The pods that gave up room or ended a rest since the last [`Binder::review`].
@@ -83,13 +97,14 @@ pub struct Binder {
 
 impl Binder {
     /// Reserves the room of a placement and queues its bind.
-    pub fn push(&mut self, cluster: &mut Cluster, Placement { pod, node, .. }: Placement) {
+    pub fn push(&mut self, cluster: &mut Cluster, placement: Placement) {
+        cluster.reserve(&placement);
+        let Placement { pod, node, volumes } = placement;
         let uid = pod.uid.clone();
-        cluster.set_standing(&uid, Standing::Reserved(node.clone()));
-        let (rests, failure) =
-            self.binds.remove(&uid).map_or((0, None), |old| (old.rests, old.failure));
-        let bind =
-            Bind { pod, node, phase: Phase::Idle, doubt: None, outdated: false, rests, failure };
+        let old = self.binds.remove(&uid);
+        let (rests, failure) = old.map_or((0, None), |old| (old.rests, old.failure));
+        let (phase, doubt, outdated, asked) = (Phase::Idle, None, false, None);
+        let bind = Bind { pod, node, phase, doubt, outdated, rests, failure, volumes, asked };
         self.binds.insert(uid.clone(), bind);
         self.enqueue(&uid);
     }
@@ -108,9 +123,15 @@ impl Binder {
         self.resting
     }
 
-    /// Why the pod's last bind failed, until the next is tried.
-    pub fn failure(&self, uid: &Uid) -> Option<&Text> {
-        self.binds.get(uid)?.failure.as_ref()
+    /// Why a pod waits, where the binder knows better than the plan. A failure stands until the
+    /// next bind is tried.
+    pub fn reason(&self, uid: &Uid) -> Option<Reason> {
+        let bind = self.binds.get(uid)?;
+        match bind.phase {
+            Phase::Resting(_) | Phase::Idle | Phase::Settling(_) => bind.failure.clone(),
+            Phase::Provisioning(_) => Some(bind.failure.clone().unwrap_or(Reason::Provisioning)),
+            _ => None,
+        }
     }
 
     pub fn next_timer(&self) -> Option<Instant> {
@@ -119,7 +140,12 @@ impl Binder {
 
     /// Withdraws the unsent binds that changes may have made wrong under a rule between pods, and
     /// returns the pods that were released since the last call.
-    pub fn review(&mut self, cluster: &mut Cluster, effect: &Effect) -> Vec<Uid> {
+    pub fn review(&mut self, cluster: &mut Cluster, effect: &Effect, now: Instant) -> Vec<Uid> {
+        if effect.storage || effect.replan {
+            for uid in self.provisioning.clone() {
+                self.check_volumes(cluster, &uid, now);
+            }
+        }
         let all = effect.relabelled || effect.intruders.len() > MOST_INTRUDERS;
         if all || !effect.intruders.is_empty() {
             self.withdraw(cluster, |cluster, pod| {
@@ -145,6 +171,7 @@ impl Binder {
                     self.enter(&uid, Phase::Reading);
                     return Some(request);
                 }
+                Phase::Provisioning(_) => self.lose_volumes(cluster, &uid, TOO_SLOW, now),
                 _ => self.release(cluster, &uid, Phase::Idle),
             }
         }
@@ -154,13 +181,34 @@ impl Binder {
                 return None;
             }
             let is_as_planned = (&pod.shape, &pod.labels) == (&bind.pod.shape, &bind.pod.labels);
-            if !bind.outdated && is_as_planned && planner::still_fits(cluster, pod, &bind.node) {
-                bind.failure = None;
-                let request = Request::Bind(pod.clone(), bind.node.clone());
-                self.enter(&uid, Phase::Sent);
-                return Some(request);
-            }
-            self.give_up(cluster, &uid);
+            let progress = volumes::progress(cluster.storage(), &bind.volumes, &bind.node);
+            // A claim that is half bound fits nowhere, so it is judged once it is whole.
+            let is_underway = progress == Progress::Pending(Vec::new());
+            let holds = !bind.outdated
+                && is_as_planned
+                && (is_underway || planner::still_fits(cluster, pod, &bind.node));
+            let request = match progress {
+                Progress::Done if holds => {
+                    bind.failure = None;
+                    Request::Bind(pod.clone(), bind.node.clone())
+                }
+                Progress::Pending(writes) if holds => {
+                    let deadline =
+                        bind.asked.as_ref().map_or(now + PROVISIONING_TIME, |asked| asked.1);
+                    if deadline <= now {
+                        self.lose_volumes(cluster, &uid, TOO_SLOW, now);
+                        continue;
+                    }
+                    bind.asked = Some((writes.clone(), deadline));
+                    Request::Prepare(pod.clone(), writes)
+                }
+                _ => {
+                    self.give_up(cluster, &uid);
+                    continue;
+                }
+            };
+            self.enter(&uid, Phase::Sent);
+            return Some(request);
         }
         None
     }
@@ -173,6 +221,16 @@ impl Binder {
             Reply::Unread => return self.enter(uid, Phase::Settling(now + READ_AGAIN)),
             Reply::Undecided => return self.rest(cluster, uid, now),
             Reply::NotBound(failure) => failure,
+            Reply::Prepared => {
+                let deadline = bind.asked.as_ref().map_or(now, |asked| asked.1);
+                self.enter(uid, Phase::Provisioning(deadline));
+                return self.check_volumes(cluster, uid, now);
+            }
+            Reply::NotPrepared(Failure::Refused { code, words }) if !matches!(code, 404 | 409) => {
+                return self.lose_volumes(cluster, uid, &words, now);
+            }
+            // The next turn works out afresh what is left to write.
+            Reply::NotPrepared(_) => return self.enter(uid, Phase::Retrying(now + FIRST_REST)),
         };
         debug!(namespace = %bind.pod.namespace, pod = %bind.pod.name, %failure, "bind failed");
         let settled = bind.doubt.map(|(_, settled)| settled);
@@ -193,11 +251,34 @@ impl Binder {
             }
             Failure::Refused { .. } => settled.map(Phase::Settling),
         };
-        bind.failure = Some(failure.to_string().into());
+        bind.failure = Some(Reason::BindFailed(failure.to_string().into()));
         match phase {
             Some(phase) => self.enter(uid, phase),
             None => self.rest(cluster, uid, now),
         }
+    }
+
+    fn check_volumes(&mut self, cluster: &mut Cluster, uid: &Uid, now: Instant) {
+        let Some(Bind { volumes, node, asked: Some((sent, _)), .. }) = self.binds.get(uid) else {
+            return;
+        };
+        let has_node = cluster.host(node).is_some_and(|host| host.node.is_some());
+        match volumes::progress(cluster.storage(), volumes, node) {
+            Progress::Done => self.enqueue(uid),
+            // A write for the same version as before is one that the watch has not shown yet.
+            Progress::Pending(writes) if writes.iter().any(|write| !sent.contains(write)) => {
+                self.lose_volumes(cluster, uid, TURNED_DOWN, now);
+            }
+            Progress::Pending(_) if has_node => {}
+            Progress::Pending(_) | Progress::Void => self.give_up(cluster, uid),
+        }
+    }
+
+    fn lose_volumes(&mut self, cluster: &mut Cluster, uid: &Uid, cause: &str, now: Instant) {
+        if let Some(bind) = self.binds.get_mut(uid) {
+            bind.failure = Some(Reason::ProvisioningFailed(cause.into()));
+        }
+        self.rest(cluster, uid, now);
     }
 
     fn withdraw(&mut self, cluster: &mut Cluster, is_wrong: impl Fn(&Cluster, &Pod) -> bool) {
@@ -220,7 +301,7 @@ impl Binder {
 
     fn rest(&mut self, cluster: &mut Cluster, uid: &Uid, now: Instant) {
         let Some(Bind { pod, node, rests, failure, .. }) = self.binds.get_mut(uid) else { return };
-        warn!(namespace = %pod.namespace, pod = %pod.name, %node, cause = failure.as_deref(), "cannot bind");
+        warn!(namespace = %pod.namespace, pod = %pod.name, %node, cause = failure.as_ref().map(Reason::to_string), "cannot bind");
         let rest = (FIRST_REST * (1 << (*rests).min(16))).min(LONGEST_REST);
         *rests = rests.saturating_add(1);
         self.release(cluster, uid, Phase::Resting(now + rest));
@@ -246,16 +327,26 @@ impl Binder {
         let old = std::mem::replace(&mut bind.phase, phase);
         self.resting += usize::from(matches!(phase, Phase::Resting(_)));
         self.resting -= usize::from(matches!(old, Phase::Resting(_)));
+        match phase {
+            Phase::Provisioning(_) => self.provisioning.insert(uid.clone()),
+            _ => self.provisioning.remove(uid),
+        };
         match old {
             Phase::Queued(turn) => _ = self.queue.remove(&turn),
-            Phase::Retrying(time) | Phase::Settling(time) | Phase::Resting(time) => {
+            Phase::Retrying(time)
+            | Phase::Provisioning(time)
+            | Phase::Settling(time)
+            | Phase::Resting(time) => {
                 self.timers.remove(&(time, uid.clone()));
             }
             Phase::Sent | Phase::Awaited | Phase::Reading | Phase::Idle => {}
         }
         match phase {
             Phase::Queued(turn) => _ = self.queue.insert(turn, uid.clone()),
-            Phase::Retrying(time) | Phase::Settling(time) | Phase::Resting(time) => {
+            Phase::Retrying(time)
+            | Phase::Provisioning(time)
+            | Phase::Settling(time)
+            | Phase::Resting(time) => {
                 self.timers.insert((time, uid.clone()));
             }
             Phase::Sent | Phase::Awaited | Phase::Reading | Phase::Idle => {}

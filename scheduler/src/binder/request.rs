@@ -1,4 +1,4 @@
-//! The binder's two requests.
+//! The binder's requests.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,6 +6,7 @@ use std::time::Duration;
 use model::{Pod, Text};
 use serde_json::json;
 
+use super::volumes::Write;
 use crate::api::{Api, Failure, pod_path};
 use crate::metrics::Metrics;
 
@@ -17,6 +18,8 @@ pub enum Request {
     Bind(Arc<Pod>, Text),
     /// Finds out whether the pod is still there to be bound.
     Read(Arc<Pod>),
+    /// Asks for the pod's volumes.
+    Prepare(Arc<Pod>, Vec<Write>),
 }
 
 #[derive(Debug, PartialEq)]
@@ -27,6 +30,8 @@ pub enum Reply {
     Decided,
     Undecided,
     Unread,
+    Prepared,
+    NotPrepared(Failure),
 }
 
 impl Request {
@@ -34,6 +39,7 @@ impl Request {
         let reply = match &self {
             Self::Bind(pod, node) => bind(&api, &metrics, pod, node).await,
             Self::Read(pod) => read(&api, pod).await,
+            Self::Prepare(_, writes) => prepare(&api, writes).await,
         };
         (self, reply)
     }
@@ -64,6 +70,18 @@ async fn bind(api: &Api, metrics: &Metrics, pod: &Pod, node: &str) -> Reply {
         tokio::time::sleep(pause).await;
     }
     result.map_or_else(Reply::NotBound, |()| Reply::Bound)
+}
+
+async fn prepare(api: &Api, writes: &[Write]) -> Reply {
+    for Write { path, patch } in writes {
+        if let Err(failure) = api.patch(path, patch).await {
+            if let Failure::Deferred { pause, .. } = failure {
+                tokio::time::sleep(pause).await;
+            }
+            return Reply::NotPrepared(failure);
+        }
+    }
+    Reply::Prepared
 }
 
 async fn read(api: &Api, pod: &Pod) -> Reply {

@@ -1,4 +1,6 @@
-use model::{Change, HostPort, Node, Shape};
+use model::{
+    Change, Claim, ClaimState, HostPort, Mount, Node, Shape, StorageChange, StorageClass, Volume,
+};
 
 use super::*;
 
@@ -50,7 +52,7 @@ impl Scene {
     fn apply(&mut self, change: Change) {
         let mut effect = Effect::default();
         self.cluster.apply(change, &mut effect);
-        self.binder.review(&mut self.cluster, &effect);
+        self.binder.review(&mut self.cluster, &effect, self.now);
     }
 
     /// The request that is due after some more seconds.
@@ -59,6 +61,7 @@ impl Scene {
         match self.binder.next_request(&mut self.cluster, self.now) {
             Some(Request::Bind(pod, _)) => format!("bind {}", pod.name),
             Some(Request::Read(pod)) => format!("read {}", pod.name),
+            Some(Request::Prepare(pod, writes)) => format!("prepare {} {}", pod.name, writes.len()),
             None => "nothing".into(),
         }
     }
@@ -106,7 +109,7 @@ fn unclear_attempts_keep_the_room_until_they_have_settled_and_a_read_agrees() {
     assert!(scene.holds_room());
     scene.reply(Reply::Undecided);
     assert_eq!(scene.standing(), &Standing::Resting);
-    assert_eq!(scene.binder.failure(&uid("a")).unwrap(), "timed out");
+    assert_eq!(scene.binder.reason(&uid("a")), Some(Reason::BindFailed("timed out".into())));
 }
 
 #[test]
@@ -195,4 +198,60 @@ fn a_forgotten_pod_leaves_nothing_behind() {
     scene.reply(Reply::Bound);
     let Binder { binds, queue, timers, .. } = &scene.binder;
     assert_eq!((binds.len(), queue.len(), timers.len()), (0, 0, 0));
+}
+
+fn claim(version: &str, selected_node: Option<&str>, state: ClaimState) -> Change {
+    let (resource_version, selected_node) = (version.into(), selected_node.map(Into::into));
+    let claim = Claim { resource_version, selected_node, state, ..Claim::default() };
+    Change::Storage("ns/data".into(), StorageChange::Claim(Some(claim)))
+}
+
+/// Pod `a` has asked for its volume to be provisioned.
+fn provisioning() -> Scene {
+    let mounts = vec![Mount::Claim { key: "ns/data".into(), owner: None }];
+    let mut scene = Scene::new([Pod {
+        shape: Shape { mounts, ..(*pod("a").shape).clone() }.into(),
+        ..pod("a")
+    }]);
+    let class =
+        StorageClass { provisioner: Some("csi".into()), waits_for_consumer: true, nodes: None };
+    scene.apply(Change::Storage("".into(), StorageChange::Class(Some(class))));
+    scene.apply(claim("1", None, ClaimState::Unbound));
+    scene.plan();
+    assert_eq!(scene.after(0), "prepare a 1");
+    scene.reply(Reply::Prepared);
+    scene
+}
+
+#[test]
+fn a_pod_is_bound_once_its_claim_is_and_the_volume_has_been_seen() {
+    let mut scene = provisioning();
+    scene.apply(claim("2", Some("n1"), ClaimState::Unbound));
+    scene.apply(claim("3", Some("n1"), ClaimState::Bound("pv".into())));
+    assert_eq!((scene.after(599), scene.holds_room()), ("nothing".into(), true));
+    scene.apply(Change::Storage("pv".into(), StorageChange::Volume(Some(Volume::default()))));
+    assert_eq!(scene.after(0), "bind a");
+}
+
+#[test]
+fn a_volume_that_is_made_out_of_reach_is_not_bound_to() {
+    let mut scene = provisioning();
+    let elsewhere = Volume { nodes: Some(vec![]), ..Volume::default() };
+    scene.apply(Change::Storage("pv".into(), StorageChange::Volume(Some(elsewhere))));
+    scene.apply(claim("3", Some("n1"), ClaimState::Bound("pv".into())));
+    assert_eq!((scene.after(0), scene.holds_room()), ("nothing".into(), false));
+}
+
+#[test]
+fn the_wait_for_a_volume_ends_at_its_deadline_or_when_the_provisioner_declines() {
+    for cause in [TOO_SLOW, TURNED_DOWN] {
+        let mut scene = provisioning();
+        if cause == TOO_SLOW {
+            scene.after(600);
+        } else {
+            scene.apply(claim("3", None, ClaimState::Unbound));
+        }
+        assert_eq!(scene.binder.reason(&uid("a")), Some(Reason::ProvisioningFailed(cause.into())));
+        assert!(!scene.holds_room() && scene.cluster.storage().promises.is_empty());
+    }
 }

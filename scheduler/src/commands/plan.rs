@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use informers::{Decoder, Reader};
-use model::{Cluster, Plan, Standing, Text};
+use model::{Cluster, Plan, Text};
 use serde::Serialize;
 
 use super::{Common, printable};
@@ -98,8 +98,9 @@ fn read(reader: &mut Reader, path: &Path) -> Result<()> {
 impl Output {
     fn new(mut cluster: Cluster, plan: Plan) -> Self {
         let (mut placements, mut pending) = (Vec::new(), Vec::new());
-        for model::Placement { pod, node, .. } in plan.placements {
-            cluster.set_standing(&pod.uid, Standing::Reserved(node.clone()));
+        for placement in plan.placements {
+            cluster.reserve(&placement);
+            let model::Placement { pod, node, .. } = placement;
             placements.push(Placed {
                 namespace: pod.namespace.clone(),
                 pod: pod.name.clone(),

@@ -146,12 +146,13 @@ impl Reporter {
 
     fn next_condition(&mut self, cluster: &Cluster, binder: &Binder) -> Option<Report> {
         while let Some(uid) = self.due.pop() {
-            let Some((pod, Standing::Waiting | Standing::Resting)) = cluster.pod(&uid) else {
-                continue;
-            };
-            let condition = match binder.failure(&uid) {
-                Some(words) => Some(condition::of(&Reason::BindFailed(words.clone()))),
-                None => self.conditions.get(&cluster.class_of(pod)).cloned(),
+            let Some((pod, standing)) = cluster.pod(&uid) else { continue };
+            let condition = match (binder.reason(&uid), standing) {
+                // Not worth a write, unless the pod says something else.
+                (Some(Reason::Provisioning), _) if pod.condition.is_none() => None,
+                (Some(reason), _) => Some(condition::of(&reason)),
+                (None, Standing::Waiting) => self.conditions.get(&cluster.class_of(pod)).cloned(),
+                (None, _) => None,
             };
             let Some(condition) = condition else { continue };
             let is_said =
@@ -171,7 +172,9 @@ impl Reporter {
                 if condition.reason == "Unschedulable" {
                     self.metrics.count_attempt(&pod, "unschedulable");
                 }
-                self.push_event(Event::failed(pod, condition.message));
+                if condition != condition::of(&Reason::Provisioning) {
+                    self.push_event(Event::failed(pod, condition.message));
+                }
             }
             // A newer version of the pod is on its way, or an earlier try wrote the event.
             (_, Ok(()) | Err(Failure::Refused { code: 404 | 409, .. })) => {}

@@ -6,10 +6,11 @@ use weir_test::objects::*;
 use weir_test::proxy::{Fault, Proxy};
 use weir_test::until;
 
-use crate::scene::{Scene, path};
+use crate::scene::{FORBIDDEN, POLICIES, Scene, forbid};
 
 const BOUND: &str = r#"weir_binds_total{outcome="bound"}"#;
 const UNSCHEDULABLE: &str = r#"scheduler_pending_pods{queue="unschedulable"}"#;
+const INFORMERS: usize = 11;
 const OWN_PODS: &str = "schedulerName%3Dweir";
 
 /// Three binds are done but unseen when more room appears. Exactly one more pod fits.
@@ -88,7 +89,7 @@ async fn watch_order() {
         proxy.hold(late);
         let weir = scene.start_weir(Some(&proxy), &[]);
         until("the other lists", async || {
-            (proxy.requests("watch=true") >= watches + 3).then_some(())
+            (proxy.requests("watch=true") >= watches + INFORMERS - 1).then_some(())
         })
         .await
         .unwrap();
@@ -157,29 +158,15 @@ async fn objects_that_cannot_be_decoded_stop_nothing_else() {
 
 #[tokio::test]
 async fn a_refused_pod_gives_up_its_room_and_quotes_the_server() {
-    let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods/binding"]});
-    let validation =
-        json!({"expression": "request.name != 'banned'", "message": "not on my watch"});
-    let version = "admissionregistration.k8s.io/v1";
-    let policy = object(version, "ValidatingAdmissionPolicy", "ban");
-    let policy = policy
-        .spec(json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [validation]}));
-    let binding = object(version, "ValidatingAdmissionPolicyBinding", "ban");
-    let binding = binding.spec(json!({"policyName": "ban", "validationActions": ["Deny"]}));
-    let scene = Scene::start([policy, binding, pod("banned", 4)]).await;
-    let trial = json!({"metadata": {"name": "banned"}, "target": {"name": "n1"}});
-    let is_in_force = async || {
-        scene.api.call(http::Method::POST, &path("banned/binding?dryRun=All"), &trial).await.err()
-    };
-    until("the policy", is_in_force).await.unwrap();
-
+    let scene = Scene::start([pod("banned", 4)]).await;
+    forbid(&scene.api, "banned", &["pods/binding"], "request.name == 'banned'").await;
     scene.create([node("n1", 4)]).await;
-    assert_eq!(scene.waits("banned", "not on my watch").await["reason"], "SchedulerError");
+    assert_eq!(scene.waits("banned", FORBIDDEN).await["reason"], "SchedulerError");
     scene.create([pod("next", 4)]).await;
     scene.runs("next").await;
     scene
         .api
-        .delete(&format!("/apis/{version}/validatingadmissionpolicybindings/ban"))
+        .delete(&format!("/apis/{POLICIES}/validatingadmissionpolicybindings/forbid"))
         .await
         .unwrap();
     scene.delete("next").await;

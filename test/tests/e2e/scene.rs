@@ -1,13 +1,16 @@
 //! What every test starts from. Its methods panic, and a panic prints what helps to find the cause.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use weir_test::api::{Api, NODES, PODS};
 use weir_test::control_plane::ControlPlane;
 use weir_test::kubelet::Kubelet;
-use weir_test::objects::Object;
+use weir_test::objects::{Object, object};
 use weir_test::proxy::Proxy;
 use weir_test::weir::Weir;
 use weir_test::{checker, items, text, until};
+
+pub const FORBIDDEN: &str = "not on my watch";
+pub const POLICIES: &str = "admissionregistration.k8s.io/v1";
 
 pub struct Scene {
     pub api: Api,
@@ -25,6 +28,28 @@ pub fn unscheduled(pod: &Value) -> Option<&Value> {
     let mut conditions = items(&pod["status"]["conditions"]).iter();
     conditions
         .find(|condition| condition["type"] == "PodScheduled" && condition["status"] == "False")
+}
+
+/// Has admission deny the binds and updates of some resources for which a CEL expression holds.
+/// Returns once it denies a bind of the pod `example`.
+pub async fn forbid(api: &Api, example: &str, resources: &[&str], expression: &str) {
+    let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE", "UPDATE"], "resources": resources});
+    let validation = json!({"expression": format!("!({expression})"), "message": FORBIDDEN});
+    let policy =
+        json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [validation]});
+    api.create(object(POLICIES, "ValidatingAdmissionPolicy", "forbid").spec(policy)).await.unwrap();
+    let binding = json!({"policyName": "forbid", "validationActions": ["Deny"]});
+    api.create(object(POLICIES, "ValidatingAdmissionPolicyBinding", "forbid").spec(binding))
+        .await
+        .unwrap();
+
+    let trial = json!({"metadata": {"name": example}, "target": {"name": "anywhere"}});
+    let dry_run = path(example) + "/binding?dryRun=All";
+    let is_in_force = async || {
+        let (_, reply) = api.send(http::Method::POST, &dry_run, &trial).await.ok()?;
+        reply.contains(FORBIDDEN).then_some(())
+    };
+    until("the policy", is_in_force).await.unwrap();
 }
 
 impl Scene {

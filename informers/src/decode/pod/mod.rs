@@ -1,5 +1,6 @@
 //! Pods.
 
+mod mounts;
 mod requests;
 mod rules;
 
@@ -44,7 +45,7 @@ struct Spec {
     resource_claims: Vec<IgnoredAny>,
     scheduling_group: Option<IgnoredAny>,
     workload_ref: Option<IgnoredAny>,
-    volumes: Vec<BTreeMap<Text, IgnoredAny>>,
+    volumes: Vec<mounts::Volume>,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -106,7 +107,7 @@ impl Kind for Pod {
 
     fn key(metadata: &Metadata) -> Text {
         if metadata.uid.is_empty() {
-            return format!("{}/{}", metadata.namespace(), metadata.name).into();
+            return metadata.path();
         }
         metadata.uid.clone()
     }
@@ -121,6 +122,8 @@ impl Kind for Pod {
         let priority = spec.priority;
         let shape = Shape {
             requests: requests::effective(&spec, &status),
+            mounts: mounts::mounts(&spec.volumes, &pod),
+            disks: mounts::disks(&spec.volumes),
             obstacle: pod.node.is_none().then(|| obstacle(&spec)).flatten(),
             ..rules::shape(spec, &metadata)
         };
@@ -174,18 +177,6 @@ fn outline(metadata: &Metadata, scheduler: &Text, node: &Text) -> model::Pod {
 }
 
 fn obstacle(spec: &Spec) -> Option<Obstacle> {
-    const VOLUMES: [&str; 10] = [
-        "persistentVolumeClaim",
-        "ephemeral",
-        "awsElasticBlockStore",
-        "azureDisk",
-        "cinder",
-        "gcePersistentDisk",
-        "iscsi",
-        "portworxVolume",
-        "rbd",
-        "vsphereVolume",
-    ];
     if !spec.scheduling_gates.is_empty() {
         Some(Obstacle::Gated(spec.scheduling_gates.iter().map(|gate| gate.name.clone()).collect()))
     } else if !spec.resource_claims.is_empty() {
@@ -195,8 +186,6 @@ fn obstacle(spec: &Spec) -> Option<Obstacle> {
     } else if spec.workload_ref.is_some() {
         Some(Obstacle::Unsupported("spec.workloadRef".into()))
     } else {
-        let mut sources = spec.volumes.iter().flat_map(BTreeMap::keys);
-        let source = sources.find(|source| VOLUMES.contains(&source.as_str()))?;
-        Some(Obstacle::Unsupported(format!("a volume of type {source}").into()))
+        None
     }
 }

@@ -1,0 +1,82 @@
+//! What must happen to a pod's unbound claims before it is bound, read off the watched objects.
+//!
+//! weir makes one write for each claim: it names the claim on the chosen volume, or the node on the
+//! claim. The volume controller or the provisioner does the rest. Each write carries the version
+//! that it was decided on, so it cannot take a volume that someone else took meanwhile.
+
+use model::{Claim, ClaimState, Storage, Text, VolumeChoice};
+use serde_json::{Value, json};
+
+const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
+const BOUND_BY_CONTROLLER: &str = "pv.kubernetes.io/bound-by-controller";
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Write {
+    pub path: String,
+    pub patch: Value,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Progress {
+    /// Every claim is bound.
+    Done,
+    /// The writes that the watches do not show yet. With none, it is up to others.
+    Pending(Vec<Write>),
+    /// A choice no longer holds.
+    Void,
+}
+
+pub fn progress(storage: &Storage, choices: &[VolumeChoice], node: &Text) -> Progress {
+    let (mut writes, mut is_done) = (Vec::new(), true);
+    for choice in choices {
+        let Some(claim) = storage.claims.get(&choice.claim) else { return Progress::Void };
+        match &claim.state {
+            ClaimState::Bound(volume) if storage.volumes.contains_key(volume) => continue,
+            // The volume's own watch may be a moment behind.
+            ClaimState::Bound(_) | ClaimState::Binding(_) => {}
+            ClaimState::Unbound => match write(storage, choice, claim, node) {
+                Some(write) => writes.extend(write),
+                None => return Progress::Void,
+            },
+            ClaimState::Lost | ClaimState::Deleting(_) | ClaimState::Unreadable => {
+                return Progress::Void;
+            }
+        }
+        is_done = false;
+    }
+    if is_done { Progress::Done } else { Progress::Pending(writes) }
+}
+
+/// The write that a choice still needs, if any. `None` if it has become impossible.
+fn write(
+    storage: &Storage,
+    choice: &VolumeChoice,
+    claim: &Claim,
+    node: &Text,
+) -> Option<Option<Write>> {
+    let (namespace, name) = choice.claim.split_once('/')?;
+    let Some(volume_name) = &choice.volume else {
+        if let Some(selected) = &claim.selected_node {
+            return (selected == node).then_some(None);
+        }
+        let metadata = json!({"resourceVersion": claim.resource_version, "annotations": {SELECTED_NODE: node}});
+        let path = format!("/api/v1/namespaces/{namespace}/persistentvolumeclaims/{name}");
+        return Some(Some(Write { path, patch: json!({"metadata": metadata}) }));
+    };
+
+    let volume = storage.volumes.get(volume_name).filter(|volume| !volume.is_deleting)?;
+    let mut metadata = json!({"resourceVersion": volume.resource_version});
+    match &volume.claim {
+        Some(_) if !volume.is_meant_for(&choice.claim, claim) => return None,
+        Some((_, Some(_))) => return Some(None),
+        // Set aside by a user, by name alone.
+        Some((_, None)) => {}
+        // The annotation lets the controller undo the choice if the claim goes elsewhere.
+        None => metadata["annotations"] = json!({BOUND_BY_CONTROLLER: "yes"}),
+    }
+    let claim_ref = json!({
+        "apiVersion": "v1", "kind": "PersistentVolumeClaim", "namespace": namespace, "name": name, "uid": claim.uid.0,
+    });
+    let patch = json!({"metadata": metadata, "spec": {"claimRef": claim_ref}});
+    Some(Some(Write { path: format!("/api/v1/persistentvolumes/{volume_name}"), patch }))
+}
