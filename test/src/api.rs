@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use futures::stream::BoxStream;
 use futures::{AsyncBufReadExt, Stream, StreamExt, TryStreamExt, stream};
 use http::{Method, Request};
 use http_body_util::BodyExt;
@@ -92,18 +93,53 @@ impl Api {
         self.call(Method::DELETE, path, &json!({"gracePeriodSeconds": 0})).await.map(drop)
     }
 
-    /// The events of a collection from now on.
+    /// The events of a collection from now on. The server ends a watch that falls behind, so this
+    /// one resumes from the last version that it saw.
     pub async fn watch<T: DeserializeOwned>(
         &self,
         path: &str,
     ) -> Result<impl Stream<Item = Result<T>> + Unpin + use<T>> {
         let list = self.get(&format!("{path}?limit=1")).await?;
-        let version = text(&list["metadata"]["resourceVersion"]);
-        let path = format!("{path}?watch=true&timeoutSeconds=86400&resourceVersion={version}");
-        let lines =
-            Box::pin(self.client.request_stream(Request::get(path).body(Vec::new())?).await?)
-                .lines();
-        Ok(lines.map(|line| serde_json::from_str(&line?).context("an odd watch event")))
+        let version = text(&list["metadata"]["resourceVersion"]).to_owned();
+        let mut watch =
+            Watch { client: self.client.clone(), path: path.into(), version, lines: None };
+        watch.open().await?;
+        let events = stream::try_unfold(watch, async |mut watch| {
+            let event = serde_json::from_str(&watch.next().await?).context("an odd watch event")?;
+            Ok(Some((event, watch)))
+        });
+        Ok(Box::pin(events))
+    }
+}
+
+struct Watch {
+    client: Client,
+    path: String,
+    version: String,
+    lines: Option<BoxStream<'static, std::io::Result<String>>>,
+}
+
+impl Watch {
+    async fn open(&mut self) -> Result<()> {
+        let path = format!("{}?watch=true&resourceVersion={}", self.path, self.version);
+        let body = self.client.request_stream(Request::get(path).body(Vec::new())?).await?;
+        self.lines = Some(body.lines().boxed());
+        Ok(())
+    }
+
+    async fn next(&mut self) -> Result<String> {
+        loop {
+            let Some(Ok(line)) = self.lines.as_mut().context("not open")?.next().await else {
+                self.open().await?;
+                continue;
+            };
+            // Cheaper than decoding the event twice, which the races would feel.
+            let version = line
+                .split_once("\"resourceVersion\":\"")
+                .and_then(|(_, rest)| rest.split_once('"'));
+            self.version = version.with_context(|| format!("the watch failed: {line}"))?.0.into();
+            return Ok(line);
+        }
     }
 }
 

@@ -9,8 +9,6 @@
 
 mod world;
 
-use std::collections::BTreeSet;
-
 use serde_json::json;
 use weir_test::api::{Api, pod_path};
 use weir_test::control_plane::ControlPlane;
@@ -22,6 +20,26 @@ use world::{NODES, World};
 use crate::scene::{FORBIDDEN, forbid, unscheduled};
 
 const PROBES_PER_WORLD: usize = 25;
+/// Each rule must be the cause of some verdict, or the test proves nothing about it.
+const CAUSES: [&str; 17] = [
+    "insufficient cpu",
+    "too many pods",
+    "marked unschedulable",
+    "untolerated taint",
+    "node affinity or selector",
+    "host port",
+    "affinity to other pods",
+    "the pod's anti-affinity",
+    "another pod's anti-affinity",
+    "skew",
+    "without the topology spread label",
+    "is not bound yet",
+    "out of reach",
+    "no volume to bind",
+    "storage capacity",
+    "attach limit",
+    "disk in use",
+];
 
 fn setting(name: &str, default: usize) -> usize {
     std::env::var(name).map_or(default, |value| value.parse().expect("a number"))
@@ -30,7 +48,7 @@ fn setting(name: &str, default: usize) -> usize {
 #[tokio::test]
 async fn weir_and_kube_scheduler_agree_on_every_probe_and_node() {
     let worlds = setting("WEIR_VERDICTS", 600).div_ceil(PROBES_PER_WORLD * NODES);
-    let (mut allowed, mut causes, mut differences) = (0, BTreeSet::new(), Vec::new());
+    let (mut allowed, mut unseen, mut differences) = (0, CAUSES.to_vec(), Vec::new());
     for seed in (setting("WEIR_SEED", 1)..).take(worlds) {
         let control_plane = ControlPlane::start().await.unwrap();
         let api = &control_plane.api;
@@ -64,23 +82,15 @@ async fn weir_and_kube_scheduler_agree_on_every_probe_and_node() {
                         .push(format!("seed {seed}, node n{node}: {answers:#?}\n{}", probe.0));
                 }
                 allowed += usize::from(answers.0.contains(FORBIDDEN));
-                let parts = answers.0.split([':', ',', '.']).skip(1).chain([answers
-                    .0
-                    .rsplit(' ')
-                    .next()
-                    .unwrap()]);
-                causes
-                    .extend(parts.map(|part| part.replace(char::is_numeric, "").trim().to_owned()));
+                unseen.retain(|cause| !answers.0.contains(cause));
             }
         }
     }
     let verdicts = worlds * PROBES_PER_WORLD * NODES;
-    println!(
-        "{verdicts} verdicts, {allowed} of them yes, {} differ; causes: {causes:?}",
-        differences.len()
-    );
+    println!("{verdicts} verdicts, {allowed} of them yes, {} differ", differences.len());
     assert!(differences.is_empty(), "{}", differences.join("\n\n"));
     assert!((verdicts / 6..verdicts * 5 / 6).contains(&allowed), "both verdicts must be common");
+    assert!(unseen.is_empty(), "no probe waited for {unseen:?}");
 }
 
 /// What one scheduler says about a probe.
@@ -109,10 +119,9 @@ async fn ask(api: &Api, probe: &Object, scheduler: &str, name: String) -> String
     let answer = async || {
         let pod = api.get(&path).await.ok()?;
         let message = text(&unscheduled(&pod)?["message"]);
-        let is_absent = message.contains("does not exist")
-            || message.contains("ephemeral volume controller")
-            || message.contains("not found");
-        let is_early = is_absent && own_claims.iter().any(|claim| message.contains(claim));
+        // Until a scheduler has seen a new claim, it names that claim as missing.
+        let is_early =
+            !message.contains(FORBIDDEN) && own_claims.iter().any(|claim| message.contains(claim));
         (!is_early).then(|| message.to_owned())
     };
     let answer = until(&format!("a verdict on {name}"), answer).await.unwrap();
