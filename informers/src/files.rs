@@ -132,14 +132,18 @@ impl Reader {
         };
         let json: Result<Vec<&RawValue>, _> =
             serde_json::Deserializer::from_str(&text).into_iter().collect();
-        match json {
+        let taken = match json {
             Ok(documents) => documents.into_iter().try_for_each(take),
             Err(json_error) => match yaml_documents(&text) {
                 Ok(documents) => documents.iter().try_for_each(|document| take(&document.0)),
                 Err(_) if text.trim_start().starts_with('{') => Err(FileError::Json(json_error)),
                 Err(error) => Err(error),
             },
+        };
+        if number == 0 {
+            self.notes.push(format!("{source} holds no objects"));
         }
+        taken
     }
 
     pub fn finish(mut self) -> Reading {

@@ -58,6 +58,7 @@ impl Informers {
             foreign += &format!(",spec.schedulerName!={name}");
         }
         starter.start::<decode::Pod>(&foreign);
+        starter.start::<decode::Event>("reason=Evicted,involvedObject.kind=Pod");
         decode::visit_kinds(&mut starter);
         Self { batches, unlisted: starter.tasks.len(), tasks: starter.tasks }
     }
@@ -182,9 +183,10 @@ impl<K: Kind> Index<K> {
             }
             watcher::Event::InitApply(object) => {
                 let (key, change) = self.finish(object);
+                let is_old = self.keys.as_ref().is_none_or(|keys| keys.contains(&key));
                 let (keys, changes) = self.list.as_mut()?;
                 keys.insert(key);
-                changes.push(change);
+                changes.extend((!(K::IS_NEWS && is_old)).then_some(change));
                 None
             }
             watcher::Event::InitDone => {
@@ -195,8 +197,8 @@ impl<K: Kind> Index<K> {
             }
             watcher::Event::Apply(object) => {
                 let (key, change) = self.finish(object);
-                self.keys.as_mut()?.insert(key);
-                single(change)
+                let is_old = !self.keys.as_mut()?.insert(key);
+                single(change).filter(|_| !(K::IS_NEWS && is_old))
             }
             watcher::Event::Delete(object) => {
                 self.keys.as_mut()?.remove(&object.decoded.key);

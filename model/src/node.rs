@@ -2,17 +2,52 @@
 
 use serde::Deserialize;
 
-use crate::{Labels, Requirement, Resources, Selector, Text};
+use crate::{Labels, Requirement, Resources, Selector, Text, Uid};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Node {
     pub name: Text,
+    pub uid: Uid,
+    /// Changes when the machine reboots.
+    pub boot_id: Text,
     pub labels: Labels,
     pub allocatable: Resources,
     pub taints: Vec<Taint>,
     pub unschedulable: bool,
+    pub readiness: Readiness,
+    pub pressures: Vec<Pressure>,
     /// Its object could not be decoded, so it takes no pods.
     pub unreadable: bool,
+}
+
+/// The `Ready` condition. A node without one, as in a hand-written file, is ready.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Readiness {
+    #[default]
+    Ready,
+    NotReady,
+    Unreachable,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Pressure {
+    Disk,
+    Pid,
+    Memory,
+}
+
+impl Pressure {
+    /// Those that stop every pod come first.
+    pub const ALL: [Self; 3] = [Self::Disk, Self::Pid, Self::Memory];
+
+    /// The type of its node condition.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Disk => "DiskPressure",
+            Self::Pid => "PIDPressure",
+            Self::Memory => "MemoryPressure",
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -39,6 +74,9 @@ pub struct NodeRules {
     pub preferred: Vec<(u32, NodeTerm)>,
     pub tolerations: Vec<Toleration>,
     pub os: Option<Text>,
+    pub is_best_effort: bool,
+    /// Its priority is that of a system class, which the kubelet admits under any pressure.
+    pub is_critical: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use crate::{
     Disk, HostPort, Labels, Mark, Mount, NodeRules, Obstacle, PodSet, Resources, Spread, Term, Text,
 };
 
 /// A pod's identity. Names are reused; UIDs are not.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Uid(pub Text);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -25,11 +27,27 @@ pub struct Pod {
     pub scheduler: Option<Text>,
     pub node: Option<Text>,
     pub terminating: bool,
+    /// Its kubelet has accepted it.
+    pub admitted: bool,
+    pub owner: Option<Arc<Owner>>,
     /// Its `PodScheduled=False` condition.
     pub condition: Option<Box<Condition>>,
 }
 
+/// A pod's controller. Pods with the same one are a job.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Owner {
+    pub api_version: Text,
+    pub kind: Text,
+    pub name: Text,
+    pub uid: Uid,
+}
+
 impl Pod {
+    pub fn job(&self) -> Option<&Uid> {
+        self.owner.as_ref().map(|owner| &owner.uid)
+    }
+
     /// Sorts older pods first.
     pub fn seniority(&self) -> (i64, &Text, &Text, &Uid) {
         (self.created, &self.namespace, &self.name, &self.uid)

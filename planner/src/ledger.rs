@@ -1,13 +1,14 @@
 //! The ledger: the only way into a plan. It checks each placement against every resource and every
 //! hard rule, in integers, with all the placements before it counted.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use model::{Cause, Reason, VolumeChoice};
+use model::{Cause, Gap, Reason, VolumeChoice};
 
 use crate::counters::{Counter, Leaning};
 use crate::round::{Demand, Round};
 use crate::rules;
+use crate::rules::caution;
 use crate::rules::spread::Skew;
 use crate::rules::volumes::Books;
 
@@ -24,6 +25,8 @@ pub struct Ledger<'a> {
     volumes: Books<'a>,
     /// By entry, for those that have any.
     choices: BTreeMap<EntryId, Vec<VolumeChoice>>,
+    /// The nodes on trial that this round has given their one pod.
+    tried: BTreeSet<usize>,
     left: Vec<u64>,
     /// Class and node. `None` once taken out.
     entries: Vec<Option<(usize, usize)>>,
@@ -42,6 +45,7 @@ impl<'a> Ledger<'a> {
             counters: round.counters.initial.clone(),
             volumes: Books::new(round.storage),
             choices: BTreeMap::new(),
+            tried: BTreeSet::new(),
             left: round.classes.iter().map(|class| class.queue.count() as u64).collect(),
             entries: Vec::new(),
         }
@@ -106,6 +110,9 @@ impl<'a> Ledger<'a> {
         for &counter in &demand.couplings.feeds {
             self.counters[counter].add(node);
         }
+        if self.is_trial(demand, node) {
+            self.tried.insert(node);
+        }
         self.left[class] -= 1;
         self.entries.push(Some((class, node)));
         Some(self.entries.len() - 1)
@@ -119,6 +126,9 @@ impl<'a> Ledger<'a> {
         for &(resource, amount) in &demand.needs {
             self.free[node * width + resource] += amount;
         }
+        if self.is_trial(demand, node) {
+            self.tried.remove(&node);
+        }
         self.left[class] += 1;
     }
 
@@ -127,6 +137,7 @@ impl<'a> Ledger<'a> {
         let demand = self.class(class);
         demand.fits(self.free(node))
             && self.round.penalty(class, node).is_some()
+            && self.caution(demand, node).is_none()
             && self.neighbours_objection(demand, node).is_none()
             && self.volumes_objection(demand, node).is_none()
     }
@@ -151,21 +162,31 @@ impl<'a> Ledger<'a> {
         let shuns_itself = couplings.apart.iter().any(|(counter, _)| {
             couplings.feeds.contains(counter) && self.counters[*counter].at(node).is_some()
         });
-        if shuns_itself { 1 } else { demand.copies(self.free(node)) }
+        if shuns_itself || self.is_trial(demand, node) { 1 } else { demand.copies(self.free(node)) }
     }
 
     /// How little a class likes a node, in points, by its node rules and some of its leanings.
     pub fn penalty(&self, class: usize, node: usize, counts: impl Fn(&Leaning) -> bool) -> i64 {
+        let (demand, name) = (self.class(class), &self.round.nodes[node].0.name);
+        let advice = demand.key.advice.as_deref();
+        let shunning = caution::shunning(advice, name);
         if !self.heeds_preferences {
-            return 0;
+            return shunning;
         }
+        let free = |name: &str| {
+            let column = self.round.resources.iter().position(|resource| resource.name == name);
+            column.map_or(0, |column| self.free(node)[column])
+        };
+        let own = self.round.penalty(class, node).unwrap_or(0)
+            + shunning
+            + caution::tightness(advice, free);
         let leanings =
             self.class(class).couplings.leanings.iter().filter(|leaning| counts(leaning));
         let points = leanings.map(|leaning| match self.counters[leaning.counter].at(node) {
             Some(count) => leaning.points * i64::from(count),
             None => leaning.outside,
         });
-        points.fold(self.round.penalty(class, node).unwrap_or(0), i64::saturating_add)
+        points.fold(own, i64::saturating_add)
     }
 
     /// Counts the nodes by what keeps a pod of this class off them.
@@ -180,6 +201,8 @@ impl<'a> Ledger<'a> {
             let free = self.free(node);
             if round.penalty(class, node).is_none() {
                 barred.entry(round.profiles[node]).or_insert((node, 0)).1 += 1;
+            } else if let Some(cause) = self.caution(demand, node) {
+                *causes.entry(cause).or_default() += 1;
             } else if !demand.fits(free) {
                 for (nodes, &(resource, amount)) in short.iter_mut().zip(&demand.needs) {
                     *nodes += usize::from(amount > free[resource]);
@@ -197,6 +220,16 @@ impl<'a> Ledger<'a> {
         let lacking = shape.requests.iter().zip(short).filter(|&(_, nodes)| nodes > 0);
         causes.extend(lacking.map(|((name, _), nodes)| (Cause::Insufficient(name.clone()), nodes)));
         Reason::NoNode { nodes: round.nodes.len(), causes }
+    }
+
+    fn caution(&self, demand: &Demand<'_>, node: usize) -> Option<Cause> {
+        let admits = |gap: &Gap| *gap == Gap::One && !self.tried.contains(&node);
+        caution::check(&demand.key.shape, self.round.nodes[node].1, admits)
+    }
+
+    /// Of a node that takes the class: whether it would be trying a bar.
+    fn is_trial(&self, demand: &Demand<'_>, node: usize) -> bool {
+        caution::check(&demand.key.shape, self.round.nodes[node].1, |_| false).is_some()
     }
 
     fn coupling_cause(&self, class: usize, node: usize) -> Option<Cause> {

@@ -1,17 +1,19 @@
 //! A large plan takes a while to bind, and the cluster moves on meanwhile. These checks read the
 //! cluster as it is now, and share no state with the plan.
 
-use model::{Cluster, Mark, Pod, PodSelector};
+use model::{Cluster, Gap, Mark, Pod, PodSelector};
 
-use crate::rules::{self, disks, host_ports, volumes};
+use crate::rules::{self, caution, disks, host_ports, volumes};
 
 /// Whether a node still takes a pod whose room on it is reserved, rules between pods aside.
 pub fn still_fits(cluster: &Cluster, pod: &Pod, node: &str) -> bool {
     let Some(host) = cluster.host(node) else { return false };
     let Some(node) = &host.node else { return false };
-    let is_within = |name| host.usage.get(name) <= u128::from(node.allocatable.get(name));
+    let is_within = |name| host.taken(name) <= u128::from(node.allocatable.get(name));
     pod.shape.obstacle.is_none()
         && rules::objection(&pod.shape.node_rules, node, host).is_none()
+        && caution::check(&pod.shape, host, |gap| matches!(gap, Gap::Only(uid) if *uid == pod.uid))
+            .is_none()
         && pod.shape.requests.iter().all(|(name, _)| is_within(name))
         && volumes::still_fit(cluster.storage(), &pod.shape.mounts, node)
 }

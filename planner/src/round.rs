@@ -60,7 +60,7 @@ pub struct Demand<'a> {
 impl Demand<'_> {
     /// Whether only resources and node rules decide where it fits.
     pub fn is_plain(&self) -> bool {
-        self.couplings.is_empty() && self.claims.mounts.is_empty()
+        self.couplings.is_empty() && self.claims.mounts.is_empty() && self.key.advice.is_none()
     }
 
     pub fn need(&self, resource: usize) -> u64 {
@@ -125,7 +125,16 @@ impl<'a> Round<'a> {
         let domains = |node: usize| -> Vec<_> {
             counters.wide_keys().map(|key| nodes[node].0.labels.get(key)).collect()
         };
-        let groups = number((0..nodes.len()).map(|node| (looks[profiles[node]], domains(node))));
+        // A node that weir is wary of is a group of its own.
+        let advice = keys.iter().filter_map(|class| class.advice.as_ref());
+        let shunned: BTreeSet<&Text> = advice.flat_map(|advice| &advice.shunned).collect();
+        let alone = |node: usize| {
+            let (Node { name, .. }, host) = nodes[node];
+            (!host.caution.bars.is_empty() || shunned.contains(name)).then_some(node)
+        };
+        let groups = number(
+            (0..nodes.len()).map(|node| (looks[profiles[node]], domains(node), alone(node))),
+        );
 
         let mut round = Self {
             policy,
@@ -154,7 +163,10 @@ impl<'a> Round<'a> {
             open.next().is_some_and(|first| open.any(|other| other != first))
         };
         self.penalties.iter().any(differ)
-            || self.classes.iter().any(|class| !class.couplings.leanings.is_empty())
+            || self
+                .classes
+                .iter()
+                .any(|class| !class.couplings.leanings.is_empty() || class.key.advice.is_some())
     }
 
     /// The classes of each priority, the highest first.
@@ -233,7 +245,15 @@ fn profiles(nodes: &[(&Node, &Host)], rules: &IndexSet<&NodeRules>) -> (Vec<usiz
     let profiles = number(nodes.iter().map(|(node, host)| {
         let labels: Vec<_> = keys.iter().map(|key| node.labels.get(key)).collect();
         let name = by_name.then_some(&node.name);
-        (labels, name, &node.taints, node.unschedulable, host.is_unreadable())
+        (
+            labels,
+            name,
+            &node.taints,
+            node.unschedulable,
+            node.readiness,
+            &node.pressures,
+            host.is_unreadable(),
+        )
     }));
     let mut samples = Vec::new();
     for (node, &profile) in profiles.iter().enumerate() {

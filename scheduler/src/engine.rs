@@ -7,15 +7,19 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use informers::Informers;
-use model::{Change, Cluster, Effect, Pod, Policy, Standing};
+use jiff::Timestamp;
+use model::{Change, Cluster, Effect, Notice, Policy, Standing};
+use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tracing::{debug, info};
 
 use crate::api::{Api, Failure};
 use crate::binder::{Binder, Reply, Request};
-use crate::http::Probes;
+use crate::health::store::Delivery;
+use crate::health::{Health, History};
+use crate::http::admin::Probes;
 use crate::metrics::Metrics;
-use crate::reporter::{Load, Reporter};
+use crate::reporter::{Load, Reporter, Subject};
 
 const BINDS_IN_FLIGHT: usize = 32;
 /// No bind is started while a round runs. So while binds are queued, the next round waits this many
@@ -30,6 +34,7 @@ pub struct Engine {
     metrics: Arc<Metrics>,
     probes: Arc<Probes>,
     cluster: Cluster,
+    health: Health,
     binder: Binder,
     reporter: Reporter,
     requests: JoinSet<(Request, Reply)>,
@@ -46,8 +51,10 @@ impl Engine {
         policy: Policy,
         metrics: Arc<Metrics>,
         probes: Arc<Probes>,
+        history: Arc<History>,
     ) -> Self {
         Self {
+            health: Health::new(history, metrics.clone()),
             reporter: Reporter::new(api.clone(), metrics.clone()),
             api,
             informers,
@@ -64,11 +71,13 @@ impl Engine {
     }
 
     /// Schedules until a task dies. Cancelling it loses nothing.
-    pub async fn run(&mut self) -> Result<Infallible> {
+    pub async fn run(&mut self, mut stored: mpsc::Receiver<Delivery>) -> Result<Infallible> {
         while !self.informers.have_listed() {
-            let changes = self.informers.changes().await;
-            self.apply(changes)?;
+            for change in self.informers.changes().await.context("an informer crashed")? {
+                self.cluster.apply(change, &mut self.effect);
+            }
         }
+        self.restore(stored.recv().await.context("the history store crashed")?);
         info!(nodes = self.cluster.nodes().count(), pods = self.cluster.pod_count(), "ready");
         self.probes.set_ready(true);
         loop {
@@ -80,6 +89,7 @@ impl Engine {
                 changes = self.informers.changes() => self.apply(changes)?,
                 Some(answer) = self.requests.join_next() => self.answer(answer.context("a bind crashed")?),
                 Some(done) = self.reporter.finish_one() => done.context("a report crashed")?,
+                Some(delivery) = stored.recv() => self.restore(delivery),
                 () = alarm, if wake.is_some() => {}
             }
             while let Some(answer) = self.requests.try_join_next() {
@@ -110,12 +120,15 @@ impl Engine {
         _ = tokio::time::timeout(LAST_EVENTS, flush).await;
     }
 
+    fn restore(&mut self, (records, taken): Delivery) {
+        self.health.restore(&self.cluster, records, Timestamp::now());
+        _ = taken.send(());
+    }
+
     fn apply(&mut self, changes: Option<Vec<Change>>) -> Result<()> {
         for change in changes.context("an informer crashed")? {
-            let uid = match &change {
-                Change::Pod(Pod { uid, .. }) | Change::PodGone(uid) => Some(uid.clone()),
-                _ => None,
-            };
+            let uid = change.pod().cloned();
+            self.health.observe(&self.cluster, &change, Timestamp::now());
             self.cluster.apply(change, &mut self.effect);
             let Some(uid) = uid else { continue };
             match self.cluster.pod(&uid) {
@@ -135,7 +148,11 @@ impl Engine {
             (Reply::Bound, Request::Bind(_, node)) => {
                 debug!(namespace = %pod.namespace, pod = %pod.name, %node, "bound");
                 self.metrics.count_attempt(pod, "scheduled");
-                self.reporter.scheduled(pod.clone(), node);
+                let (namespace, name) = (pod.namespace.clone(), pod.name.clone());
+                self.reporter.tell(
+                    Subject::pod(pod),
+                    Notice::Scheduled { namespace, pod: name, node: node.clone() },
+                );
             }
             (Reply::NotBound(Failure::Refused { .. } | Failure::Unclear { .. }), _) => {
                 self.metrics.count_attempt(pod, "error");
@@ -150,6 +167,10 @@ impl Engine {
 
     /// Does all that is due, and returns when more will be if nothing happens.
     fn step(&mut self) -> Option<Instant> {
+        self.must_plan |= self.health.update(&mut self.cluster, Timestamp::now());
+        for (subject, notice) in self.health.take_notices() {
+            self.reporter.tell(subject, notice);
+        }
         self.review();
         self.send_binds();
         if self.must_plan && (self.binder.queued() == 0 || self.next_round <= Instant::now()) {
@@ -166,6 +187,7 @@ impl Engine {
             self.must_plan.then_some(round),
             self.binder.next_timer().filter(|_| has_slot),
             report,
+            self.health.next_change().map(instant),
         ];
         wakes.into_iter().flatten().min()
     }
@@ -195,8 +217,11 @@ impl Engine {
         let plan = planner::plan(&self.cluster, &self.policy);
         let (took, placed) = (started.elapsed(), plan.placements.len());
         for placement in plan.placements {
+            self.health.placed(&self.cluster, &placement, Timestamp::now());
             self.binder.push(&mut self.cluster, placement);
         }
+        // A node on trial must know its one pod before that is checked again.
+        self.must_plan |= self.health.update(&mut self.cluster, Timestamp::now());
         self.reporter.planned(&self.cluster, plan.waiting);
         self.next_round = Instant::now() + took * PAUSE_PER_ROUND;
         if has_work {
@@ -217,4 +242,10 @@ impl Engine {
             self.metrics.pending_pods.with_label_values(&[queue]).set(pods as i64);
         }
     }
+}
+
+/// History outlives the process, so its times are the wall clock's. That can jump: look again soon.
+fn instant(time: Timestamp) -> Instant {
+    let wait = Duration::try_from(time.duration_since(Timestamp::now())).unwrap_or_default();
+    Instant::now() + wait.min(Duration::from_secs(60))
 }

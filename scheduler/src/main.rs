@@ -5,6 +5,7 @@ mod binder;
 mod commands;
 mod config;
 mod engine;
+mod health;
 mod http;
 mod metrics;
 mod reporter;

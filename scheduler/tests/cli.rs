@@ -133,6 +133,7 @@ fn what_is_left_out_is_said() {
         messages,
         "weir: left 1 pending pod(s) to other schedulers\nweir: skipped 1 Node, 1 Service\n"
     );
+    assert_eq!(self::plan("").1, "weir: standard input holds no objects\n");
 }
 
 #[test]

@@ -3,7 +3,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use futures::stream::FuturesUnordered;
@@ -14,16 +14,27 @@ use tokio::task::JoinHandle;
 
 use crate::api::{Api, NODES, PODS, pod_path};
 use crate::checker::{self, Amounts};
-use crate::text;
+use crate::{items, text};
 
 /// A pod annotation: it succeeds after so many seconds. Without it, a pod runs for ever.
 pub const RUNS_FOR: &str = "simulated/runs-for";
 /// A pod annotation: once deleted, it stays Terminating until it is deleted with no grace period.
 pub const LINGERS: &str = "simulated/lingers";
 
+/// A pod annotation: after it has succeeded, the kubelet still counts it for so many seconds.
+pub const HELD_FOR: &str = "simulated/held-for";
+
+/// A node that rejects the pods that request a resource, though it looks healthy.
+#[derive(Clone)]
+pub struct Defect {
+    pub node: String,
+    pub resource: &'static str,
+}
+
 pub struct Kubelet {
     task: JoinHandle<()>,
     complaints: Arc<Mutex<Vec<String>>>,
+    defect: Arc<Mutex<Option<Defect>>>,
 }
 
 impl Kubelet {
@@ -31,7 +42,10 @@ impl Kubelet {
     pub async fn start(api: &Api) -> Result<Self> {
         let events = api.watch::<Value>(PODS).await?;
         let complaints = Arc::<Mutex<Vec<String>>>::default();
+        let defect = Arc::<Mutex<Option<Defect>>>::default();
         let mut state = State {
+            defect: defect.clone(),
+            held: Vec::new(),
             api: api.clone(),
             admitted: HashMap::new(),
             seen: HashSet::new(),
@@ -42,7 +56,11 @@ impl Kubelet {
                 state.complain(format!("the simulated kubelet stopped: {error:#}"));
             }
         });
-        Ok(Self { task, complaints })
+        Ok(Self { task, complaints, defect })
+    }
+
+    pub fn set_defect(&self, defect: Option<Defect>) {
+        *self.defect.lock().unwrap() = defect;
     }
 
     /// The pods that it rejected since the last call, each as `name: reason`.
@@ -61,7 +79,10 @@ struct State {
     api: Api,
     /// By UID: the node and what the pod holds there.
     admitted: HashMap<String, (String, Amounts)>,
+    /// The same of pods that have finished, and until when.
+    held: Vec<((String, Amounts), Instant)>,
     seen: HashSet<String>,
+    defect: Arc<Mutex<Option<Defect>>>,
     complaints: Arc<Mutex<Vec<String>>>,
 }
 
@@ -81,7 +102,9 @@ impl State {
                     }
                 }
                 Some(pod) = running.next() => {
-                    self.admitted.remove(uid(&pod));
+                    let until = seconds(&pod, HELD_FOR).map(|time| Instant::now() + time);
+                    self.held.retain(|(_, until)| *until > Instant::now());
+                    self.held.extend(self.admitted.remove(uid(&pod)).zip(until));
                     self.set_status(&pod, json!({"phase": "Succeeded"})).await?;
                 }
             }
@@ -131,16 +154,33 @@ impl State {
         self.admitted.insert(uid(pod).into(), (node.into(), checker::footprint(pod)));
         let ready = json!([{"type": "Ready", "status": "True"}]);
         self.set_status(pod, json!({"phase": "Running", "conditions": ready})).await?;
-        Ok(text(&annotations[RUNS_FOR])
-            .parse()
-            .ok()
-            .and_then(|time| Duration::try_from_secs_f64(time).ok()))
+        Ok(seconds(pod, RUNS_FOR))
     }
 
     /// The reason and message of a rejection, as a real kubelet words them.
     fn objection(&self, pod: &Value, node: &Value) -> Option<(String, String)> {
+        let defect =
+            self.defect.lock().unwrap().clone().filter(|defect| defect.node == checker::name(node));
+        if defect.is_some_and(|defect| checker::footprint(pod).contains_key(defect.resource)) {
+            let message = "Allocate failed due to no healthy devices present, which is unexpected";
+            return Some(("UnexpectedAdmissionError".into(), message.into()));
+        }
+        let is_best_effort = pod["status"]["qosClass"] == "BestEffort";
+        for condition in
+            items(&node["status"]["conditions"]).iter().filter(|one| one["status"] == "True")
+        {
+            let name = text(&condition["type"]);
+            if name.ends_with("Pressure") && (name != "MemoryPressure" || is_best_effort) {
+                return Some(("Evicted".into(), format!("The node had condition: [{name}]. ")));
+            }
+        }
+
         let mut used = Amounts::new();
-        for (_, held) in self.admitted.values().filter(|(name, _)| name == checker::name(node)) {
+        let held =
+            self.held.iter().filter(|(_, until)| *until > Instant::now()).map(|(held, _)| held);
+        for (_, held) in
+            self.admitted.values().chain(held).filter(|(name, _)| name == checker::name(node))
+        {
             checker::add(&mut used, held);
         }
         let allocatable = checker::amounts(&node["status"]["allocatable"]);
@@ -170,6 +210,11 @@ impl State {
     fn complain(&self, complaint: String) {
         self.complaints.lock().unwrap().push(complaint);
     }
+}
+
+fn seconds(pod: &Value, annotation: &str) -> Option<Duration> {
+    Duration::try_from_secs_f64(text(&pod["metadata"]["annotations"][annotation]).parse().ok()?)
+        .ok()
 }
 
 fn uid(pod: &Value) -> &str {

@@ -120,6 +120,12 @@ impl Object {
         self.scheduler("default-scheduler").spec(json!({"nodeName": node}))
     }
 
+    /// A pod of a Job that the test plays the controller of.
+    pub fn of_job(self, name: &str) -> Self {
+        let owner = json!({"apiVersion": "batch/v1", "kind": "Job", "name": name, "uid": name, "controller": true});
+        self.with(json!({"metadata": {"ownerReferences": [owner]}}))
+    }
+
     pub fn selects(self, key: &str, value: &str) -> Self {
         self.spec(json!({"nodeSelector": {key: value}}))
     }

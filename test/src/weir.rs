@@ -21,24 +21,36 @@ pub fn binary() -> Result<PathBuf> {
 pub struct Weir {
     pub process: Process,
     pub port: u16,
+    pub ui_port: u16,
     http: Api,
 }
 
 impl Weir {
     /// It logs beside the kubeconfig.
     pub fn start(kubeconfig: &Path, log_level: &str, flags: &[&str]) -> Result<Self> {
-        let port = free_port()?;
+        let (port, ui_port) = (free_port()?, free_port()?);
         let mut command = Command::new(binary()?);
         command.arg("run").arg("--kubeconfig").arg(kubeconfig).args(flags);
+        command.arg(format!("--ui-listen=127.0.0.1:{ui_port}"));
         command
             .arg(format!("--listen=127.0.0.1:{port}"))
             .env("RUST_LOG", format!("warn,weir={log_level}"));
         let log = kubeconfig.with_file_name(format!("weir-{port}.log"));
-        Ok(Self { process: Process::start(&mut command, log)?, port, http: Api::local(port)? })
+        Ok(Self {
+            process: Process::start(&mut command, log)?,
+            port,
+            ui_port,
+            http: Api::local(port)?,
+        })
     }
 
     pub async fn get(&self, path: &str) -> Result<(u16, String)> {
         self.http.send(Method::GET, path, &Value::Null).await
+    }
+
+    /// The JSON at a path under `/api/v1/`.
+    pub async fn api(&self, path: &str) -> Result<Value> {
+        Api::local(self.ui_port)?.get(&format!("/api/v1/{path}")).await
     }
 
     pub async fn ready(&self) -> Result<()> {

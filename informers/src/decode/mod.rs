@@ -1,6 +1,7 @@
 //! The decoder: a file for each kind, holding the fields that weir reads and what they mean.
 
 mod drivers;
+mod eviction;
 mod namespace;
 mod node;
 mod pod;
@@ -12,6 +13,7 @@ mod volumes;
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
+pub use eviction::Event;
 use model::{Change, Shape, Text};
 pub use namespace::Namespace;
 pub use pod::Pod;
@@ -24,6 +26,8 @@ pub trait Kind: DeserializeOwned + 'static {
     const GROUP: &str = "";
     const KIND: &str;
     const PLURAL: &str;
+    /// Its objects are news and not state: each is sent once, and none from before weir started.
+    const IS_NEWS: bool = false;
 
     fn metadata(&self) -> &Metadata;
 
@@ -70,12 +74,30 @@ pub struct Metadata {
     pub creation_timestamp: Option<jiff::Timestamp>,
     pub deletion_timestamp: Option<jiff::Timestamp>,
     pub labels: BTreeMap<Text, Text>,
+    pub annotations: BTreeMap<Text, Text>,
+    pub owner_references: Vec<Reference>,
+}
+
+/// An owner, or any other object that one refers to.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Reference {
+    pub api_version: Text,
+    pub kind: Text,
+    pub namespace: Text,
+    pub name: Text,
+    pub uid: Text,
+    pub controller: bool,
 }
 
 impl Metadata {
     /// Only hand-written objects lack a namespace.
     pub fn namespace(&self) -> Text {
         if self.namespace.is_empty() { "default".into() } else { self.namespace.clone() }
+    }
+
+    pub fn controller(&self) -> Option<&Reference> {
+        self.owner_references.iter().find(|owner| owner.controller)
     }
 
     pub fn path(&self) -> Text {
@@ -138,8 +160,10 @@ fn drop_nulls(value: &mut Value) {
     match value {
         Value::Array(items) => items.iter_mut().for_each(drop_nulls),
         Value::Object(fields) => fields.retain(|name, field| {
-            if let ("labels" | "matchLabels" | "nodeSelector", Value::Object(labels)) =
-                (name.as_str(), &mut *field)
+            if let (
+                "annotations" | "labels" | "matchLabels" | "nodeSelector",
+                Value::Object(labels),
+            ) = (name.as_str(), &mut *field)
             {
                 labels.values_mut().filter(|label| label.is_null()).for_each(|v| *v = "".into());
             }

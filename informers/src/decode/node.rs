@@ -1,6 +1,6 @@
 //! Nodes.
 
-use model::{Change, Resources, TaintEffect, Text};
+use model::{Change, Pressure, Readiness, Resources, TaintEffect, Text, Uid};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -35,6 +35,23 @@ struct Taint {
 struct Status {
     allocatable: Option<ResourceList>,
     capacity: ResourceList,
+    conditions: Vec<Condition>,
+    #[serde(rename = "nodeInfo")]
+    info: Info,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+struct Condition {
+    r#type: Text,
+    status: Text,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+struct Info {
+    #[serde(rename = "bootID")]
+    boot_id: Text,
 }
 
 impl Kind for Node {
@@ -52,10 +69,25 @@ impl Kind for Node {
             let amount = quantity.amount(&name).min(Resources::MOST);
             (name, amount)
         });
+        let condition = |name: &str| {
+            let found = status.conditions.iter().find(|condition| condition.r#type == name);
+            found.map(|condition| condition.status.as_str())
+        };
+        let readiness = match condition("Ready") {
+            None | Some("True") => Readiness::Ready,
+            Some("False") => Readiness::NotReady,
+            Some(_) => Readiness::Unreachable,
+        };
+        let pressures =
+            Pressure::ALL.into_iter().filter(|one| condition(one.name()) == Some("True"));
         let taint = |Taint { key, value, effect }| model::Taint { key, value, effect };
         Change::Node(model::Node {
             labels: metadata.labels(),
             name: metadata.name,
+            uid: Uid(metadata.uid),
+            readiness,
+            pressures: pressures.collect(),
+            boot_id: status.info.boot_id,
             allocatable: allocatable.collect(),
             taints: spec.taints.into_iter().map(taint).collect(),
             unschedulable: spec.unschedulable,
@@ -68,7 +100,8 @@ impl Kind for Node {
     }
 
     fn unreadable(metadata: &Metadata, _: &Value, _: &str) -> Change {
-        let (name, labels) = (metadata.name.clone(), metadata.labels());
-        Change::Node(model::Node { name, labels, unreadable: true, ..model::Node::default() })
+        let (name, uid, labels) =
+            (metadata.name.clone(), Uid(metadata.uid.clone()), metadata.labels());
+        Change::Node(model::Node { name, uid, labels, unreadable: true, ..model::Node::default() })
     }
 }

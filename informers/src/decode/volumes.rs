@@ -1,7 +1,5 @@
 //! PersistentVolumeClaims and PersistentVolumes.
 
-use std::collections::BTreeMap;
-
 use model::{AccessMode, Change, ClaimState, StorageChange, Text, Traits, Uid};
 use serde::Deserialize;
 use serde_json::Value;
@@ -9,31 +7,12 @@ use serde_json::Value;
 use super::quantity::ResourceList;
 use super::selector::{LabelSelector, NodeSelector};
 use super::source::Source;
-use super::{Kind, Metadata};
+use super::{Kind, Metadata, Reference};
 
 /// Older than `storageClassName`, and still wins over it.
 const CLASS: &str = "volume.beta.kubernetes.io/storage-class";
 const BIND_COMPLETED: &str = "pv.kubernetes.io/bind-completed";
 const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
-
-/// Only these kinds need annotations and owners, so only they pay for decoding them.
-#[derive(Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct FullMetadata {
-    #[serde(flatten)]
-    common: Metadata,
-    annotations: BTreeMap<Text, Text>,
-    owner_references: Vec<Reference>,
-}
-
-#[derive(Debug, Default, Deserialize)]
-#[serde(default)]
-struct Reference {
-    namespace: Text,
-    name: Text,
-    uid: Text,
-    controller: bool,
-}
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
@@ -51,7 +30,7 @@ struct SharedSpec {
 }
 
 impl SharedSpec {
-    fn traits(self, metadata: &FullMetadata, size: &ResourceList) -> Traits {
+    fn traits(self, metadata: &Metadata, size: &ResourceList) -> Traits {
         Traits {
             class: metadata.annotations.get(CLASS).cloned().unwrap_or(self.storage_class_name),
             attributes_class: self.volume_attributes_class_name,
@@ -65,7 +44,7 @@ impl SharedSpec {
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct Claim {
-    metadata: FullMetadata,
+    metadata: Metadata,
     spec: ClaimSpec,
     status: Status,
 }
@@ -91,7 +70,7 @@ impl Kind for Claim {
     const PLURAL: &str = "persistentvolumeclaims";
 
     fn metadata(&self) -> &Metadata {
-        &self.metadata.common
+        &self.metadata
     }
 
     fn key(metadata: &Metadata) -> Text {
@@ -101,10 +80,9 @@ impl Kind for Claim {
     fn change(self) -> Change {
         let Self { metadata, spec, status } = self;
         // A hand-written claim that names its volume is as good as bound.
-        let is_bound =
-            metadata.annotations.contains_key(BIND_COMPLETED) || metadata.common.uid.is_empty();
+        let is_bound = metadata.annotations.contains_key(BIND_COMPLETED) || metadata.uid.is_empty();
         let state = match spec.volume_name {
-            volume if metadata.common.deletion_timestamp.is_some() => {
+            volume if metadata.deletion_timestamp.is_some() => {
                 ClaimState::Deleting((!volume.is_empty()).then_some(volume))
             }
             _ if status.phase == "Lost" => ClaimState::Lost,
@@ -112,17 +90,17 @@ impl Kind for Claim {
             volume if is_bound => ClaimState::Bound(volume),
             volume => ClaimState::Binding(volume),
         };
-        let controller = metadata.owner_references.iter().find(|owner| owner.controller);
+        let controller = metadata.controller();
         let claim = model::Claim {
-            uid: Uid(metadata.common.uid.clone()),
-            resource_version: metadata.common.resource_version.clone(),
+            uid: Uid(metadata.uid.clone()),
+            resource_version: metadata.resource_version.clone(),
             wants: spec.shared.traits(&metadata, &spec.resources.requests),
             selector: spec.selector.into(),
             state,
             selected_node: metadata.annotations.get(SELECTED_NODE).cloned(),
             controller: controller.map(|owner| Uid(owner.uid.clone())),
         };
-        Change::Storage(metadata.common.path(), StorageChange::Claim(Some(claim)))
+        Change::Storage(metadata.path(), StorageChange::Claim(Some(claim)))
     }
 
     fn gone(key: Text) -> Change {
@@ -138,7 +116,7 @@ impl Kind for Claim {
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct Volume {
-    metadata: FullMetadata,
+    metadata: Metadata,
     spec: VolumeSpec,
     status: Status,
 }
@@ -165,7 +143,7 @@ impl Kind for Volume {
     const PLURAL: &str = "persistentvolumes";
 
     fn metadata(&self) -> &Metadata {
-        &self.metadata.common
+        &self.metadata
     }
 
     fn change(self) -> Change {
@@ -174,17 +152,17 @@ impl Kind for Volume {
             (format!("{namespace}/{name}").into(), (!uid.is_empty()).then_some(Uid(uid)))
         });
         let volume = model::Volume {
-            resource_version: metadata.common.resource_version.clone(),
-            labels: metadata.common.labels(),
+            resource_version: metadata.resource_version.clone(),
+            labels: metadata.labels(),
             offers: spec.shared.traits(&metadata, &spec.capacity),
             nodes: spec.node_affinity.required.map(NodeSelector::on_labels),
             claim,
             // Only a hand-written volume has no phase.
             is_available: matches!(&*status.phase, "Available" | ""),
-            is_deleting: metadata.common.deletion_timestamp.is_some(),
+            is_deleting: metadata.deletion_timestamp.is_some(),
             handle: spec.source.handle(),
         };
-        Change::Storage(metadata.common.name, StorageChange::Volume(Some(volume)))
+        Change::Storage(metadata.name, StorageChange::Volume(Some(volume)))
     }
 
     fn gone(name: Text) -> Change {

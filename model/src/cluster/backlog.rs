@@ -4,7 +4,7 @@ use std::cmp::{Ordering, Reverse};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use crate::{Labels, Obstacle, Pod, Shape, Text};
+use crate::{Advice, Labels, Obstacle, Pod, Shape, Text, Uid};
 
 /// Label keys that no pod selects on any more are remembered, up to this many, so that a job that
 /// comes and goes does not regroup the backlog each time.
@@ -17,6 +17,7 @@ pub struct Class {
     /// Only those that some pod selects on: an index or a hash in a label makes no new class.
     pub labels: Labels,
     pub shape: Arc<Shape>,
+    pub advice: Option<Arc<Advice>>,
 }
 
 /// The pods of one class.
@@ -54,6 +55,8 @@ pub struct Backlog {
     classes: BTreeMap<Class, Queue>,
     /// The pod label keys that tell classes apart, each with the number of selectors on it.
     keys: BTreeMap<Text, usize>,
+    /// By job.
+    advice: BTreeMap<Uid, Arc<Advice>>,
     pub pods: usize,
     pub gated: usize,
 }
@@ -70,6 +73,7 @@ impl Backlog {
             namespace: pod.namespace.clone(),
             labels: labels.map(|(key, value)| (key.clone(), value.clone())).collect(),
             shape: pod.shape.clone(),
+            advice: pod.job().and_then(|job| self.advice.get(job)).cloned(),
         }
     }
 
@@ -106,6 +110,15 @@ impl Backlog {
         if self.keys.values().filter(|&&users| users == 0).count() > MOST_IDLE_KEYS {
             self.keys.retain(|_, users| *users > 0);
         }
+        self.regroup();
+    }
+
+    pub fn set_advice(&mut self, advice: BTreeMap<Uid, Arc<Advice>>) {
+        self.advice = advice;
+        self.regroup();
+    }
+
+    fn regroup(&mut self) {
         (self.pods, self.gated) = (0, 0);
         for queue in std::mem::take(&mut self.classes).into_values() {
             for pod in queue.pods() {

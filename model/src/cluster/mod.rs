@@ -27,18 +27,39 @@ use census::Census;
 pub use census::PerNode;
 pub use storage::{Storage, StorageChange};
 
-use crate::{Labels, Mark, Node, Obstacle, Placement, Pod, PodSet, Text, Uid, Usage};
+use crate::{
+    Advice, Caution, Eviction, Failure, Labels, Mark, Node, Obstacle, Placement, Pod, PodSet,
+    Readiness, Text, Uid, Usage,
+};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Change {
     Pod(Pod),
     /// Deleted or finished.
     PodGone(Uid),
+    /// Gone as well, for a reason that may say something about its node.
+    PodFailed(Failure),
+    /// News that changes no state.
+    Evicted(Eviction),
+    /// What an object yields that says nothing of use.
+    Nothing,
     Node(Node),
     NodeGone(Text),
     Namespace(Text, Labels),
     NamespaceGone(Text),
     Storage(Text, StorageChange),
+}
+
+impl Change {
+    /// The pod whose state it changes.
+    pub fn pod(&self) -> Option<&Uid> {
+        match self {
+            Self::Pod(Pod { uid, .. })
+            | Self::PodGone(uid)
+            | Self::PodFailed(Failure { uid, .. }) => Some(uid),
+            _ => None,
+        }
+    }
 }
 
 /// What some changes mean for planning.
@@ -78,6 +99,9 @@ impl Standing {
 pub struct Host {
     pub node: Option<Node>,
     pub usage: Usage,
+    pub caution: Caution,
+    /// A node that has not is still starting.
+    pub has_been_ready: bool,
     residents: usize,
     unreadable_residents: usize,
 }
@@ -86,7 +110,12 @@ impl Host {
     /// The room left of a resource.
     pub fn free(&self, resource: &str) -> u64 {
         let allocatable = self.node.as_ref().map_or(0, |node| node.allocatable.get(resource));
-        u128::from(allocatable).saturating_sub(self.usage.get(resource)) as u64
+        u128::from(allocatable).saturating_sub(self.taken(resource)) as u64
+    }
+
+    /// What its pods use, and what only its kubelet counts.
+    pub fn taken(&self, resource: &str) -> u128 {
+        self.usage.get(resource) + u128::from(self.caution.hidden.get(resource))
     }
 
     /// Whether its room is unknown, because the node or a pod on it could not be decoded.
@@ -108,7 +137,10 @@ impl Cluster {
     pub fn apply(&mut self, change: Change, effect: &mut Effect) {
         match change {
             Change::Pod(pod) => self.put_pod(Arc::new(pod), effect),
-            Change::PodGone(uid) => self.drop_pod(&uid, effect),
+            Change::PodGone(uid) | Change::PodFailed(Failure { uid, .. }) => {
+                self.drop_pod(&uid, effect)
+            }
+            Change::Evicted(_) | Change::Nothing => {}
             Change::Node(node) => self.put_node(node.name.clone(), Some(node), effect),
             Change::NodeGone(name) => self.put_node(name, None, effect),
             Change::Namespace(name, labels) => self.put_namespace(name, Some(labels), effect),
@@ -136,6 +168,17 @@ impl Cluster {
             self.storage.promises.remove(uid);
             self.insert(pod, standing);
         }
+    }
+
+    /// Returns whether that changed anything.
+    pub fn set_caution(&mut self, node: &str, caution: Caution) -> bool {
+        let host = self.hosts.get_mut(node).filter(|host| host.caution != caution);
+        host.map(|host| host.caution = caution).is_some()
+    }
+
+    /// Replaces the advice for all jobs.
+    pub fn set_advice(&mut self, advice: BTreeMap<Uid, Arc<Advice>>) {
+        self.backlog.set_advice(advice);
     }
 
     pub fn pod(&self, uid: &Uid) -> Option<(&Arc<Pod>, &Standing)> {
@@ -233,6 +276,10 @@ impl Cluster {
             if let (Some(old), Some(new)) = (&host.node, &node) {
                 effect.relabelled |= old.labels != new.labels;
             }
+            let is_same =
+                host.node.as_ref().map(|old| &old.uid) == node.as_ref().map(|new| &new.uid);
+            let is_ready = node.as_ref().is_some_and(|node| node.readiness == Readiness::Ready);
+            host.has_been_ready = is_ready || (is_same && host.has_been_ready);
             host.node = node;
         });
     }

@@ -28,6 +28,8 @@ mod cost {
     pub const MOST_PENALTY: i64 = 1 << 16;
     /// Taking a spread's slack while one of its domains is short.
     pub const SKEW: i64 = 1 << 17;
+    /// Going back to a node that has just rejected the job.
+    pub const SHUNNED: i64 = 1 << 18;
     /// Leaving the oldest pod waiting rather than the youngest.
     pub const AGE: f64 = (1 << 25) as f64;
     /// Leaving an average pod waiting.

@@ -10,6 +10,7 @@ use crate::counters::Leaning;
 use crate::ledger::Ledger;
 use crate::pack;
 use crate::pools::Pool;
+use crate::rules::caution;
 
 /// A pool's nodes may differ in how much a class likes them. The worst levels are merged.
 const MOST_STEPS: usize = 8;
@@ -65,13 +66,13 @@ fn plain<'a>(
             rest.swap(place, (place * stride + class % stride).min(length - 1));
         }
     }
-    let (demand, mut offered, mut offers) = (ledger.class(class), 0, Vec::new());
+    let (mut offered, mut offers) = (0, Vec::new());
     for mut offer in open {
         if offers.len() >= most && offered >= 2 * ledger.left(class) {
             break;
         }
         let kinds = pools[offer.pool].kinds.iter();
-        let pods = kinds.map(|&(node, count)| count * demand.copies(ledger.free(node))).sum();
+        let pods = kinds.map(|&(node, count)| count * ledger.room(class, node)).sum();
         if pods > 0 {
             offered += pods;
             offer.steps.push(Step { points: points(&offer), pods });
@@ -120,7 +121,10 @@ fn coupled<'a>(
     for offer in &mut offers {
         let mut levels = BTreeMap::<i64, u64>::new();
         for (&(node, room), penalty) in nodes.by_ref().take(pools[offer.pool].nodes.len()) {
-            let penalty = penalty.saturating_sub(best).min(cost::MOST_PENALTY);
+            let penalty = match penalty.saturating_sub(best) {
+                penalty if penalty > caution::SHUNNING / 2 => cost::SHUNNED,
+                penalty => penalty.min(cost::MOST_PENALTY),
+            };
             for step in host_steps(node, room).into_iter().filter(|step| step.pods > 0) {
                 *levels.entry(penalty + step.points).or_default() += step.pods;
             }

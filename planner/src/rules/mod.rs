@@ -3,6 +3,8 @@
 //! A rule about a node alone has a `check`. A rule between pods has a `couple`, which says what to
 //! count. Preferences are points of penalty, in the proportions of kube-scheduler's default weights.
 
+pub mod caution;
+mod conditions;
 pub mod disks;
 pub mod host_ports;
 pub mod node_affinity;
@@ -20,6 +22,7 @@ pub fn objection(rules: &NodeRules, node: &Node, host: &Host) -> Option<Cause> {
     (host.is_unreadable().then_some(Cause::Unreadable))
         .or_else(|| unschedulable::check(rules, node))
         .or_else(|| taints::check(rules, node))
+        .or_else(|| conditions::check(rules, node))
         .or_else(|| node_affinity::check(rules, node))
         .or_else(|| os::check(rules, node))
 }

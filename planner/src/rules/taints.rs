@@ -1,6 +1,6 @@
 //! Taints and tolerations.
 
-use model::{Cause, Node, NodeRules, Taint, TaintEffect, Tolerates};
+use model::{Cause, Node, NodeRules, Taint, TaintEffect, Text, Tolerates};
 
 const POINTS_PER_SOFT_TAINT: i64 = 3000;
 
@@ -14,7 +14,13 @@ pub fn penalty(rules: &NodeRules, node: &Node) -> i64 {
     soft.filter(|taint| !is_tolerated(taint, rules)).count() as i64 * POINTS_PER_SOFT_TAINT
 }
 
-pub fn is_tolerated(taint: &Taint, rules: &NodeRules) -> bool {
+/// Of a taint that the node controller would add.
+pub fn would_tolerate(key: &'static str, rules: &NodeRules) -> bool {
+    let (key, effect) = (Text::new_static(key), TaintEffect::NoSchedule);
+    is_tolerated(&Taint { key, value: Text::default(), effect }, rules)
+}
+
+fn is_tolerated(taint: &Taint, rules: &NodeRules) -> bool {
     // Kubernetes takes no plus sign and no leading zero here.
     let number =
         || taint.value.parse::<i64>().ok().filter(|number| number.to_string() == taint.value);

@@ -1,14 +1,13 @@
 //! A cordoned node takes only pods that tolerate the cordon's taint, which may not be set yet.
 
-use model::{Cause, Node, NodeRules, Taint, TaintEffect};
+use model::{Cause, Node, NodeRules};
 
 use super::taints;
 
 const TAINT: &str = "node.kubernetes.io/unschedulable";
 
 pub fn check(rules: &NodeRules, node: &Node) -> Option<Cause> {
-    let taint = || Taint { key: TAINT.into(), value: "".into(), effect: TaintEffect::NoSchedule };
-    (node.unschedulable && !taints::is_tolerated(&taint(), rules)).then_some(Cause::Unschedulable)
+    (node.unschedulable && !taints::would_tolerate(TAINT, rules)).then_some(Cause::Unschedulable)
 }
 
 #[cfg(test)]

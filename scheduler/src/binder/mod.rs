@@ -17,17 +17,21 @@
 //! A pod with unbound claims first takes a turn to ask for its volumes. It waits for them out of
 //! the queue (Provisioning), and is queued again once they are bound.
 
+mod lanes;
 mod request;
 #[cfg(test)]
 mod tests;
 mod volumes;
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use model::{Cluster, Effect, Placement, Pod, Reason, Standing, Text, Uid, VolumeChoice};
+use lanes::{Lanes, Turn};
+use model::{
+    Cluster, Effect, Placement, Pod, Reason, Standing, Text, Uid, VolumeChoice, VolumeTrouble,
+};
 pub use request::{Reply, Request};
 use tracing::{debug, warn};
 use volumes::{Progress, Write};
@@ -43,19 +47,17 @@ const LONGEST_REST: Duration = Duration::from_secs(60);
 const READ_AGAIN: Duration = Duration::from_secs(2);
 /// As in kube-scheduler.
 const PROVISIONING_TIME: Duration = Duration::from_secs(600);
-const TOO_SLOW: &str = "its claims were not bound within 10 minutes";
-const TURNED_DOWN: &str = "the provisioner or the volume controller turned its node down";
+/// A node gets its next bind once the last is answered, or after this long.
+const OVERDUE: Duration = Duration::from_millis(250);
 /// With more intruders than this at once, planning again is cheaper than checking against each.
 const MOST_INTRUDERS: usize = 64;
-
-/// The highest priority first, then in the order planned.
-type Turn = (Reverse<i32>, u64);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Phase {
     Queued(Turn),
     Retrying(Instant),
-    Sent,
+    Sent(Instant),
+    Overdue,
     Provisioning(Instant),
     Awaited,
     Settling(Instant),
@@ -63,6 +65,19 @@ enum Phase {
     Resting(Instant),
     /// Waits for a plan, with its refusals remembered.
     Idle,
+}
+
+impl Phase {
+    fn ends(self) -> Option<Instant> {
+        match self {
+            Self::Retrying(time)
+            | Self::Sent(time)
+            | Self::Provisioning(time)
+            | Self::Settling(time)
+            | Self::Resting(time) => Some(time),
+            Self::Queued(_) | Self::Overdue | Self::Awaited | Self::Reading | Self::Idle => None,
+        }
+    }
 }
 
 struct Bind {
@@ -84,7 +99,7 @@ struct Bind {
 #[derive(Default)]
 pub struct Binder {
     binds: HashMap<Uid, Bind>,
-    queue: BTreeMap<Turn, Uid>,
+    queue: Lanes,
     timers: BTreeSet<(Instant, Uid)>,
     provisioning: BTreeSet<Uid>,
     turns: u64,
@@ -116,7 +131,7 @@ impl Binder {
     }
 
     pub fn queued(&self) -> usize {
-        self.queue.len()
+        self.queue.count()
     }
 
     pub fn resting(&self) -> usize {
@@ -166,16 +181,19 @@ impl Binder {
             let bind = self.binds.get(&uid)?;
             match bind.phase {
                 Phase::Retrying(_) => self.enqueue(&uid),
+                Phase::Sent(_) => self.enter(&uid, Phase::Overdue),
                 Phase::Settling(_) => {
                     let request = Request::Read(bind.pod.clone());
                     self.enter(&uid, Phase::Reading);
                     return Some(request);
                 }
-                Phase::Provisioning(_) => self.lose_volumes(cluster, &uid, TOO_SLOW, now),
+                Phase::Provisioning(_) => {
+                    self.lose_volumes(cluster, &uid, VolumeTrouble::TooSlow, now)
+                }
                 _ => self.release(cluster, &uid, Phase::Idle),
             }
         }
-        while let Some(uid) = self.queue.values().next().cloned() {
+        while let Some(uid) = self.queue.first().cloned() {
             let (bind, (pod, _)) = (self.binds.get_mut(&uid)?, cluster.pod(&uid)?);
             if self.reneged && pod.shape.follows_others() {
                 return None;
@@ -196,7 +214,7 @@ impl Binder {
                     let deadline =
                         bind.asked.as_ref().map_or(now + PROVISIONING_TIME, |asked| asked.1);
                     if deadline <= now {
-                        self.lose_volumes(cluster, &uid, TOO_SLOW, now);
+                        self.lose_volumes(cluster, &uid, VolumeTrouble::TooSlow, now);
                         continue;
                     }
                     bind.asked = Some((writes.clone(), deadline));
@@ -207,7 +225,7 @@ impl Binder {
                     continue;
                 }
             };
-            self.enter(&uid, Phase::Sent);
+            self.enter(&uid, Phase::Sent(now + OVERDUE));
             return Some(request);
         }
         None
@@ -227,7 +245,7 @@ impl Binder {
                 return self.check_volumes(cluster, uid, now);
             }
             Reply::NotPrepared(Failure::Refused { code, words }) if !matches!(code, 404 | 409) => {
-                return self.lose_volumes(cluster, uid, &words, now);
+                return self.lose_volumes(cluster, uid, VolumeTrouble::Refused(words.into()), now);
             }
             // The next turn works out afresh what is left to write.
             Reply::NotPrepared(_) => return self.enter(uid, Phase::Retrying(now + FIRST_REST)),
@@ -267,16 +285,22 @@ impl Binder {
             Progress::Done => self.enqueue(uid),
             // A write for the same version as before is one that the watch has not shown yet.
             Progress::Pending(writes) if writes.iter().any(|write| !sent.contains(write)) => {
-                self.lose_volumes(cluster, uid, TURNED_DOWN, now);
+                self.lose_volumes(cluster, uid, VolumeTrouble::TurnedDown, now);
             }
             Progress::Pending(_) if has_node => {}
             Progress::Pending(_) | Progress::Void => self.give_up(cluster, uid),
         }
     }
 
-    fn lose_volumes(&mut self, cluster: &mut Cluster, uid: &Uid, cause: &str, now: Instant) {
+    fn lose_volumes(
+        &mut self,
+        cluster: &mut Cluster,
+        uid: &Uid,
+        trouble: VolumeTrouble,
+        now: Instant,
+    ) {
         if let Some(bind) = self.binds.get_mut(uid) {
-            bind.failure = Some(Reason::ProvisioningFailed(cause.into()));
+            bind.failure = Some(Reason::ProvisioningFailed(trouble));
         }
         self.rest(cluster, uid, now);
     }
@@ -332,24 +356,18 @@ impl Binder {
             _ => self.provisioning.remove(uid),
         };
         match old {
-            Phase::Queued(turn) => _ = self.queue.remove(&turn),
-            Phase::Retrying(time)
-            | Phase::Provisioning(time)
-            | Phase::Settling(time)
-            | Phase::Resting(time) => {
-                self.timers.remove(&(time, uid.clone()));
-            }
-            Phase::Sent | Phase::Awaited | Phase::Reading | Phase::Idle => {}
+            Phase::Queued(turn) => self.queue.remove(&bind.node, turn),
+            Phase::Sent(_) => self.queue.set_busy(&bind.node, false),
+            _ => {}
         }
         match phase {
-            Phase::Queued(turn) => _ = self.queue.insert(turn, uid.clone()),
-            Phase::Retrying(time)
-            | Phase::Provisioning(time)
-            | Phase::Settling(time)
-            | Phase::Resting(time) => {
-                self.timers.insert((time, uid.clone()));
-            }
-            Phase::Sent | Phase::Awaited | Phase::Reading | Phase::Idle => {}
+            Phase::Queued(turn) => self.queue.insert(&bind.node, turn, uid.clone()),
+            Phase::Sent(_) => self.queue.set_busy(&bind.node, true),
+            _ => {}
         }
+        if let Some(time) = old.ends() {
+            self.timers.remove(&(time, uid.clone()));
+        }
+        self.timers.extend(phase.ends().map(|time| (time, uid.clone())));
     }
 }

@@ -93,7 +93,7 @@ fn a_higher_priority_overtakes_the_queue() {
     let mut scene = Scene::new([pod("a")]);
     scene.apply(Change::Pod(Pod { priority: 1, ..pod("urgent") }));
     scene.plan();
-    assert_eq!([scene.after(0), scene.after(0)], ["bind urgent", "bind a"]);
+    assert_eq!([scene.after(0), scene.after(1)], ["bind urgent", "bind a"]);
 }
 
 #[test]
@@ -162,14 +162,14 @@ fn a_deferred_bind_keeps_its_room_and_goes_to_the_back() {
     scene.after(0);
     scene.reply(Reply::NotBound(Failure::Deferred { pause: Duration::ZERO, words: "".into() }));
     assert!(scene.holds_room());
-    assert_eq!([scene.after(0), scene.after(0)], ["bind b", "bind a"]);
+    assert_eq!([scene.after(0), scene.after(1)], ["bind b", "bind a"]);
 }
 
 #[test]
 fn only_as_many_unsent_binds_are_withdrawn_as_a_stranger_displaces() {
     let mut scene = Scene::new([pod("a"), pod("b")]);
     scene.apply(Change::Pod(Pod { node: Some("n1".into()), scheduler: None, ..pod("stranger") }));
-    assert_eq!([scene.after(0), scene.after(0)], ["bind b", "nothing"]);
+    assert_eq!([scene.after(0), scene.after(1)], ["bind b", "nothing"]);
     assert!(!scene.holds_room());
 }
 
@@ -197,7 +197,7 @@ fn a_forgotten_pod_leaves_nothing_behind() {
     scene.binder.forget(&uid("b"));
     scene.reply(Reply::Bound);
     let Binder { binds, queue, timers, .. } = &scene.binder;
-    assert_eq!((binds.len(), queue.len(), timers.len()), (0, 0, 0));
+    assert_eq!((binds.len(), queue.count(), timers.len()), (0, 0, 0));
 }
 
 fn claim(version: &str, selected_node: Option<&str>, state: ClaimState) -> Change {
@@ -244,14 +244,22 @@ fn a_volume_that_is_made_out_of_reach_is_not_bound_to() {
 
 #[test]
 fn the_wait_for_a_volume_ends_at_its_deadline_or_when_the_provisioner_declines() {
-    for cause in [TOO_SLOW, TURNED_DOWN] {
+    for cause in [VolumeTrouble::TooSlow, VolumeTrouble::TurnedDown] {
         let mut scene = provisioning();
-        if cause == TOO_SLOW {
+        if cause == VolumeTrouble::TooSlow {
             scene.after(600);
         } else {
             scene.apply(claim("3", None, ClaimState::Unbound));
         }
-        assert_eq!(scene.binder.reason(&uid("a")), Some(Reason::ProvisioningFailed(cause.into())));
+        assert_eq!(scene.binder.reason(&uid("a")), Some(Reason::ProvisioningFailed(cause)));
         assert!(!scene.holds_room() && scene.cluster.storage().promises.is_empty());
     }
+}
+
+#[test]
+fn a_node_gets_one_bind_at_a_time() {
+    let mut scene = Scene::new([pod("a"), pod("b")]);
+    assert_eq!([scene.after(0), scene.after(0)], ["bind a", "nothing"]);
+    scene.reply(Reply::Bound);
+    assert_eq!(scene.after(0), "bind b");
 }

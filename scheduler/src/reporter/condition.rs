@@ -9,12 +9,15 @@ use crate::api::{Api, Failure, pod_path};
 const LONGEST_MESSAGE: usize = 1024;
 
 pub fn of(reason: &Reason) -> Condition {
-    let mut message = reason.to_string();
+    Condition { reason: reason.code().into(), message: within_limit(reason.to_string()).into() }
+}
+
+pub fn within_limit(mut message: String) -> String {
     if message.len() > LONGEST_MESSAGE {
         message.truncate(message.floor_char_boundary(LONGEST_MESSAGE - 3));
         message += "...";
     }
-    Condition { reason: reason.code().into(), message: message.into() }
+    message
 }
 
 /// Whether two conditions differ in their counts at most. In a busy cluster counts change all the

@@ -4,15 +4,16 @@
 //! pod's turn comes, so a newer report replaces an older one and nothing stale is sent.
 
 mod condition;
-mod event;
+mod events;
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use event::Event;
+pub use events::Subject;
+use events::{Event, Events};
 use indexmap::IndexSet;
-use model::{Class, Cluster, Condition, Obstacle, Pod, Reason, Standing, Text, Uid};
+use model::{Class, Cluster, Condition, Notice, Obstacle, Pod, Reason, Standing, Text, Uid};
 use tokio::task::{JoinError, JoinSet};
 use tracing::warn;
 
@@ -24,19 +25,18 @@ const REQUESTS_WHEN_IDLE: usize = 16;
 const REQUESTS_BESIDE_BINDS: usize = 2;
 /// Beside binds, events only trickle.
 const EVENT_GAP_BESIDE_BINDS: Duration = Duration::from_millis(100);
-const MOST_QUEUED_EVENTS: usize = 50_000;
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
 
 pub struct Reporter {
     api: Api,
     metrics: Arc<Metrics>,
     /// What the pods of each waiting class should say.
-    conditions: BTreeMap<Class, Condition>,
+    conditions: BTreeMap<Class, Arc<Saying>>,
     /// Waiting pods whose condition may be out of date.
     due: IndexSet<Uid>,
     /// The version of each pod that was last patched. Its next one tells whether that worked.
     patched: HashMap<Uid, Text>,
-    events: VecDeque<Event>,
+    events: Events,
     requests: JoinSet<(Report, Result<(), Failure>)>,
     paused_until: Instant,
     last_event: Instant,
@@ -44,19 +44,31 @@ pub struct Reporter {
 }
 
 enum Report {
-    Condition(Arc<Pod>, Condition),
+    Condition(Arc<Pod>, Arc<Saying>),
     Event(Event),
+}
+
+/// A reason with its condition, which all the pods of a class share.
+struct Saying {
+    reason: Reason,
+    condition: Condition,
+}
+
+impl Saying {
+    fn of(reason: Reason) -> Arc<Self> {
+        Arc::new(Self { condition: condition::of(&reason), reason })
+    }
 }
 
 impl Reporter {
     pub fn new(api: Api, metrics: Arc<Metrics>) -> Self {
         Self {
             api,
+            events: Events::new(metrics.dropped_events.clone()),
             metrics,
             conditions: BTreeMap::new(),
             due: IndexSet::new(),
             patched: HashMap::new(),
-            events: VecDeque::new(),
             requests: JoinSet::new(),
             paused_until: Instant::now(),
             last_event: Instant::now(),
@@ -72,12 +84,15 @@ impl Reporter {
             if matches!(reason, Reason::Obstacle(Obstacle::Gated(_))) {
                 continue;
             }
-            let condition = condition::of(&reason);
-            if !old.get(&class).is_some_and(|old| condition::same_cause(old, &condition)) {
+            let saying = Saying::of(reason);
+            if !old
+                .get(&class)
+                .is_some_and(|old| condition::same_cause(&old.condition, &saying.condition))
+            {
                 let pods = cluster.backlog().get(&class).into_iter().flat_map(|queue| queue.pods());
                 self.due.extend(pods.map(|pod| pod.uid.clone()));
             }
-            self.conditions.insert(class, condition);
+            self.conditions.insert(class, saying);
         }
     }
 
@@ -89,10 +104,11 @@ impl Reporter {
     pub fn forget(&mut self, uid: &Uid) {
         self.due.swap_remove(uid);
         self.patched.remove(uid);
+        self.events.forget(uid);
     }
 
-    pub fn scheduled(&mut self, pod: Arc<Pod>, node: &Text) {
-        self.push_event(Event::scheduled(pod, node));
+    pub fn tell(&mut self, subject: Subject, notice: Notice) {
+        self.events.push(subject, notice, jiff::Timestamp::now());
     }
 
     /// Starts the requests that there is room for, and returns when to call again at the latest.
@@ -113,14 +129,14 @@ impl Reporter {
                 }
                 None => {
                     self.last_event = now;
-                    Report::Event(self.events.pop_front()?)
+                    Report::Event(self.events.pop()?)
                 }
             };
             let api = self.api.clone();
             self.requests.spawn(async move {
                 let result = match &report {
-                    Report::Condition(pod, condition) => {
-                        condition::write(&api, pod, condition).await
+                    Report::Condition(pod, saying) => {
+                        condition::write(&api, pod, &saying.condition).await
                     }
                     Report::Event(event) => event.write(&api).await,
                 };
@@ -147,19 +163,19 @@ impl Reporter {
     fn next_condition(&mut self, cluster: &Cluster, binder: &Binder) -> Option<Report> {
         while let Some(uid) = self.due.pop() {
             let Some((pod, standing)) = cluster.pod(&uid) else { continue };
-            let condition = match (binder.reason(&uid), standing) {
-                // Not worth a write, unless the pod says something else.
-                (Some(Reason::Provisioning), _) if pod.condition.is_none() => None,
-                (Some(reason), _) => Some(condition::of(&reason)),
+            let saying = match (binder.reason(&uid), standing) {
+                (Some(reason), _) => Some(Saying::of(reason)),
                 (None, Standing::Waiting) => self.conditions.get(&cluster.class_of(pod)).cloned(),
                 (None, _) => None,
             };
-            let Some(condition) = condition else { continue };
-            let is_said =
-                pod.condition.as_ref().is_some_and(|old| condition::same_cause(old, &condition));
+            let Some(saying) = saying else { continue };
+            let is_said = pod
+                .condition
+                .as_ref()
+                .is_some_and(|old| condition::same_cause(old, &saying.condition));
             if !is_said && self.patched.get(&uid) != Some(&pod.resource_version) {
                 self.patched.insert(uid, pod.resource_version.clone());
-                return Some(Report::Condition(pod.clone(), condition));
+                return Some(Report::Condition(pod.clone(), saying));
             }
         }
         None
@@ -168,12 +184,12 @@ impl Reporter {
     fn finish(&mut self, report: Report, result: Result<(), Failure>) {
         let now = Instant::now();
         match (report, result) {
-            (Report::Condition(pod, condition), Ok(())) => {
-                if condition.reason == "Unschedulable" {
+            (Report::Condition(pod, saying), Ok(())) => {
+                if saying.condition.reason == "Unschedulable" {
                     self.metrics.count_attempt(&pod, "unschedulable");
                 }
-                if condition != condition::of(&Reason::Provisioning) {
-                    self.push_event(Event::failed(pod, condition.message));
+                if saying.reason != Reason::Provisioning {
+                    self.tell(Subject::pod(&pod), Notice::Waiting(saying.reason.clone()));
                 }
             }
             // A newer version of the pod is on its way, or an earlier try wrote the event.
@@ -196,21 +212,10 @@ impl Reporter {
                             self.due.shift_insert(0, pod.uid.clone());
                         }
                     }
-                    Report::Event(event) => match event.again().filter(|_| pause.is_some()) {
-                        Some(event) => self.push_event(event),
-                        None => self.metrics.dropped_events.inc(),
-                    },
+                    Report::Event(event) => self.events.failed(event, pause.is_some()),
                 }
             }
         }
-    }
-
-    fn push_event(&mut self, event: Event) {
-        if self.events.len() == MOST_QUEUED_EVENTS {
-            self.events.pop_front();
-            self.metrics.dropped_events.inc();
-        }
-        self.events.push_back(event);
     }
 }
 

@@ -10,7 +10,7 @@ use crate::scene::{FORBIDDEN, POLICIES, Scene, forbid};
 
 const BOUND: &str = r#"weir_binds_total{outcome="bound"}"#;
 const UNSCHEDULABLE: &str = r#"scheduler_pending_pods{queue="unschedulable"}"#;
-const INFORMERS: usize = 11;
+const INFORMERS: usize = 12;
 const OWN_PODS: &str = "schedulerName%3Dweir";
 
 /// Three binds are done but unseen when more room appears. Exactly one more pod fits.

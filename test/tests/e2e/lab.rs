@@ -26,6 +26,12 @@ fn the_races_run() {
 }
 
 #[test]
+fn lost_pods_are_counted() {
+    let table = output(lab(&["rejections", "--nodes=3", "--seconds=4"]));
+    assert_eq!(table.matches("pods lost").count(), 2, "{table}");
+}
+
+#[test]
 fn packing_is_compared_with_the_bound() {
     let folder = tempfile::tempdir().unwrap();
     let write = |name: &str, text: String| std::fs::write(folder.path().join(name), text).unwrap();

@@ -3,6 +3,8 @@
 mod accounting;
 mod differential;
 mod faults;
+mod health;
+mod history;
 mod lab;
 mod neighbours;
 mod reports;

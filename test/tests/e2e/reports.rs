@@ -40,18 +40,91 @@ async fn a_waiting_pod_says_why_in_its_condition_and_in_events() {
     scene.verify().await;
 }
 
+/// Each later pod that gets its event shows that weir has been through the waiting one again.
 #[tokio::test]
-async fn a_cause_is_written_once_even_across_a_restart() {
+async fn quiet_at_rest() {
     let (mut scene, proxy) = Scene::proxied([node("n1", 4)]).await;
     proxy.fail_next("huge/status", Fault::Status(500));
     scene.create([pod("huge", 64)]).await;
     scene.event("huge", "FailedScheduling").await;
     scene.create([node("n2", 4), pod("a", 1).selects(HOSTNAME, "n2")]).await;
     scene.event("a", "Scheduled").await;
+    for beat in 0..20 {
+        let ready =
+            json!({"type": "Ready", "lastHeartbeatTime": format!("2026-01-01T00:00:{beat:02}Z")});
+        scene
+            .api
+            .patch("/api/v1/nodes/n1/status", json!({"status": {"conditions": [ready]}}))
+            .await
+            .unwrap();
+    }
+    let rounds = scene.weir().metric("weir_round_duration_seconds_count").await.unwrap();
+    scene.create([node("n3", 4), pod("c", 1).selects(HOSTNAME, "n3")]).await;
+    scene.event("c", "Scheduled").await;
+    assert!(
+        scene.weir().metric("weir_round_duration_seconds_count").await.unwrap() <= rounds + 2.0
+    );
     scene.start_weir(Some(&proxy), &[]);
     scene.create([pod("b", 1)]).await;
     scene.event("b", "Scheduled").await;
     assert_eq!((proxy.requests("huge/status"), scene.events("huge").await.len()), (2, 1));
+    assert_eq!(
+        (scene.events("huge").await[0].get("series"), proxy.requests("configmaps/")),
+        (None, 0)
+    );
+    scene.verify().await;
+}
+
+/// Other tools parse these annotations, so they must stay as they are.
+#[tokio::test]
+async fn events_carry_annotations_and_a_repeat_raises_the_count() {
+    let scene = Scene::start([node("n1", 1), pod("p", 2)]).await;
+    let first = scene.event("p", "FailedScheduling").await;
+    let expected = json!({"weir/cause": "InsufficientResource", "weir/starved-resource": "cpu"});
+    assert_eq!(first["metadata"]["annotations"], expected);
+
+    let cordon =
+        |on: bool| scene.api.patch("/api/v1/nodes/n1", json!({"spec": {"unschedulable": on}}));
+    for count in [2, 3] {
+        cordon(true).await.unwrap();
+        scene.waits("p", "marked unschedulable").await;
+        cordon(false).await.unwrap();
+        let repeated = async || {
+            scene.events("p").await.into_iter().find(|event| {
+                event["series"]["count"] == count
+                    && event["metadata"]["name"] == first["metadata"]["name"]
+            })
+        };
+        assert_eq!(weir_test::until("a repeat", repeated).await.unwrap()["note"], first["note"]);
+    }
+    assert_eq!(scene.events("p").await.len(), 2);
+
+    scene.create([node("n2", 2)]).await;
+    assert_eq!(
+        scene.event("p", "Scheduled").await["metadata"]["annotations"],
+        json!({"weir/node": "n2"})
+    );
+    scene.verify().await;
+}
+
+#[tokio::test]
+async fn a_bad_annotation_keeps_its_pod_pending_until_it_is_mended() {
+    let bandwidth = "kubernetes.io/ingress-bandwidth";
+    let pods = [
+        pod("slow", 1).annotation(bandwidth, "10Mbps"),
+        pod("typo", 1).annotation("weir/typo", "1"),
+    ];
+    let scene = Scene::start(pods.into_iter().chain([node("n1", 4)])).await;
+    let condition =
+        scene.waits("slow", "ingress-bandwidth is \"10Mbps\", but it must be a quantity").await;
+    assert_eq!(condition["reason"], "InvalidAnnotation");
+    scene.waits("typo", "weir/typo is \"1\"").await;
+    scene
+        .api
+        .patch(&path("slow"), json!({"metadata": {"annotations": {bandwidth: "10M"}}}))
+        .await
+        .unwrap();
+    scene.runs("slow").await;
     scene.verify().await;
 }
 

@@ -151,6 +151,35 @@ impl Scene {
         until(&format!("a {reason} event of {name}"), found).await.unwrap()
     }
 
+    /// Waits for a pod to run or fail, and returns which with its node, as in `Running on n1`.
+    pub async fn fate(&self, name: &str) -> String {
+        let fate = async || {
+            let pod = self.pod(name).await;
+            let fate = pod["status"]["reason"].as_str().unwrap_or(text(&pod["status"]["phase"]));
+            (fate != "Pending").then(|| format!("{fate} on {}", text(&pod["spec"]["nodeName"])))
+        };
+        until(&format!("the fate of {name}"), fate).await.unwrap()
+    }
+
+    pub async fn set_condition(&self, node: &str, name: &str, status: &str) {
+        let patch = json!({"status": {"conditions": [{"type": name, "status": status}]}});
+        self.api.patch(&format!("{NODES}/{node}/status"), patch).await.unwrap();
+    }
+
+    /// Waits for a node's latest episode to have these fields.
+    pub async fn episode(&self, node: &str, fields: Value) -> Value {
+        let latest = async || {
+            let history = self.weir.as_ref()?.api(&format!("history/{node}")).await.ok()?;
+            let episode = items(&history["episodes"]).last()?;
+            fields
+                .as_object()?
+                .iter()
+                .all(|(name, value)| episode[name] == *value)
+                .then(|| episode.clone())
+        };
+        until(&format!("an episode of {node} with {fields}"), latest).await.unwrap()
+    }
+
     /// Every test ends here: the kubelet rejected nothing, and the checker finds no fault.
     pub async fn verify(mut self) {
         let (nodes, pods) =

@@ -1,5 +1,6 @@
 //! Pods.
 
+mod annotations;
 mod mounts;
 mod requests;
 mod rules;
@@ -7,7 +8,7 @@ mod rules;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use model::{Change, Condition, Obstacle, Shape, Text, Uid};
+use model::{Change, Condition, Failure, Obstacle, Owner, Shape, Text, Uid};
 use requests::{ContainerStatus, Requirements};
 use rules::{Affinity, Port, SpreadConstraint, Toleration};
 use serde::Deserialize;
@@ -15,7 +16,7 @@ use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use super::quantity::ResourceList;
-use super::{Kind, Metadata, text_at};
+use super::{Kind, Metadata, Reference, eviction, text_at};
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
@@ -73,6 +74,10 @@ struct Named {
 #[serde(default, rename_all = "camelCase")]
 struct Status {
     phase: Text,
+    reason: Text,
+    message: Text,
+    qos_class: Text,
+    start_time: Option<IgnoredAny>,
     conditions: Vec<PodCondition>,
     container_statuses: Vec<ContainerStatus>,
     init_container_statuses: Vec<ContainerStatus>,
@@ -114,20 +119,33 @@ impl Kind for Pod {
 
     fn change(self) -> Change {
         let Self { metadata, spec, status } = self;
+        if status.phase == "Failed" && !status.reason.is_empty() && !spec.node_name.is_empty() {
+            let Status { reason, message, .. } = status;
+            let (uid, starvation) = (Uid(Self::key(&metadata)), eviction::from_message(&message));
+            return Change::PodFailed(Failure {
+                uid,
+                node: spec.node_name,
+                reason,
+                message,
+                starvation,
+            });
+        }
         if is_finished(&status.phase) {
             return Self::gone(Self::key(&metadata));
         }
         let condition = unscheduled(&status);
         let pod = outline(&metadata, &spec.scheduler_name, &spec.node_name);
         let priority = spec.priority;
+        let admitted = status.start_time.is_some() || status.phase == "Running";
+        let obstacle = || obstacle(&spec).or_else(|| annotations::obstacle(&metadata));
         let shape = Shape {
             requests: requests::effective(&spec, &status),
             mounts: mounts::mounts(&spec.volumes, &pod),
             disks: mounts::disks(&spec.volumes),
-            obstacle: pod.node.is_none().then(|| obstacle(&spec)).flatten(),
-            ..rules::shape(spec, &metadata)
+            obstacle: pod.node.is_none().then(obstacle).flatten(),
+            ..rules::shape(spec, &status, &metadata)
         };
-        Change::Pod(model::Pod { priority, condition, shape: Arc::new(shape), ..pod })
+        Change::Pod(model::Pod { priority, condition, admitted, shape: Arc::new(shape), ..pod })
     }
 
     fn gone(uid: Text) -> Change {
@@ -171,6 +189,10 @@ fn outline(metadata: &Metadata, scheduler: &Text, node: &Text) -> model::Pod {
         labels: metadata.labels(),
         scheduler: Some(scheduler.into()),
         node: (!node.is_empty()).then(|| node.clone()),
+        owner: metadata.controller().map(|Reference { api_version, kind, name, uid, .. }| {
+            let [api_version, kind, name, uid] = [api_version, kind, name, uid].map(Text::clone);
+            Arc::new(Owner { api_version, kind, name, uid: Uid(uid) })
+        }),
         terminating: metadata.deletion_timestamp.is_some(),
         ..model::Pod::default()
     }

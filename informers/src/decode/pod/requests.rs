@@ -49,6 +49,18 @@ pub fn effective(spec: &Spec, status: &Status) -> Resources {
     total.iter().map(|(name, quantity)| (name.clone(), quantity.amount(name))).collect()
 }
 
+/// Whether the pod has no request and no limit of cpu or memory.
+pub fn is_best_effort(spec: &Spec, status: &Status) -> bool {
+    if !status.qos_class.is_empty() {
+        return status.qos_class == "BestEffort";
+    }
+    let containers = spec.init_containers.iter().chain(&spec.containers);
+    let all = containers.map(|container| &container.resources).chain([&spec.resources]);
+    let mut amounts = all.flat_map(|resources| resources.requests.iter().chain(&resources.limits));
+    !amounts
+        .any(|(name, amount)| (name == "cpu" || name == "memory") && *amount > Quantity::default())
+}
+
 /// During a resize a container holds the most of what it has and what it wants.
 fn of_container(
     container: &Container,

@@ -9,9 +9,11 @@ use model::{
 use serde::Deserialize;
 use serde::de::IntoDeserializer;
 
-use super::Spec;
+use super::{Spec, Status, requests};
 use crate::decode::Metadata;
 use crate::decode::selector::{LabelSelector, NodeSelector, NodeSelectorTerm};
+
+const CRITICAL_PRIORITY: i32 = 2_000_000_000;
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -104,7 +106,8 @@ pub struct Port {
 }
 
 /// The rules of a pod. Of a bound one, only those that bear on other pods.
-pub fn shape(spec: Spec, owner: &Metadata) -> Shape {
+pub fn shape(spec: Spec, status: &Status, owner: &Metadata) -> Shape {
+    let is_best_effort = requests::is_best_effort(&spec, status);
     let sidecars = spec.init_containers.iter().filter(|container| container.is_sidecar());
     let ports = sidecars.chain(&spec.containers).flat_map(|container| &container.ports);
     let Affinity { node_affinity, pod_affinity, pod_anti_affinity } = spec.affinity;
@@ -121,6 +124,7 @@ pub fn shape(spec: Spec, owner: &Metadata) -> Shape {
         affinity: terms(pod_affinity.required),
         anti_affinity: terms(pod_anti_affinity.required),
         preferred: near.chain(away).collect(),
+        node_rules: NodeRules { is_best_effort, ..NodeRules::default() },
         ..Shape::default()
     };
     if !spec.node_name.is_empty() {
@@ -134,6 +138,8 @@ pub fn shape(spec: Spec, owner: &Metadata) -> Shape {
         preferred: preferred.map(|wish| (wish.weight.into(), wish.preference.into())).collect(),
         tolerations: spec.tolerations.into_iter().filter_map(Toleration::resolve).collect(),
         os: spec.os.map(|os| os.name),
+        is_best_effort,
+        is_critical: spec.priority >= CRITICAL_PRIORITY,
     };
     Shape { node_rules, spreads: spreads.map(|spread| spread.resolve(owner)).collect(), ..shape }
 }

@@ -4,6 +4,7 @@ mod bound;
 mod packing;
 mod playground;
 mod race;
+mod rejections;
 
 use clap::Parser;
 
@@ -16,6 +17,8 @@ enum Command {
     Race(race::Args),
     /// Compare `weir plan` with the linear bound on Alibaba's GPU traces
     Packing(packing::Args),
+    /// Count the pods that a Job loses to a node that rejects everything
+    Rejections(rejections::Args),
 }
 
 #[tokio::main]
@@ -24,5 +27,6 @@ async fn main() -> anyhow::Result<()> {
         Command::Playground(args) => playground::run(args).await,
         Command::Race(args) => race::run(args).await,
         Command::Packing(args) => packing::run(args),
+        Command::Rejections(args) => rejections::run(args).await,
     }
 }

@@ -41,9 +41,11 @@ pub async fn run(args: Args) -> Result<()> {
         "\nIn another terminal, run the line above and try:\n\n  \
          {0} create -f examples/job.yaml\n  {0} get pods -o wide\n\n\
          A pod runs until it is deleted, or for the seconds in its annotation {RUNS_FOR}.\n\
-         Metrics are at http://127.0.0.1:{1}/metrics, logs beside the kubeconfig. Ctrl-C ends it all.",
+         Metrics are at http://127.0.0.1:{1}/metrics, node history at http://127.0.0.1:{2}/api/v1/history,\n\
+         and logs beside the kubeconfig. Ctrl-C ends it all.",
         kubectl.display(),
         weir.port,
+        weir.ui_port,
     );
     tokio::select! { _ = terminate.recv() => (), _ = interrupt.recv() => () };
     Ok(())

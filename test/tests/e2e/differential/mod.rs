@@ -48,7 +48,7 @@ fn setting(name: &str, default: usize) -> usize {
 #[tokio::test]
 async fn weir_and_kube_scheduler_agree_on_every_probe_and_node() {
     let worlds = setting("WEIR_VERDICTS", 600).div_ceil(PROBES_PER_WORLD * NODES);
-    let (mut allowed, mut unseen, mut differences) = (0, CAUSES.to_vec(), Vec::new());
+    let (mut allowed, mut unseen, mut differences) = (0, CAUSES.to_vec(), 0);
     for seed in (setting("WEIR_SEED", 1)..).take(worlds) {
         let control_plane = ControlPlane::start().await.unwrap();
         let api = &control_plane.api;
@@ -69,37 +69,42 @@ async fn weir_and_kube_scheduler_agree_on_every_probe_and_node() {
                     };
                     tokio::join!(ask("weir"), ask("oracle"))
                 };
-                let differ = |(ours, theirs): &(String, String)| {
-                    ours.contains(FORBIDDEN) != theirs.contains(FORBIDDEN)
-                };
+                let differ = |(ours, theirs): &(String, String)| is_yes(ours) != is_yes(theirs);
                 let mut answers = ask_both(0).await;
                 if differ(&answers) {
                     // A retry of the last probe may have held room. A true difference stays.
                     answers = ask_both(1).await;
                 }
                 if differ(&answers) {
-                    differences
-                        .push(format!("seed {seed}, node n{node}: {answers:#?}\n{}", probe.0));
+                    println!("seed {seed}, node n{node}: {answers:#?}\n{}", probe.0);
+                    differences += 1;
                 }
-                allowed += usize::from(answers.0.contains(FORBIDDEN));
+                allowed += usize::from(is_yes(&answers.0));
                 unseen.retain(|cause| !answers.0.contains(cause));
             }
         }
     }
     let verdicts = worlds * PROBES_PER_WORLD * NODES;
-    println!("{verdicts} verdicts, {allowed} of them yes, {} differ", differences.len());
-    assert!(differences.is_empty(), "{}", differences.join("\n\n"));
+    println!("{verdicts} verdicts, {allowed} of them yes, {differences} differ");
+    assert_eq!(differences, 0);
     assert!((verdicts / 6..verdicts * 5 / 6).contains(&allowed), "both verdicts must be common");
     assert!(unseen.is_empty(), "no probe waited for {unseen:?}");
+}
+
+/// Where a claim names its node already, weir has nothing to write and just waits.
+fn is_yes(answer: &str) -> bool {
+    answer.contains(FORBIDDEN) || answer.contains("The pod has a node")
 }
 
 /// What one scheduler says about a probe.
 async fn ask(api: &Api, probe: &Object, scheduler: &str, name: String) -> String {
     let pod = probe.clone().scheduler(scheduler).with(json!({"metadata": {"name": name}}));
     let path = pod_path(&pod.0);
-    api.create(pod).await.unwrap();
-
-    // No controller runs, so the test makes the ephemeral claims.
+    // No controller runs, so the test makes the ephemeral claims, while a gate holds the pod.
+    let is_gated =
+        items(&pod.0["spec"]["volumes"]).iter().any(|volume| volume["ephemeral"].is_object());
+    let gates = is_gated.then(|| json!([{"name": "example.com/claims"}]));
+    api.create(pod.spec(json!({"schedulingGates": gates}))).await.unwrap();
     let created = api.get(&path).await.unwrap();
     let mut own_claims = Vec::new();
     for volume in
@@ -116,12 +121,17 @@ async fn ask(api: &Api, probe: &Object, scheduler: &str, name: String) -> String
         own_claims.push(name);
     }
 
+    if is_gated {
+        api.patch(&path, json!({"spec": {"schedulingGates": null}})).await.unwrap();
+    }
+
     let answer = async || {
         let pod = api.get(&path).await.ok()?;
-        let message = text(&unscheduled(&pod)?["message"]);
+        let message = text(
+            &unscheduled(&pod).filter(|found| found["reason"] != "SchedulingGated")?["message"],
+        );
         // Until a scheduler has seen a new claim, it names that claim as missing.
-        let is_early =
-            !message.contains(FORBIDDEN) && own_claims.iter().any(|claim| message.contains(claim));
+        let is_early = !is_yes(message) && own_claims.iter().any(|claim| message.contains(claim));
         (!is_early).then(|| message.to_owned())
     };
     let answer = until(&format!("a verdict on {name}"), answer).await.unwrap();

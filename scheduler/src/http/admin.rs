@@ -9,6 +9,7 @@ use axum::http::header::CONTENT_TYPE;
 use axum::routing::get;
 use tokio::net::TcpListener;
 
+use crate::health::History;
 use crate::metrics::Metrics;
 
 #[derive(Default)]
@@ -34,8 +35,10 @@ pub async fn serve(
     listener: TcpListener,
     metrics: Arc<Metrics>,
     probes: Arc<Probes>,
+    history: Arc<History>,
 ) -> std::io::Result<()> {
-    let metrics = async move || ([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], metrics.render());
+    let metrics =
+        async move || ([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], metrics.render(&history));
     let routes = Router::new()
         .route("/metrics", get(metrics))
         .route("/healthz", get("ok\n"))

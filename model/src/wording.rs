@@ -1,0 +1,209 @@
+//! Every sentence that weir writes into a cluster. `tests/wordings.txt` shows them all.
+
+use std::cmp::Reverse;
+use std::fmt;
+
+use crate::{
+    Cause, ClaimProblem, Concern, Form, Notice, Obstacle, Reason, Resources, VolumeTrouble,
+};
+
+/// More causes than these are summed up, so that a message stays readable.
+const MOST_CAUSES: usize = 8;
+/// Of a value that a user wrote, so that the rest of its sentence is never cut off.
+const MOST_QUOTED_CHARACTERS: usize = 60;
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NoNode { nodes: 0, .. } => write!(f, "The cluster has no nodes."),
+            Self::NoNode { nodes, causes } => {
+                let mut named: Vec<_> = causes.iter().collect();
+                named.sort_by_key(|&(_, count)| Reverse(count));
+                let others = named.split_off(named.len().min(MOST_CAUSES));
+                named.sort();
+                write!(f, "0/{nodes} nodes are available")?;
+                for (index, (cause, count)) in named.iter().enumerate() {
+                    write!(f, "{} {count} {cause}", if index == 0 { ':' } else { ',' })?;
+                }
+                match others.iter().map(|&(_, count)| count).sum::<usize>() {
+                    0 => write!(f, "."),
+                    count => write!(f, ", {count} for other causes."),
+                }
+            }
+            Self::Obstacle(obstacle) => obstacle.fmt(f),
+            Self::Provisioning => write!(f, "The pod has a node, and waits for its volumes there."),
+            Self::ProvisioningFailed(trouble) => {
+                write!(f, "The pod did not get its volumes: {trouble}.")
+            }
+            Self::BindFailed(words) => {
+                write!(f, "The API server did not accept the bind: {}.", clause(words))
+            }
+        }
+    }
+}
+
+impl fmt::Display for Obstacle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Gated(gates) => write!(f, "The pod has scheduling gates: {}.", gates.join(", ")),
+            Self::ResourceClaims => write!(
+                f,
+                "The pod has DRA resource claims (spec.resourceClaims), which weir does not allocate."
+            ),
+            Self::Unsupported(rule) => write!(f, "The pod uses {rule}, which weir cannot check."),
+            Self::Unreadable(cause) => write!(f, "The pod cannot be read: {}.", clause(cause)),
+            Self::Annotation { key, value, expected } => {
+                let mut quoted: String = value.chars().take(MOST_QUOTED_CHARACTERS).collect();
+                if quoted.len() < value.len() {
+                    quoted += "...";
+                }
+                write!(f, "The annotation {key} is {quoted:?}, but {expected}.")
+            }
+            Self::Claim(key, problem) => {
+                let name = key.split_once('/').map_or(key.as_str(), |(_, name)| name);
+                write!(f, "The PersistentVolumeClaim {name} {problem}.")
+            }
+        }
+    }
+}
+
+/// Follows the claim's name.
+impl fmt::Display for ClaimProblem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Missing => write!(f, "does not exist"),
+            Self::Deleting => write!(f, "is being deleted"),
+            Self::Lost => write!(f, "is bound to a volume that is missing or cannot be read"),
+            Self::NotOwned => write!(f, "was not made for this pod"),
+            Self::NoClass(class) => {
+                write!(f, "is unbound, and its StorageClass {class} does not exist")
+            }
+            Self::Unbound => write!(f, "is not bound yet"),
+            Self::Unreadable => write!(f, "cannot be read"),
+        }
+    }
+}
+
+/// Follows a count of nodes.
+impl fmt::Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Insufficient(name) if name == Resources::PODS => write!(f, "with too many pods"),
+            Self::Insufficient(name) => write!(f, "with insufficient {name}"),
+            Self::HostPort => write!(f, "with a requested host port in use"),
+            Self::PodAffinity => write!(f, "not matching the pod's affinity to other pods"),
+            Self::PodAntiAffinity => write!(f, "not matching the pod's anti-affinity"),
+            Self::ResidentAntiAffinity => write!(f, "barred by another pod's anti-affinity"),
+            Self::Skew(key) => write!(f, "exceeding the topology spread's skew over {key}"),
+            Self::MissingTopologyLabel(key) => write!(f, "without the topology spread label {key}"),
+            Self::ClaimInUse => {
+                write!(f, "barred by another pod's use of a ReadWriteOncePod claim")
+            }
+            Self::VolumeReach => write!(f, "out of reach of the pod's volume"),
+            Self::NoVolume => write!(f, "with no volume to bind or provision"),
+            Self::StorageCapacity => write!(f, "with insufficient storage capacity"),
+            Self::AttachLimit(driver) => write!(f, "at the attach limit of {driver}"),
+            Self::Disk => write!(f, "with the pod's disk in use"),
+            Self::NodeAffinity => write!(f, "not matching the pod's node affinity or selector"),
+            Self::Os => write!(f, "with another operating system"),
+            Self::Taint(key) => write!(f, "with the untolerated taint {key}"),
+            Self::Unschedulable => write!(f, "marked unschedulable"),
+            Self::NotReady => write!(f, "not ready"),
+            Self::Pressure(pressure) => write!(f, "under {}", pressure.name()),
+            Self::Avoided(cause) => {
+                write!(f, "avoided after rejecting pods with {}", clause(cause))
+            }
+            Self::Unreadable => write!(f, "with a Node or Pod object that cannot be read"),
+        }
+    }
+}
+
+impl fmt::Display for Form {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Bandwidth => {
+                "it must be a quantity of bits per second from 1k to 1P, such as 10M"
+            }
+            Self::Absent => "this release of weir reads no annotation of that name",
+        })
+    }
+}
+
+impl fmt::Display for VolumeTrouble {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::TooSlow => write!(f, "its claims were not bound in time"),
+            Self::TurnedDown => {
+                write!(f, "the provisioner or the volume controller turned its node down")
+            }
+            Self::Refused(words) => write!(f, "{}", clause(words)),
+        }
+    }
+}
+
+impl fmt::Display for Concern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::AllPods => write!(f, "all pods"),
+            Self::BestEffortPods => write!(f, "BestEffort pods"),
+            Self::PodsWithVolumes => write!(f, "pods with volumes"),
+            Self::PodsRequesting(names) => write!(f, "pods that request {}", names.join(" or ")),
+        }
+    }
+}
+
+impl fmt::Display for Notice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            // Word for word as kube-scheduler has it, since tools match on it.
+            Self::Scheduled { namespace, pod, node } => {
+                write!(f, "Successfully assigned {namespace}/{pod} to {node}")
+            }
+            Self::Waiting(reason) => reason.fmt(f),
+            Self::NodeAvoided { node, concern, cause, evidence } => {
+                write!(
+                    f,
+                    "Node {node} is avoided for {concern}, because it rejected one with {}",
+                    clause(cause)
+                )?;
+                match clause(evidence) {
+                    evidence if evidence.is_empty() => write!(f, "."),
+                    evidence => write!(f, ": {evidence}."),
+                }
+            }
+            Self::NodeRecovered { node, cause } => {
+                write!(
+                    f,
+                    "Node {node} takes pods again after rejecting them with {}.",
+                    clause(cause)
+                )
+            }
+            Self::RequestTooLow { node, resource, offenders } => {
+                write!(
+                    f,
+                    "The {resource} request is too low: a pod was evicted from node {node} after"
+                )?;
+                for (index, (container, bytes)) in offenders.iter().enumerate() {
+                    write!(
+                        f,
+                        "{} container {}",
+                        if index == 0 { "" } else { " and" },
+                        clause(container)
+                    )?;
+                    match bytes {
+                        Some(bytes) => write!(f, " used {}Mi", bytes.div_ceil(1 << 20))?,
+                        None => write!(f, " exceeded it")?,
+                    }
+                }
+                write!(f, ".")
+            }
+        }
+    }
+}
+
+/// Someone else's words, fit to end a sentence of ours.
+fn clause(words: &str) -> String {
+    let words: Vec<_> = words.split(|c: char| c.is_whitespace() || c.is_control()).collect();
+    let line = words.into_iter().filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" ");
+    line.trim_end_matches(['.', ',', ':', ';', ' ']).to_owned()
+}
