@@ -34,7 +34,7 @@ const QUEUED_BATCHES: usize = 4096;
 #[derive(Debug, PartialEq)]
 struct Batch {
     changes: Vec<Change>,
-    /// Whether this is its informer's first list.
+    /// Whether this is the first list of an informer that planning waits for.
     first_list: bool,
 }
 
@@ -49,7 +49,7 @@ impl Informers {
     pub fn start(client: &Client, scheduler_names: &[Text]) -> Self {
         let (sender, batches) = mpsc::channel(QUEUED_BATCHES);
         let decoder = Decoder::new(scheduler_names);
-        let mut starter = Starter { client, decoder, sender, tasks: JoinSet::new() };
+        let mut starter = Starter { client, decoder, sender, tasks: JoinSet::new(), awaited: 0 };
         // A pod's scheduler name never changes, so no pod moves from one watch to another.
         // Field selectors have no OR, hence a watch for each name.
         let mut foreign = "spec.nodeName!=".to_owned();
@@ -60,7 +60,7 @@ impl Informers {
         starter.start::<decode::Pod>(&foreign);
         starter.start::<decode::Event>("reason=Evicted,involvedObject.kind=Pod");
         decode::visit_kinds(&mut starter);
-        Self { batches, unlisted: starter.tasks.len(), tasks: starter.tasks }
+        Self { batches, unlisted: starter.awaited, tasks: starter.tasks }
     }
 
     /// Whether every informer's first list has been handed out.
@@ -86,6 +86,8 @@ struct Starter<'a> {
     decoder: Decoder,
     sender: mpsc::Sender<Batch>,
     tasks: JoinSet<()>,
+    /// How many lists planning must wait for. It can do without news.
+    awaited: usize,
 }
 
 impl KindVisitor for Starter<'_> {
@@ -100,6 +102,7 @@ impl Starter<'_> {
         config.field_selector = (!fields.is_empty()).then(|| fields.to_owned());
         let api = Api::all(self.client.clone());
         let index = Index::<K>::new(self.decoder.clone());
+        self.awaited += usize::from(!K::IS_NEWS);
         self.tasks.spawn(inform(api, config, index, self.sender.clone()));
     }
 }
@@ -193,7 +196,10 @@ impl<K: Kind> Index<K> {
                 let (keys, mut changes) = self.list.take()?;
                 let vanished = self.keys.iter().flat_map(|old| old.difference(&keys));
                 changes.extend(vanished.cloned().map(K::gone));
-                Some(Batch { changes, first_list: self.keys.replace(keys).is_none() })
+                Some(Batch {
+                    changes,
+                    first_list: self.keys.replace(keys).is_none() && !K::IS_NEWS,
+                })
             }
             watcher::Event::Apply(object) => {
                 let (key, change) = self.finish(object);

@@ -20,10 +20,12 @@ pub struct Node {
     pub unreadable: bool,
 }
 
-/// The `Ready` condition. A node without one, as in a hand-written file, is ready.
+/// The `Ready` condition.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Readiness {
+    /// The node has none, as in a hand-written file. It takes pods.
     #[default]
+    Unstated,
     Ready,
     NotReady,
     Unreachable,
@@ -34,6 +36,12 @@ pub enum Pressure {
     Disk,
     Pid,
     Memory,
+}
+
+impl Readiness {
+    pub fn is_down(self) -> bool {
+        matches!(self, Self::NotReady | Self::Unreachable)
+    }
 }
 
 impl Pressure {

@@ -27,6 +27,8 @@ pub struct Pod {
     pub scheduler: Option<Text>,
     pub node: Option<Text>,
     pub terminating: bool,
+    /// This process chose its node. The cluster state sets this.
+    pub was_planned: bool,
     /// Its kubelet has accepted it.
     pub admitted: bool,
     pub owner: Option<Arc<Owner>>,

@@ -6,12 +6,12 @@
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use indexmap::{IndexMap, IndexSet};
 use model::{Cause, Class, Cluster, Host, Mark, Node, NodeRules, PodSelector, PodSet, Text};
 
 use crate::rules::pod_affinity::Near;
 use crate::rules::spread::Skew;
 use crate::rules::{self, disks, host_ports, pod_affinity, spread};
+use crate::{IndexMap, IndexSet};
 
 pub type CounterId = usize;
 
@@ -146,7 +146,7 @@ impl Counters {
     ) -> (Self, Vec<Couplings>) {
         let waiting = classes.iter().flat_map(|class| class.shape.marks());
         let marks: BTreeSet<Mark> = cluster.marks().keys().cloned().chain(waiting).collect();
-        let mut registry = Registry { cluster, wanted: IndexSet::new() };
+        let mut registry = Registry { cluster, wanted: IndexSet::default() };
         let mut couplings: Vec<Couplings> = classes.iter().map(|_| Couplings::default()).collect();
         for (class, couplings) in classes.iter().zip(&mut couplings) {
             host_ports::couple(class, &marks, &mut registry, couplings);
@@ -167,7 +167,7 @@ impl Counters {
         }
 
         let mut counters = Self { initial: Vec::new(), wide_keys: BTreeSet::new() };
-        let mut topologies = IndexMap::new();
+        let mut topologies = IndexMap::default();
         for (subject, division) in &registry.wanted {
             let topology: &Rc<Topology> =
                 topologies.entry(division).or_insert_with(|| Rc::new(divide(division, nodes)));
@@ -209,7 +209,7 @@ impl<'a> Registry<'a> {
 }
 
 fn divide(division: &Division<'_>, nodes: &[(&Node, &Host)]) -> Topology {
-    let mut values = IndexSet::new();
+    let mut values = IndexSet::default();
     let domains = nodes.iter().map(|(node, _)| {
         let value = match division {
             Division::Hosts => &node.name,

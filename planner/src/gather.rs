@@ -10,6 +10,7 @@ use std::collections::BTreeSet;
 use crate::counters::CounterId;
 use crate::ledger::Ledger;
 use crate::pack::{self, Lot};
+use crate::rules::caution;
 
 /// Places the first pod of each group that these classes would found.
 pub fn found_groups(ledger: &mut Ledger<'_>, classes: &[usize]) {
@@ -40,7 +41,8 @@ pub fn found_groups(ledger: &mut Ledger<'_>, classes: &[usize]) {
             let roominess =
                 |&node: &usize| pack::roominess(trial.round, |at| trial.free(node)[at] as f64);
             let room = nodes.iter().map(roominess).sum::<f64>() * 1e9;
-            (Reverse(pods.min(trial.left(class))), penalty, Reverse(room as u64))
+            let is_shunned = penalty > Some(caution::SHUNNING / 2);
+            (is_shunned, Reverse(pods.min(trial.left(class))), penalty, Reverse(room as u64))
         };
         let Some(nodes) = domains.iter().min_by_key(merit) else { continue };
         let first = trial.next_entry();

@@ -29,6 +29,10 @@ pub use recheck::{clashes, still_fits};
 use round::Round;
 use rules::volumes::Claims;
 
+// Each round hashes every node several times. These keep insertion order, so the hash shows in no plan.
+type IndexMap<K, V> = indexmap::IndexMap<K, V, rustc_hash::FxBuildHasher>;
+type IndexSet<T> = indexmap::IndexSet<T, rustc_hash::FxBuildHasher>;
+
 /// Plans the waiting pods. The plan is maximal: no pod that it leaves waiting fits anywhere.
 pub fn plan(cluster: &Cluster, policy: &Policy) -> Plan {
     let mut plan = Plan::default();

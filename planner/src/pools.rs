@@ -3,8 +3,7 @@
 //! Where nodes all differ in their free room, it is bucketed ever more coarsely until the pools are
 //! few. The ledger keeps the exact figures.
 
-use indexmap::IndexMap;
-
+use crate::IndexMap;
 use crate::ledger::Ledger;
 
 const ENOUGH_POOLS: usize = 128;
@@ -35,7 +34,7 @@ pub fn pools(ledger: &Ledger<'_>, classes: &[usize]) -> Vec<Pool> {
     let least: Vec<u64> = (0..width)
         .map(|at| classes.iter().map(|&class| ledger.class(class).need(at)).min().unwrap_or(0))
         .collect();
-    let mut kinds = IndexMap::<_, Vec<usize>>::new();
+    let mut kinds = IndexMap::<_, Vec<usize>>::default();
     for (node, &group) in round.groups.iter().enumerate() {
         let free = ledger.free(node);
         if free.iter().zip(&least).all(|(free, least)| free >= least) {
@@ -44,7 +43,7 @@ pub fn pools(ledger: &Ledger<'_>, classes: &[usize]) -> Vec<Pool> {
     }
 
     let groups = round.groups.iter().max().map_or(0, |last| last + 1);
-    let mut buckets = IndexMap::<_, Vec<&Vec<usize>>>::new();
+    let mut buckets = IndexMap::<_, Vec<&Vec<usize>>>::default();
     for bits in PRECISIONS {
         buckets.clear();
         for (&(group, free), nodes) in &kinds {

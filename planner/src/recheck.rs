@@ -1,11 +1,12 @@
 //! A large plan takes a while to bind, and the cluster moves on meanwhile. These checks read the
 //! cluster as it is now, and share no state with the plan.
 
-use model::{Cluster, Gap, Mark, Pod, PodSelector};
+use model::{Cluster, Gap, Mark, Node, Pod, PodSelector, Text};
 
 use crate::rules::{self, caution, disks, host_ports, volumes};
 
-/// Whether a node still takes a pod whose room on it is reserved, rules between pods aside.
+/// Whether a node still takes a pod whose room on it is reserved. Newcomers that a rule
+/// between pods objects to are left to [`clashes`].
 pub fn still_fits(cluster: &Cluster, pod: &Pod, node: &str) -> bool {
     let Some(host) = cluster.host(node) else { return false };
     let Some(node) = &host.node else { return false };
@@ -15,23 +16,44 @@ pub fn still_fits(cluster: &Cluster, pod: &Pod, node: &str) -> bool {
         && caution::check(&pod.shape, host, |gap| matches!(gap, Gap::Only(uid) if *uid == pod.uid))
             .is_none()
         && pod.shape.requests.iter().all(|(name, _)| is_within(name))
+        && has_company(cluster, pod, node)
         && volumes::still_fit(cluster.storage(), &pod.shape.mounts, node)
 }
 
 /// Whether a hard rule ties a pod to another, so that a plan made before the other came, or before
 /// it was withdrawn, may be wrong for it.
 pub fn clashes(cluster: &Cluster, pod: &Pod, other: &Pod) -> bool {
-    let selects = |pods: &PodSelector, pod: &Pod| {
-        pods.matches(&pod.labels, &pod.namespace, cluster.namespace_labels(&pod.namespace))
-    };
     let shape = &pod.shape;
     let spreads = shape.spreads.iter().filter(|spread| spread.required).map(|spread| &spread.term);
     let mut terms = shape.affinity.iter().chain(&shape.anti_affinity).chain(spreads);
-    terms.any(|term| selects(&term.pods, other))
+    terms.any(|term| selects(cluster, &term.pods, other))
         || other.shape.marks().any(|mark| match mark {
             Mark::Port(port) => shape.host_ports.iter().any(|own| host_ports::conflict(own, &port)),
             Mark::Disk(_) => shape.disks.iter().flat_map(disks::rivals).any(|rival| rival == mark),
-            Mark::Repels(term) => selects(&term.pods, pod),
+            Mark::Repels(term) => selects(cluster, &term.pods, pod),
             Mark::Draws(..) => false,
         })
+}
+
+/// Whether the pods that its required affinity names are still there. One of their own kind keeps
+/// its place even if they have left, as the first of a new group.
+fn has_company(cluster: &Cluster, pod: &Pod, node: &Node) -> bool {
+    let terms = &pod.shape.affinity;
+    if terms.iter().all(|term| selects(cluster, &term.pods, pod)) {
+        return true;
+    }
+    let members = pod.shape.companions().and_then(|set| cluster.members(&set));
+    terms.iter().all(|term| {
+        let domain =
+            |name: &Text| cluster.host(name)?.node.as_ref()?.labels.get(&term.topology_key);
+        let own = domain(&node.name);
+        own.is_some()
+            && members.is_some_and(|nodes| {
+                nodes.contains_key(&node.name) || nodes.keys().any(|other| domain(other) == own)
+            })
+    })
+}
+
+fn selects(cluster: &Cluster, pods: &PodSelector, pod: &Pod) -> bool {
+    pods.matches(&pod.labels, &pod.namespace, cluster.namespace_labels(&pod.namespace))
 }

@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use indexmap::IndexSet;
 use model::{Class, Cluster, Host, Node, NodeRules, Policy, Queue, Resources, Storage, Text};
 
+use crate::IndexSet;
 use crate::counters::{Counters, Couplings};
 use crate::rules;
 use crate::rules::volumes::Claims;
@@ -95,7 +95,7 @@ impl<'a> Round<'a> {
         let resources = resources(&nodes, &keys, policy);
         let (counters, couplings) = Counters::new(cluster, &nodes, &keys);
 
-        let mut rule_sets = IndexSet::new();
+        let mut rule_sets = IndexSet::default();
         let column = |name: &Text| resources.iter().position(|resource| resource.name == *name);
         let classes =
             backlog.into_iter().zip(couplings).map(|((key, queue, claims), couplings)| {
@@ -273,6 +273,6 @@ fn penalty(rules: &NodeRules, (node, host): (&Node, &Host)) -> u16 {
 
 /// Gives equal keys equal numbers, in the order in which they first appear.
 pub fn number<K: std::hash::Hash + Eq>(keys: impl Iterator<Item = K>) -> Vec<usize> {
-    let mut seen = IndexSet::new();
+    let mut seen = IndexSet::default();
     keys.map(|key| seen.insert_full(key).0).collect()
 }

@@ -82,7 +82,12 @@ impl Engine {
         self.probes.set_ready(true);
         loop {
             let wake = self.step();
-            let alarm = tokio::time::sleep_until(wake.unwrap_or_else(Instant::now).into());
+            let alarm = async {
+                // Even a timer that is due would wait for the next millisecond.
+                if let Some(wake) = wake.filter(|&wake| wake > Instant::now()) {
+                    tokio::time::sleep_until(wake.into()).await;
+                }
+            };
             tokio::select! {
                 // Changes come first, so that no bind is checked against a state known to be old.
                 biased;
@@ -167,24 +172,20 @@ impl Engine {
 
     /// Does all that is due, and returns when more will be if nothing happens.
     fn step(&mut self) -> Option<Instant> {
-        self.must_plan |= self.health.update(&mut self.cluster, Timestamp::now());
-        for (subject, notice) in self.health.take_notices() {
-            self.reporter.tell(subject, notice);
-        }
         self.review();
         self.send_binds();
         if self.must_plan && (self.binder.queued() == 0 || self.next_round <= Instant::now()) {
             self.plan();
-            self.send_binds();
+            // The cluster has moved on during the round: its changes come before any bind.
+            return Some(Instant::now());
         }
         let load = Load { binding: self.binder.queued() > 0, planned: !self.must_plan };
         let report = self.reporter.pump(&self.cluster, &self.binder, load);
         self.count_pending();
 
         let has_slot = self.requests.len() < BINDS_IN_FLIGHT;
-        let round = if self.binder.queued() == 0 { Instant::now() } else { self.next_round };
         let wakes = [
-            self.must_plan.then_some(round),
+            self.must_plan.then_some(self.next_round),
             self.binder.next_timer().filter(|_| has_slot),
             report,
             self.health.next_change().map(instant),
@@ -201,13 +202,30 @@ impl Engine {
         self.review();
     }
 
+    /// Lets the health, the binder and the reporter catch up with each other and the cluster.
     fn review(&mut self) {
+        let shunned = self.health.take_newly_shunned();
+        if !shunned.is_empty() {
+            self.binder.withdraw(&mut self.cluster, |_, pod, node| {
+                shunned.iter().any(|(job, other)| other == node && pod.job() == Some(job))
+            });
+        }
         let effect = std::mem::take(&mut self.effect);
         let released = self.binder.review(&mut self.cluster, &effect, Instant::now());
-        self.must_plan |= effect.replan || !released.is_empty();
-        self.must_plan |= effect.storage
-            && self.cluster.backlog().keys().any(|class| !class.shape.mounts.is_empty());
-        released.iter().for_each(|uid| self.reporter.touch(uid));
+        for uid in &released {
+            self.health.left(uid);
+            self.reporter.touch(uid);
+        }
+        let has_learned = self.health.update(&mut self.cluster, Timestamp::now());
+        for (subject, notice) in self.health.take_notices() {
+            self.reporter.tell(subject, notice);
+        }
+        let has_volumes =
+            || self.cluster.backlog().keys().any(|class| !class.shape.mounts.is_empty());
+        self.must_plan |= effect.replan
+            || has_learned
+            || !released.is_empty()
+            || (effect.storage && has_volumes());
     }
 
     fn plan(&mut self) {
@@ -220,8 +238,6 @@ impl Engine {
             self.health.placed(&self.cluster, &placement, Timestamp::now());
             self.binder.push(&mut self.cluster, placement);
         }
-        // A node on trial must know its one pod before that is checked again.
-        self.must_plan |= self.health.update(&mut self.cluster, Timestamp::now());
         self.reporter.planned(&self.cluster, plan.waiting);
         self.next_round = Instant::now() + took * PAUSE_PER_ROUND;
         if has_work {

@@ -29,6 +29,7 @@ pub const HELD_FOR: &str = "simulated/held-for";
 pub struct Defect {
     pub node: String,
     pub resource: &'static str,
+    pub reason: &'static str,
 }
 
 pub struct Kubelet {
@@ -161,9 +162,11 @@ impl State {
     fn objection(&self, pod: &Value, node: &Value) -> Option<(String, String)> {
         let defect =
             self.defect.lock().unwrap().clone().filter(|defect| defect.node == checker::name(node));
-        if defect.is_some_and(|defect| checker::footprint(pod).contains_key(defect.resource)) {
+        if let Some(defect) =
+            defect.filter(|defect| checker::footprint(pod).contains_key(defect.resource))
+        {
             let message = "Allocate failed due to no healthy devices present, which is unexpected";
-            return Some(("UnexpectedAdmissionError".into(), message.into()));
+            return Some((defect.reason.into(), message.into()));
         }
         let is_best_effort = pod["status"]["qosClass"] == "BestEffort";
         for condition in

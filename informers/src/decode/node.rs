@@ -74,7 +74,8 @@ impl Kind for Node {
             found.map(|condition| condition.status.as_str())
         };
         let readiness = match condition("Ready") {
-            None | Some("True") => Readiness::Ready,
+            None => Readiness::Unstated,
+            Some("True") => Readiness::Ready,
             Some("False") => Readiness::NotReady,
             Some(_) => Readiness::Unreachable,
         };

@@ -99,6 +99,8 @@ impl Standing {
 pub struct Host {
     pub node: Option<Node>,
     pub usage: Usage,
+    /// The part of that which is not bound yet.
+    pub reserved: Usage,
     pub caution: Caution,
     /// A node that has not is still starting.
     pub has_been_ready: bool,
@@ -136,7 +138,7 @@ pub struct Cluster {
 impl Cluster {
     pub fn apply(&mut self, change: Change, effect: &mut Effect) {
         match change {
-            Change::Pod(pod) => self.put_pod(Arc::new(pod), effect),
+            Change::Pod(pod) => self.put_pod(pod, effect),
             Change::PodGone(uid) | Change::PodFailed(Failure { uid, .. }) => {
                 self.drop_pod(&uid, effect)
             }
@@ -230,8 +232,13 @@ impl Cluster {
         self.census.namespace_labels(name)
     }
 
-    fn put_pod(&mut self, pod: Arc<Pod>, effect: &mut Effect) {
+    fn put_pod(&mut self, mut pod: Pod, effect: &mut Effect) {
         let old = self.pods.get(&pod.uid);
+        pod.was_planned = old.is_some_and(|(old, standing)| match standing {
+            Standing::Reserved(node) => pod.node.as_ref() == Some(node),
+            _ => old.was_planned && pod.node.is_some(),
+        });
+        let pod = Arc::new(pod);
         let standing = match (&pod.node, old) {
             (Some(node), _) => Standing::Bound(node.clone()),
             // A pod that is being deleted can no longer be bound.
@@ -276,6 +283,8 @@ impl Cluster {
             if let (Some(old), Some(new)) = (&host.node, &node) {
                 effect.relabelled |= old.labels != new.labels;
             }
+            // The pods of a node that was not known join its domains only now.
+            effect.relabelled |= host.node.is_none() && host.residents > 0;
             let is_same =
                 host.node.as_ref().map(|old| &old.uid) == node.as_ref().map(|new| &new.uid);
             let is_ready = node.as_ref().is_some_and(|node| node.readiness == Readiness::Ready);
@@ -295,6 +304,9 @@ impl Cluster {
         if let Some(node) = standing.node() {
             self.edit_host(node, |host| {
                 host.usage.add(&pod.shape.requests);
+                if pod.node.is_none() {
+                    host.reserved.add(&pod.shape.requests);
+                }
                 host.residents += 1;
                 host.unreadable_residents += usize::from(is_unreadable(&pod));
             });
@@ -313,6 +325,9 @@ impl Cluster {
         if let Some(node) = standing.node() {
             self.edit_host(node, |host| {
                 host.usage.subtract(&pod.shape.requests);
+                if pod.node.is_none() {
+                    host.reserved.subtract(&pod.shape.requests);
+                }
                 host.residents -= 1;
                 host.unreadable_residents -= usize::from(is_unreadable(&pod));
             });

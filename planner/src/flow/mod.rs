@@ -154,7 +154,7 @@ impl<'a> Prices<'a> {
 
 /// Whole pods from fractions. What rounding gives a pool too much, it takes from the next class.
 fn round_off(ledger: &Ledger<'_>, routes: &[Route], pods: &[f64], pools: usize) -> Vec<Share> {
-    let mut by_class = std::collections::BTreeMap::<usize, indexmap::IndexMap<usize, f64>>::new();
+    let mut by_class = std::collections::BTreeMap::<usize, crate::IndexMap<usize, f64>>::new();
     for (route, &pods) in routes.iter().zip(pods).filter(|&(_, &pods)| pods > 0.0) {
         *by_class.entry(route.class).or_default().entry(route.pool).or_default() += pods;
     }

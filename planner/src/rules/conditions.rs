@@ -7,7 +7,7 @@ use super::taints::would_tolerate;
 
 pub fn check(rules: &NodeRules, node: &Node) -> Option<Cause> {
     let taint = match node.readiness {
-        Readiness::Ready => None,
+        Readiness::Unstated | Readiness::Ready => None,
         Readiness::NotReady => Some("node.kubernetes.io/not-ready"),
         Readiness::Unreachable => Some("node.kubernetes.io/unreachable"),
     };

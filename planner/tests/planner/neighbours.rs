@@ -1,6 +1,6 @@
 //! Hard rules between pods.
 
-use model::{Spread, TaintEffect};
+use model::{Change, Cluster, Effect, Placement, Policy, Spread, TaintEffect};
 
 use crate::build::*;
 
@@ -113,4 +113,16 @@ fn a_pod_follows_another_of_the_same_round_whatever_their_priorities() {
         let pods = [pod("follower", 3).near("leader", HOST).priority(priority), pod("leader", 1)];
         assert_eq!(check([node("tight", 1), node("wide", 4)], pods).placed(), 2);
     }
+}
+
+#[test]
+fn a_reserved_pod_fits_no_more_once_its_companion_has_left() {
+    let scene = Scene::new(nodes(2, 1, 1), [pod("db", 1).on("n0"), pod("app", 1).near("db", ZONE)]);
+    let mut cluster: Cluster = scene.changes().into_iter().collect();
+    let placement @ Placement { pod, node, .. } =
+        &planner::plan(&cluster, &Policy::default()).placements[0];
+    cluster.reserve(placement);
+    assert!(planner::still_fits(&cluster, pod, node));
+    cluster.apply(Change::PodGone(scene.pods[0].uid.clone()), &mut Effect::default());
+    assert!(!planner::still_fits(&cluster, pod, node));
 }

@@ -1,6 +1,6 @@
 //! Preferences and the policy.
 
-use model::{Policy, Spread, Strategy, TaintEffect};
+use model::{Advice, Cluster, Owner, Policy, Spread, Strategy, TaintEffect};
 
 use crate::build::*;
 
@@ -148,5 +148,24 @@ fn weights_say_which_resource_makes_a_node_full() {
     for (resource, strategy, expected) in cases {
         let policy = Policy { strategy, weights: [(resource.into(), 5)].into() };
         assert_eq!(scene.plan(&policy).nodes_of("p"), [expected]);
+    }
+}
+
+#[test]
+fn a_shunned_node_comes_after_every_preference_and_before_waiting() {
+    let cases = [
+        (pod("a", 1).likes(100, HOST, "shunned"), 2, 0),
+        (pod("a", 1).leans(100, "a", HOST), 3, 1),
+        (pod("a", 1).near("a", HOST), 2, 0),
+    ];
+    for (mut pod, count, expected) in cases {
+        pod.0.owner = Some(Owner::default().into());
+        let scene = Scene::new([node("other", 2), node("shunned", 9)], pod.times(count));
+        let mut cluster: Cluster = scene.changes().into_iter().collect();
+        let advice = Advice { shunned: ["shunned".into()].into(), ..Advice::default() };
+        cluster.set_advice([(Owner::default().uid, advice.into())].into());
+        let placements = planner::plan(&cluster, &Policy::default()).placements;
+        let there = placements.iter().filter(|placement| placement.node == "shunned").count();
+        assert_eq!((placements.len(), there), (count, expected));
     }
 }

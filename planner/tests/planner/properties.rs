@@ -2,7 +2,9 @@
 //! maximal, and that no pod waits for one of lower priority.
 
 use fastrand::Rng;
-use model::{Change, Cluster, Effect, Node, Pod, Policy, Spread, Standing, Strategy, TaintEffect};
+use model::{
+    Change, Cluster, Effect, Node, Placement, Pod, Policy, Spread, Standing, Strategy, TaintEffect,
+};
 
 use crate::build::*;
 use crate::judge;
@@ -117,7 +119,7 @@ fn the_plan_depends_on_the_state_and_not_on_how_it_came_about() {
 }
 
 #[test]
-fn planning_again_after_reserving_places_nothing() {
+fn a_reserved_plan_passes_the_recheck_and_leaves_nothing_for_the_next() {
     for seed in 0..400 {
         let (scene, policy) = random_scene(seed);
         let mut cluster: Cluster = scene.changes().into_iter().collect();
@@ -125,6 +127,9 @@ fn planning_again_after_reserving_places_nothing() {
         for placement in &first.placements {
             cluster.set_standing(&placement.pod.uid, Standing::Reserved(placement.node.clone()));
         }
+        let still_fits =
+            |Placement { pod, node, .. }: &Placement| planner::still_fits(&cluster, pod, node);
+        assert!(first.placements.iter().all(still_fits), "seed {seed}");
         let second = planner::plan(&cluster, &policy);
         assert_eq!((second.placements, second.waiting), (vec![], first.waiting), "seed {seed}");
     }

@@ -138,12 +138,15 @@ impl Binder {
         self.resting
     }
 
-    /// Why a pod waits, where the binder knows better than the plan. A failure stands until the
+    /// Why a pod waits, where the binder knows better than the plan. A refusal stands until the
     /// next bind is tried.
     pub fn reason(&self, uid: &Uid) -> Option<Reason> {
         let bind = self.binds.get(uid)?;
         match bind.phase {
-            Phase::Resting(_) | Phase::Idle | Phase::Settling(_) => bind.failure.clone(),
+            Phase::Resting(_) | Phase::Settling(_) => bind.failure.clone(),
+            Phase::Idle => {
+                bind.failure.clone().filter(|reason| matches!(reason, Reason::BindFailed(_)))
+            }
             Phase::Provisioning(_) => Some(bind.failure.clone().unwrap_or(Reason::Provisioning)),
             _ => None,
         }
@@ -163,13 +166,13 @@ impl Binder {
         }
         let all = effect.relabelled || effect.intruders.len() > MOST_INTRUDERS;
         if all || !effect.intruders.is_empty() {
-            self.withdraw(cluster, |cluster, pod| {
+            self.withdraw(cluster, |cluster, pod, _| {
                 all || effect.intruders.iter().any(|other| planner::clashes(cluster, pod, other))
             });
         }
         if self.reneged {
             // These may have counted on a pod that is now not coming.
-            self.withdraw(cluster, |_, pod| pod.shape.follows_others());
+            self.withdraw(cluster, |_, pod, _| pod.shape.follows_others());
             self.reneged = false;
         }
         std::mem::take(&mut self.released)
@@ -305,9 +308,16 @@ impl Binder {
         self.rest(cluster, uid, now);
     }
 
-    fn withdraw(&mut self, cluster: &mut Cluster, is_wrong: impl Fn(&Cluster, &Pod) -> bool) {
+    /// Sends the unsent binds that `is_wrong` picks, by pod and node, back to be planned again.
+    pub fn withdraw(
+        &mut self,
+        cluster: &mut Cluster,
+        is_wrong: impl Fn(&Cluster, &Pod, &Text) -> bool,
+    ) {
         let mut unsent = Vec::new();
-        for (uid, bind) in self.binds.iter_mut().filter(|(_, bind)| is_wrong(cluster, &bind.pod)) {
+        for (uid, bind) in
+            self.binds.iter_mut().filter(|(_, bind)| is_wrong(cluster, &bind.pod, &bind.node))
+        {
             bind.outdated = true;
             if matches!(bind.phase, Phase::Queued(_)) {
                 unsent.push(uid.clone());

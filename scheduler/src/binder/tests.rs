@@ -253,6 +253,8 @@ fn the_wait_for_a_volume_ends_at_its_deadline_or_when_the_provisioner_declines()
         }
         assert_eq!(scene.binder.reason(&uid("a")), Some(Reason::ProvisioningFailed(cause)));
         assert!(!scene.holds_room() && scene.cluster.storage().promises.is_empty());
+        scene.after(1);
+        assert_eq!(scene.binder.reason(&uid("a")), None, "the next plan has the word");
     }
 }
 

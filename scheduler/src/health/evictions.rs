@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 use jiff::Timestamp;
 use model::{Cluster, Eviction, Host, Notice, Pod, Pressure, Uid};
 
-use super::record::Offender;
+use super::record::{Offender, is_starting};
 use super::{Health, rejection};
 use crate::reporter::Subject;
 
@@ -85,7 +85,7 @@ impl Health {
         if is_new {
             self.metrics.evictions.with_label_values(&[resource.unwrap_or("unknown")]).inc();
         }
-        if !has_been_ready {
+        if is_starting(node, *has_been_ready) {
             return;
         }
         let cause = match resource {

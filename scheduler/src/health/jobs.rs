@@ -19,6 +19,7 @@ pub struct Jobs {
     /// The one with the oldest news first.
     jobs: IndexMap<Uid, Job>,
     has_changed: bool,
+    pub newly_shunned: Vec<(Uid, Text)>,
 }
 
 #[derive(Default)]
@@ -37,7 +38,10 @@ impl Jobs {
         if strikes.len() > MOST_NODES_PER_JOB {
             strikes.shift_remove_index(0);
         }
-        self.has_changed |= count == STRIKES_TO_SHUN;
+        if count == STRIKES_TO_SHUN {
+            self.has_changed = true;
+            self.newly_shunned.push((job.clone(), node.clone()));
+        }
     }
 
     pub fn admitted(&mut self, job: &Uid, node: &Text) {

@@ -23,9 +23,7 @@ use evictions::Evictions;
 pub use history::{History, Rank};
 use jiff::{SignedDuration, Timestamp};
 use jobs::Jobs;
-use model::{
-    Change, Cluster, Failure, Gap, Host, Node, Notice, Placement, Pod, Readiness, Text, Uid,
-};
+use model::{Change, Cluster, Failure, Host, Node, Notice, Placement, Pod, Text, Uid};
 pub use record::{Ending, Episode, Record};
 use rejection::Fault;
 
@@ -48,6 +46,8 @@ pub struct Health {
     avoided: BTreeMap<Text, Vec<Uid>>,
     /// By the time of their deletion.
     deleted: BTreeSet<(Timestamp, Text)>,
+    /// The pods that are trying a node, with that node.
+    trials: BTreeMap<Uid, Text>,
     notices: Vec<(Subject, Notice)>,
 }
 
@@ -62,6 +62,7 @@ impl Health {
             touched: BTreeSet::new(),
             avoided: BTreeMap::new(),
             deleted: BTreeSet::new(),
+            trials: BTreeMap::new(),
             notices: Vec::new(),
         }
     }
@@ -81,6 +82,7 @@ impl Health {
                 Some(host) => record.see(host.node.as_ref(), host.has_been_ready, now),
                 None => record.see(None, false, now),
             });
+            self.edit(&name, |record| record.settle(now, |backoff| backoff.has_lapsed(now)));
         }
         for (node, host) in cluster.nodes() {
             self.see_node(node, host.has_been_ready, now);
@@ -96,7 +98,7 @@ impl Health {
                     host.filter(|host| host.node.as_ref().is_some_and(|old| old.uid == node.uid));
                 if old.is_none_or(|host| host.node.as_ref() != Some(node)) {
                     let was_ready = old.is_some_and(|host| host.has_been_ready);
-                    self.see_node(node, was_ready || node.readiness == Readiness::Ready, now);
+                    self.see_node(node, was_ready, now);
                 }
             }
             Change::NodeGone(name) if self.history.get(name).is_some() => {
@@ -107,9 +109,9 @@ impl Health {
             {
                 self.admitted(pod, node, now);
             }
-            Change::PodGone(uid) => self.left(cluster, uid),
+            Change::PodGone(uid) => self.left(uid),
             Change::PodFailed(failure) => {
-                self.left(cluster, &failure.uid);
+                self.left(&failure.uid);
                 self.failed(cluster, failure, now);
             }
             Change::Evicted(eviction) => self.evicted(cluster, eviction, None, now),
@@ -125,6 +127,7 @@ impl Health {
         now: Timestamp,
     ) {
         if cluster.host(node).is_some_and(|host| !host.caution.bars.is_empty()) {
+            self.trials.insert(pod.uid.clone(), node.clone());
             self.edit(node, |record| {
                 let concerned =
                     record.backoffs.iter_mut().filter(|backoff| backoff.concern.covers(&pod.shape));
@@ -136,17 +139,13 @@ impl Health {
     }
 
     /// Notes that a pod no longer holds room on a node, so that another may try it instead.
-    fn left(&mut self, cluster: &Cluster, uid: &Uid) {
-        let Some(node) = cluster.pod(uid).and_then(|(_, standing)| standing.node()) else { return };
-        let bars = cluster.host(node).map_or(&[][..], |host| &host.caution.bars);
-        if bars.iter().any(|bar| matches!(&bar.gap, Gap::Only(trial) if trial == uid)) {
-            self.edit(node, |record| {
-                record
-                    .backoffs
-                    .iter_mut()
-                    .for_each(|backoff| _ = backoff.trial.take_if(|trial| trial.0 == *uid));
-            });
-        }
+    pub fn left(&mut self, uid: &Uid) {
+        let Some(node) = self.trials.remove(uid) else { return };
+        self.edit(&node, |record| {
+            for backoff in &mut record.backoffs {
+                backoff.trial.take_if(|(pod, _)| pod == uid);
+            }
+        });
     }
 
     /// Lets time pass, and passes what is new on to the cluster. Returns whether anything was.
@@ -185,6 +184,11 @@ impl Health {
         self.timers.first().map(|&(time, _)| time).into_iter().chain(self.jobs.next_change()).min()
     }
 
+    /// The jobs that have begun to shun a node since the last call, each with that node.
+    pub fn take_newly_shunned(&mut self) -> Vec<(Uid, Text)> {
+        std::mem::take(&mut self.jobs.newly_shunned)
+    }
+
     pub fn take_notices(&mut self) -> Vec<(Subject, Notice)> {
         std::mem::take(&mut self.notices)
     }
@@ -197,6 +201,7 @@ impl Health {
     }
 
     fn admitted(&mut self, pod: &Pod, node: &Text, now: Timestamp) {
+        self.trials.remove(&pod.uid);
         if let Some(job) = pod.job() {
             self.jobs.admitted(job, node);
         }
@@ -240,7 +245,7 @@ impl Health {
         {
             self.jobs.rejected(job, &node.name, now);
         }
-        if host.has_been_ready {
+        if !record::is_starting(node, host.has_been_ready) {
             self.rejected(cluster, node, pod, rejection, now);
         }
     }

@@ -2,7 +2,7 @@
 //! served as it is, so fields may be added with a default, and never changed.
 
 use jiff::{SignedDuration, Timestamp};
-use model::{Caution, Node, Pressure, Readiness, Text, Uid};
+use model::{Caution, Node, Pressure, Text, Uid};
 use serde::{Deserialize, Serialize};
 
 use super::backoff::{Backoff, after};
@@ -96,9 +96,13 @@ impl Episode {
 
 /// The conditions of a node that are trouble. One that is still starting is not blamed.
 pub fn troubles(node: &Node, has_been_ready: bool) -> Vec<&'static str> {
-    let not_ready = (node.readiness != Readiness::Ready).then_some(NOT_READY);
+    let not_ready = node.readiness.is_down().then_some(NOT_READY);
     let pressures = node.pressures.iter().copied().map(Pressure::name);
-    pressures.chain(not_ready).filter(|_| has_been_ready).collect()
+    pressures.chain(not_ready).filter(|_| !is_starting(node, has_been_ready)).collect()
+}
+
+pub fn is_starting(node: &Node, has_been_ready: bool) -> bool {
+    node.readiness.is_down() && !has_been_ready
 }
 
 impl Record {

@@ -89,13 +89,13 @@ pub fn classify(failure: &Failure, pod: &Pod, host: &Host, cluster: &Cluster) ->
         }
         "VolumeAttachmentLimitExceeded" => Fault::Node(Concern::PodsWithVolumes),
         "NodePorts" if shares_a_port(pod, &failure.node, cluster) => Fault::Predicted,
-        // weir keeps no node rules of other pods, and one that names its node is often just wrong.
-        _ if RACES.contains(&reason) && pod.scheduler.is_none() => Fault::Pod,
+        // A pod that weir did not place may have named a node that never suited it.
+        _ if RACES.contains(&reason) && !pod.was_planned => Fault::Pod,
         _ if RACES.contains(&reason) => Fault::Race(Concern::AllPods, None),
         _ if NODE_FAULTS.contains(&reason) => Fault::Node(Concern::AllPods),
         _ if POD_FAULTS.contains(&reason) => Fault::Pod,
         _ => match reason.strip_prefix("OutOf") {
-            Some(resource) => shortage(resource, words, pod, &failure.node, host, cluster),
+            Some(resource) => shortage(resource, words, pod, host),
             None => Fault::Node(devices(pod, words)),
         },
     };
@@ -110,19 +110,11 @@ fn cut(text: &str, bytes: usize) -> Text {
     text[..text.floor_char_boundary(bytes)].into()
 }
 
-fn shortage(
-    resource: &str,
-    words: &str,
-    pod: &Pod,
-    node: &Text,
-    host: &Host,
-    cluster: &Cluster,
-) -> Fault {
+fn shortage(resource: &str, words: &str, pod: &Pod, host: &Host) -> Fault {
     let requested = u128::from(pod.shape.requests.get(resource));
-    // The pod counts on this node already, unless it was bound behind weir's back a moment ago.
-    let is_counted =
-        cluster.pod(&pod.uid).is_some_and(|(_, standing)| standing.node() == Some(node));
-    let others = host.usage.get(resource).saturating_sub(if is_counted { requested } else { 0 });
+    // The kubelet cannot be counting pods that are only reserved.
+    let bound = host.usage.get(resource) - host.reserved.get(resource);
+    let others = bound.saturating_sub(if pod.node.is_some() { requested } else { 0 });
     let allocatable = host.node.as_ref().map_or(0, |node| node.allocatable.get(resource));
     let Some(free) = u128::from(allocatable).checked_sub(others).filter(|&free| free >= requested)
     else {

@@ -1,4 +1,4 @@
-use model::{Effect, Eviction, Owner, Pressure, Shape, Starvation};
+use model::{Effect, Eviction, Owner, Pressure, Readiness, Shape, Standing, Starvation};
 
 use super::*;
 
@@ -23,6 +23,7 @@ fn node(name: &str) -> Node {
         name: name.into(),
         uid: Uid("first".into()),
         boot_id: "1".into(),
+        readiness: Readiness::Ready,
         allocatable,
         ..Node::default()
     }
@@ -110,7 +111,10 @@ impl Scene {
 
     /// A pod with a GPU is bound to a node, and rejected there.
     fn reject(&mut self, job: &str, node: &str, words: (&str, &str)) {
-        let pod = Pod { node: Some(node.into()), ..self.pod(job, &[("cpu", 1000), (GPU, 1)]) };
+        let pod = self.pod(job, &[("cpu", 1000), (GPU, 1)]);
+        self.apply(Change::Pod(pod.clone()));
+        self.cluster.set_standing(&pod.uid, Standing::Reserved(node.into()));
+        let pod = Pod { node: Some(node.into()), ..pod };
         self.apply(Change::Pod(pod.clone()));
         self.fail(&pod, words);
     }
@@ -202,6 +206,10 @@ fn other_failures_teach_nothing() {
     // An old failure, of a pod that weir never saw alive.
     let old = Pod { node: Some("n0".into()), ..scene.pod("job", &[(GPU, 1)]) };
     scene.fail(&old, BROKEN_GPU);
+    // A pod of weir's that named its own node.
+    let forced = Pod { node: Some("n0".into()), ..scene.pod("forced", &[]) };
+    scene.apply(Change::Pod(forced.clone()));
+    scene.fail(&forced, ("NodeAffinity", "Pod was rejected: Predicate NodeAffinity failed"));
     // Pods that were forced onto a full node.
     scene.submit(1, "filler", &[("cpu", 7500)]);
     for _ in 0..2 {
@@ -215,6 +223,7 @@ fn a_starting_node_is_not_blamed() {
     let mut scene = Scene::new(3);
     let starting =
         Node { readiness: Readiness::NotReady, pressures: vec![Pressure::Disk], ..node("new") };
+    scene.apply(Change::Node(Node { readiness: Readiness::Unstated, ..node("new") }));
     scene.apply(Change::Node(starting.clone()));
     scene.reject("job", "new", BROKEN_GPU);
     scene.apply(Change::Node(node("new")));
@@ -243,6 +252,9 @@ fn a_faulty_node_is_avoided_ever_longer_and_tried_with_one_pod() {
         scene.fail(&tried[0], BROKEN_GPU);
     }
     scene.wait(120);
+    // A pod whose bind is withdrawn hands its turn on at once.
+    let withdrawn = scene.submit(1, "b", &[(GPU, 1)]).remove(0);
+    scene.health.left(&withdrawn.uid);
     let tried = scene.submit(5, "b", &[(GPU, 1)]).remove(0);
     scene.apply(Change::Pod(Pod { admitted: true, ..tried }));
     assert_eq!(scene.submit(5, "b", &[(GPU, 1)]).len(), 5);
@@ -258,11 +270,16 @@ fn a_faulty_node_is_avoided_ever_longer_and_tried_with_one_pod() {
 #[test]
 fn after_a_lost_race_the_kubelets_count_is_trusted_for_a_while() {
     let mut scene = Scene::new(1);
+    // A bind that was not sent explains none of what the kubelet counts.
+    let unsent = scene.pod("job", &[("cpu", 3000)]);
+    scene.apply(Change::Pod(unsent.clone()));
+    scene.cluster.set_standing(&unsent.uid, Standing::Reserved("n0".into()));
     scene.reject(
         "job",
         "n0",
         ("OutOfcpu", "Pod was rejected: cpu, requested: 1000, used: 7500, capacity: 8000"),
     );
+    scene.apply(Change::PodGone(unsent.uid));
     assert_eq!(scene.probe("job", &[("cpu", 1)]), "nowhere");
     scene.wait(1);
     assert_eq!(
@@ -297,6 +314,7 @@ fn after_two_rejections_in_a_row_a_job_goes_elsewhere_if_it_can() {
     assert_eq!(scene.probe("job", &[(GPU, 1)]), "n0");
     scene.reject("job", "n0", forbidden);
     assert_eq!([scene.probe("job", &[(GPU, 1)]), scene.probe("other", &[(GPU, 1)])], ["n1", "n0"]);
+    assert_eq!(scene.health.take_newly_shunned(), [(Uid("job".into()), "n0".into())]);
     assert_eq!(scene.submit(2, "job", &[("cpu", 8000)]).len(), 2);
     scene.wait(3600);
     assert_eq!(scene.probe("job", &[(GPU, 1)]), "n0");
@@ -382,6 +400,18 @@ fn a_restart_keeps_back_offs_and_ends_what_ended_meanwhile() {
     assert_eq!(scene.probe("c", &[(GPU, 1)]), "n1");
     let endings = ["n0", "n1", "n8"].map(|name| scene.endings(name));
     assert_eq!(endings, [[None], [Some(Ending::Recovered)], [Some(Ending::MachineDeletion)]]);
+}
+
+#[test]
+fn what_lapsed_while_weir_was_down_ends_at_the_restart() {
+    let mut before = Scene::new(1);
+    before.reject("a", "n0", BROKEN_GPU);
+    let mut record = (*before.health.history.get("n0").unwrap()).clone();
+    record.backoffs.clear();
+    let mut scene = Scene::new(1);
+    scene.wait(3600);
+    scene.health.restore(&scene.cluster, [("n0".into(), record)].into(), scene.now);
+    assert_eq!(scene.endings("n0"), [Some(Ending::Aborted)]);
 }
 
 #[test]

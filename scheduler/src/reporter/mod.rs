@@ -6,7 +6,7 @@
 mod condition;
 mod events;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -25,6 +25,7 @@ const REQUESTS_WHEN_IDLE: usize = 16;
 const REQUESTS_BESIDE_BINDS: usize = 2;
 /// Beside binds, events only trickle.
 const EVENT_GAP_BESIDE_BINDS: Duration = Duration::from_millis(100);
+const RETRY_REFUSED: Duration = Duration::from_secs(15);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
 
 pub struct Reporter {
@@ -36,6 +37,8 @@ pub struct Reporter {
     due: IndexSet<Uid>,
     /// The version of each pod that was last patched. Its next one tells whether that worked.
     patched: HashMap<Uid, Text>,
+    /// Pods whose condition the server refused, and when to try them again.
+    refused: VecDeque<(Instant, Uid)>,
     events: Events,
     requests: JoinSet<(Report, Result<(), Failure>)>,
     paused_until: Instant,
@@ -69,6 +72,7 @@ impl Reporter {
             conditions: BTreeMap::new(),
             due: IndexSet::new(),
             patched: HashMap::new(),
+            refused: VecDeque::new(),
             requests: JoinSet::new(),
             paused_until: Instant::now(),
             last_event: Instant::now(),
@@ -118,12 +122,17 @@ impl Reporter {
         if now < self.paused_until {
             return Some(self.paused_until);
         }
+        while let Some((_, uid)) = self.refused.pop_front_if(|(time, _)| *time <= now) {
+            self.due.extend(self.patched.remove(&uid).map(|_| uid));
+        }
         let limit = if load.binding { REQUESTS_BESIDE_BINDS } else { REQUESTS_WHEN_IDLE };
         while self.requests.len() < limit {
             let condition = load.planned.then(|| self.next_condition(cluster, binder)).flatten();
             let report = match condition {
                 Some(report) => report,
-                None if self.events.is_empty() => return None,
+                None if self.events.is_empty() => {
+                    return self.refused.front().map(|&(time, _)| time);
+                }
                 None if load.binding && now < self.last_event + EVENT_GAP_BESIDE_BINDS => {
                     return Some(self.last_event + EVENT_GAP_BESIDE_BINDS);
                 }
@@ -207,8 +216,10 @@ impl Reporter {
                 self.paused_until = self.paused_until.max(now + pause.unwrap_or_default());
                 match report {
                     Report::Condition(pod, _) => {
-                        // At the far end, so that a pod that always fails holds up no other.
-                        if pause.is_some() && self.patched.remove(&pod.uid).is_some() {
+                        if pause.is_none() {
+                            self.refused.push_back((now + RETRY_REFUSED, pod.uid.clone()));
+                        } else if self.patched.remove(&pod.uid).is_some() {
+                            // At the far end, so that a pod that always fails holds up no other.
                             self.due.shift_insert(0, pod.uid.clone());
                         }
                     }

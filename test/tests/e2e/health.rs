@@ -2,7 +2,7 @@
 //! otherwise wait ten seconds and more after each failure.
 
 use serde_json::json;
-use weir_test::api::NODES;
+use weir_test::api::{NODES, PODS};
 use weir_test::kubelet::{Defect, HELD_FOR, RUNS_FOR};
 use weir_test::objects::*;
 use weir_test::{text, until};
@@ -11,7 +11,7 @@ use crate::rules::two_nodes;
 use crate::scene::{Scene, path};
 
 pub fn broken_gpus(node: &str) -> Option<Defect> {
-    Some(Defect { node: node.into(), resource: GPU })
+    Some(Defect { node: node.into(), resource: GPU, reason: "UnexpectedAdmissionError" })
 }
 
 #[tokio::test]
@@ -104,30 +104,36 @@ async fn black_hole() {
     scene.verify().await;
 }
 
+/// The node's fault bars it. The pod's fault does not, but the job goes elsewhere all the same.
 #[tokio::test]
 async fn binds_that_are_not_sent_yet_are_withdrawn() {
-    let machines = [node("n1", 32).offers(GPU, 30), node("n2", 64).offers(GPU, 60)];
-    let pods = (0..30).map(|at| pod(&format!("p{at}"), 1).asks(GPU, 1));
-    let mut scene = Scene::without_weir(machines.into_iter().chain(pods)).await;
-    scene.kubelet.set_defect(broken_gpus("n1"));
-    let proxy = weir_test::proxy::Proxy::start(&scene.control_plane).await.unwrap();
-    // Slow replies keep the lane to n1 slow, however busy this machine is.
-    proxy.hold("/binding");
-    scene.start_weir(Some(&proxy), &[]);
-    scene.event("n1", "NodeAvoided").await;
-    proxy.release();
-    let pending = async || {
-        scene
-            .api
-            .list("/api/v1/pods?fieldSelector=status.phase=Pending")
+    for reason in ["UnexpectedAdmissionError", "TopologyAffinityError"] {
+        let machines = [node("n1", 32).offers(GPU, 30), node("n2", 64).offers(GPU, 60)];
+        let pods = (0..30).map(|at| pod(&format!("p{at}"), 1).asks(GPU, 1).of_job("job"));
+        let mut scene = Scene::without_weir(machines.into_iter().chain(pods)).await;
+        scene.kubelet.set_defect(Some(Defect { node: "n1".into(), resource: GPU, reason }));
+        let proxy = weir_test::proxy::Proxy::start(&scene.control_plane).await.unwrap();
+        // Slow replies keep the lane to n1 slow, however busy this machine is.
+        proxy.hold("/binding");
+        scene.start_weir(Some(&proxy), &[]);
+        let in_phase = async |phase| {
+            scene
+                .api
+                .list(&format!("{PODS}?fieldSelector=status.phase={phase}"))
+                .await
+                .unwrap()
+                .len()
+        };
+        until("a pod to run", async || (in_phase("Running").await > 0).then_some(()))
             .await
-            .ok()?
-            .is_empty()
-            .then_some(())
-    };
-    until("every pod's fate", pending).await.unwrap();
-    assert!(scene.kubelet.take_complaints().len() < 10);
-    scene.verify().await;
+            .unwrap();
+        proxy.release();
+        until("every pod's fate", async || (in_phase("Pending").await == 0).then_some(()))
+            .await
+            .unwrap();
+        assert!((1..10).contains(&scene.kubelet.take_complaints().len()), "{reason}");
+        scene.verify().await;
+    }
 }
 
 #[tokio::test]

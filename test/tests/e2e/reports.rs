@@ -129,6 +129,18 @@ async fn a_bad_annotation_keeps_its_pod_pending_until_it_is_mended() {
 }
 
 #[tokio::test]
+async fn scheduling_needs_no_events_and_a_refused_condition_is_tried_again() {
+    let mut scene = Scene::without_weir([node("n1", 1), pod("fits", 1), pod("huge", 9)]).await;
+    let proxy = weir_test::proxy::Proxy::start(&scene.control_plane).await.unwrap();
+    proxy.hold("/api/v1/events");
+    proxy.fail_next("huge/status", Fault::Status(403));
+    scene.start_weir(Some(&proxy), &[]);
+    scene.runs("fits").await;
+    scene.waits("huge", "insufficient cpu").await;
+    scene.verify().await;
+}
+
+#[tokio::test]
 async fn the_longest_name_still_gets_its_event() {
     let name = format!("{}.{}", "a".repeat(229), "b".repeat(23));
     let scene = Scene::start([node("n1", 1), pod(&name, 1)]).await;

@@ -49,8 +49,11 @@ async fn only_pods_that_name_weir_are_touched() {
 async fn weir_and_kube_scheduler_count_each_others_pods() {
     let scene = Scene::start([node("n1", 4), node("n2", 4)]).await;
     let _rival = scene.control_plane.start_kube_scheduler("default-scheduler").unwrap();
-    scene.create([pod("theirs", 3).scheduler("default-scheduler")]).await;
+    scene.create([pod("theirs", 3).label("app", "theirs").scheduler("default-scheduler")]).await;
     let taken = scene.runs("theirs").await;
+    // Once this runs, weir has seen the other scheduler's pod.
+    scene.create([pod("witness", 0).requires("podAffinity", term("theirs", HOSTNAME))]).await;
+    scene.runs("witness").await;
     scene.create([pod("ours", 3)]).await;
     assert_ne!(scene.runs("ours").await, taken);
     scene.create([pod("ours-too", 3)]).await;
@@ -86,13 +89,16 @@ async fn kube_scheduler_strands_a_pod_of_the_example_and_weir_does_not() {
 }
 
 #[tokio::test]
-async fn a_backlog_is_bound_exactly_full_across_a_kill() {
-    let mut scene = Scene::without_weir((0..20).map(|at| node(&format!("n{at}"), 30))).await;
+async fn a_backlog_is_bound_across_a_restart() {
+    let mut scene = Scene::without_weir((0..20).map(|at| node(&format!("n{at}"), 31))).await;
     scene.api.create_all((0..400).map(|at| pod(&format!("p{at}"), 1 + at % 2))).await.unwrap();
     let (api, bound) = (scene.api.clone(), format!("{PODS}?fieldSelector=spec.nodeName!="));
     let count = async || api.list(&bound).await.unwrap().len();
     scene.start_weir(None, &[]);
     until("the first binds", async || (count().await > 0).then_some(())).await.unwrap();
+    let weir = scene.weir();
+    weir.process.signal("TERM").unwrap();
+    until("weir to end", async || weir.process.exit_status()).await.unwrap();
     scene.start_weir(None, &[]);
     until("all binds", async || (count().await == 400).then_some(())).await.unwrap();
     scene.verify().await;

@@ -33,7 +33,11 @@ pub async fn run(args: Args) -> Result<()> {
         let control_plane = ControlPlane::start().await?;
         let api = &control_plane.api;
         let kubelet = Kubelet::start(api).await?;
-        kubelet.set_defect(Some(Defect { node: BROKEN.into(), resource: "pods" }));
+        kubelet.set_defect(Some(Defect {
+            node: BROKEN.into(),
+            resource: "pods",
+            reason: "UnexpectedAdmissionError",
+        }));
         let _controllers = control_plane.start_controller_manager()?;
         api.create_all((0..args.nodes).map(|at| node(&format!("node-{at}"), PODS_PER_NODE)))
             .await?;
