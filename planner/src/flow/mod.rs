@@ -13,6 +13,8 @@
 mod ladder;
 mod network;
 mod offers;
+mod unit;
+mod waits;
 
 use model::Work;
 use network::{Flow, Route};

@@ -6,19 +6,16 @@ use flowgraph::{Arc, ArcId, Network, Solver, VertexId};
 use model::Strategy;
 
 use super::cost;
-use super::offers::{Offers, offers};
+use super::offers::offers;
+use super::unit::Unit;
+use super::waits::{Source, Wait, waits};
 use crate::ledger::Ledger;
 use crate::pack;
 use crate::pools::Pool;
-use crate::round::POD_WORTH;
 
 /// With many classes, each gets arcs to only some of the pools.
 const ENOUGH_ROUTES: usize = 40_000;
 const FEWEST_ROUTES_PER_CLASS: usize = 6;
-/// A pod is at most this many units of flow, which leaves costs their precision.
-const MOST_UNITS_PER_POD: u64 = 1024;
-/// Into how many runs of age a class's waiting is split, when it competes with other classes.
-const AGE_STEPS: u64 = 8;
 /// In how many steps a pool fills under the spread strategy.
 const SPREAD_STEPS: u64 = 16;
 
@@ -90,50 +87,6 @@ impl Flow {
         let pods = |route: &Route| solution.flow(route.arc) as f64 / route.units_per_pod;
         Some(self.routes.iter().map(pods).collect())
     }
-}
-
-/// A class with the pods that it sends: no more than it has offers for.
-struct Source<'a> {
-    class: usize,
-    pods: u64,
-    offers: Offers<'a>,
-}
-
-/// What it costs to leave each of some pods waiting.
-#[derive(Clone)]
-struct Wait {
-    pods: u64,
-    points: f64,
-}
-
-/// By source. Waiting costs more for a higher priority, for more worth, and last for more age.
-fn waits(ledger: &Ledger<'_>, sources: &[Source<'_>]) -> Vec<Vec<Wait>> {
-    let steps = if sources.len() > 1 { AGE_STEPS } else { 1 };
-    let mut runs = Vec::new();
-    for (index, source) in sources.iter().enumerate() {
-        let queue = ledger.class(source.class).queue;
-        let unplaced = queue.pods().skip(queue.count() - ledger.left(source.class) as usize);
-        let length = source.pods.div_ceil(steps);
-        let starts = (0..source.pods).step_by(length as usize);
-        for (start, pod) in starts.zip(unplaced.step_by(length as usize)) {
-            runs.push((pod.seniority(), index, length.min(source.pods - start)));
-        }
-    }
-    runs.sort();
-
-    let priority = |source: &Source<'_>| ledger.class(source.class).key.priority;
-    let mut priorities: Vec<_> = sources.iter().map(priority).collect();
-    priorities.dedup();
-    let mut waits = vec![Vec::new(); sources.len()];
-    for (age, &(_, index, pods)) in runs.iter().rev().enumerate() {
-        let source = &sources[index];
-        let rank = priorities.len() - priorities.partition_point(|&other| other < priority(source));
-        let worth = ledger.class(source.class).worth as f64 / POD_WORTH as f64;
-        let points =
-            worth * (rank as f64 * cost::WAIT + age as f64 / runs.len() as f64 * cost::AGE);
-        waits[index].push(Wait { pods, points });
-    }
-    waits
 }
 
 struct Builder<'a, 'round> {
@@ -279,52 +232,4 @@ fn spread_steps(
         given += units;
     }
     steps
-}
-
-/// One unit of flow: an amount of one resource.
-struct Unit {
-    resource: usize,
-    amount: u64,
-    /// Every request is a whole number of units.
-    exact: bool,
-}
-
-impl Unit {
-    fn new(resource: usize, classes: impl Iterator<Item = usize>, ledger: &Ledger<'_>) -> Self {
-        let needs = classes.map(|class| ledger.class(class).need(resource));
-        let (divisor, largest) = needs.fold((0, 1), |(a, b), need| (gcd(a, need), need.max(b)));
-        let amount = divisor.max(largest.div_ceil(MOST_UNITS_PER_POD));
-        Self { resource, amount, exact: amount == divisor }
-    }
-
-    fn per_pod(&self, ledger: &Ledger<'_>, class: usize) -> u64 {
-        (ledger.class(class).need(self.resource) / self.amount).max(1)
-    }
-
-    /// The most units that a pool's nodes could give to these classes. Each other resource caps it
-    /// too, through the class that needs the least of it for a unit. For one size this is exact.
-    fn capacity(&self, ledger: &Ledger<'_>, pool: &Pool, classes: &[usize]) -> u64 {
-        let needs = |class, other| {
-            let demand = ledger.class(class);
-            (u128::from(demand.need(self.resource)), u128::from(demand.need(other)))
-        };
-        let thriftiest = |other| {
-            let ratios = classes.iter().map(|&class| needs(class, other));
-            ratios.max_by(|a, b| (a.0 * b.1).cmp(&(b.0 * a.1))).filter(|ratio| ratio.1 > 0)
-        };
-        let ratios: Vec<_> = (0..pool.total.len()).map(thriftiest).collect();
-        let units = pool.kinds.iter().map(|&(node, count)| {
-            let limits = ledger.free(node).iter().zip(&ratios);
-            let limits = limits.filter_map(|(&free, ratio)| {
-                ratio.map(|(unit, other)| u128::from(free) * unit / other)
-            });
-            let (usable, amount) = (limits.min().unwrap_or(0), u128::from(self.amount));
-            u128::from(count) * if self.exact { usable / amount } else { usable.div_ceil(amount) }
-        });
-        units.sum::<u128>().min(1 << 48) as u64
-    }
-}
-
-fn gcd(a: u64, b: u64) -> u64 {
-    if b == 0 { a } else { gcd(b, a % b) }
 }
