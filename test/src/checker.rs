@@ -64,14 +64,31 @@ pub fn is_finished(pod: &Value) -> bool {
 
 pub fn matches_node_affinity(pod: &Value, node: &Value) -> bool {
     let labels = &node["metadata"]["labels"];
-    let meets = |expression: &Value| match text(&expression["operator"]) {
-        "In" => items(&expression["values"]).contains(&labels[text(&expression["key"])]),
-        operator => unimplemented!("the checker does not know the operator {operator}"),
+    let holds = |term: &Value| {
+        let on_label = |expression: &Value| meets(expression, &labels[text(&expression["key"])]);
+        items(&term["matchExpressions"]).iter().all(on_label)
+            && items(&term["matchFields"])
+                .iter()
+                .all(|field| meets(field, &node["metadata"]["name"]))
     };
     let terms = &pod["spec"]["affinity"]["nodeAffinity"][REQUIRED]["nodeSelectorTerms"];
     has_all(labels, &pod["spec"]["nodeSelector"])
-        && (terms.is_null()
-            || items(terms).iter().any(|term| items(&term["matchExpressions"]).iter().all(meets)))
+        && (terms.is_null() || items(terms).iter().any(holds))
+}
+
+fn meets(expression: &Value, value: &Value) -> bool {
+    let values = items(&expression["values"]);
+    let number = |string: &Value| text(string).parse::<i64>().ok();
+    let numbers = number(value).zip(values.first().and_then(number));
+    match text(&expression["operator"]) {
+        "In" => values.contains(value),
+        "NotIn" => !values.contains(value),
+        "Exists" => !value.is_null(),
+        "DoesNotExist" => value.is_null(),
+        "Gt" => numbers.is_some_and(|(own, bound)| own > bound),
+        "Lt" => numbers.is_some_and(|(own, bound)| own < bound),
+        _ => false,
+    }
 }
 
 /// What is wrong with where these pods are, a line each.
@@ -145,6 +162,27 @@ pub fn name(object: &Value) -> &str {
 mod tests {
     use super::*;
     use crate::objects::*;
+
+    #[test]
+    fn every_node_operator_is_judged() {
+        let node = node("n1", 1).label("size", "5");
+        let cases = [
+            ("matchExpressions", "size", "NotIn", "4", true),
+            ("matchExpressions", "size", "NotIn", "5", false),
+            ("matchExpressions", "size", "Exists", "", true),
+            ("matchExpressions", "size", "DoesNotExist", "", false),
+            ("matchExpressions", "size", "Gt", "4", true),
+            ("matchExpressions", "size", "Lt", "5", false),
+            ("matchFields", "metadata.name", "In", "n1", true),
+            ("matchFields", "metadata.name", "In", "n2", false),
+        ];
+        for (kind, key, operator, value, expected) in cases {
+            let term =
+                serde_json::json!({kind: [{"key": key, "operator": operator, "values": [value]}]});
+            let pod = pod("p", 1).requires_nodes(term);
+            assert_eq!(matches_node_affinity(&pod.0, &node.0), expected, "{operator} {value}");
+        }
+    }
 
     #[test]
     fn each_kind_of_violation_is_found() {
