@@ -199,8 +199,7 @@ impl<'a> Registry<'a> {
     }
 
     pub fn selects(&self, pods: &PodSelector, class: &Class) -> bool {
-        let namespace_labels = self.cluster.namespace_labels(&class.namespace);
-        pods.matches(&class.labels, &class.namespace, namespace_labels)
+        self.cluster.selects(pods, &class.namespace, &class.labels)
     }
 
     pub fn contains(&self, set: &PodSet, class: &Class) -> bool {

@@ -69,12 +69,7 @@ impl<'a> Ledger<'a> {
         &self.counters[id]
     }
 
-    /// Class and node of each placement, in order.
-    pub fn entries(&self) -> impl Iterator<Item = (usize, usize)> {
-        self.entries.iter().flatten().copied()
-    }
-
-    /// The same, with the volumes chosen.
+    /// Class, node and chosen volumes of each placement, in order.
     pub fn placements(&self) -> impl Iterator<Item = (usize, usize, &[VolumeChoice])> {
         self.entries.iter().enumerate().filter_map(|(id, entry)| {
             entry.map(|(class, node)| {

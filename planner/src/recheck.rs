@@ -1,7 +1,7 @@
 //! A large plan takes a while to bind, and the cluster moves on meanwhile. These checks read the
 //! cluster as it is now, and share no state with the plan.
 
-use model::{Cluster, Gap, Mark, Node, Pod, PodSelector, Text};
+use model::{Cluster, Gap, Mark, Node, Pod, Text};
 
 use crate::rules::{self, caution, disks, host_ports, volumes};
 
@@ -20,17 +20,17 @@ pub fn still_fits(cluster: &Cluster, pod: &Pod, node: &str) -> bool {
         && volumes::still_fit(cluster.storage(), &pod.shape.mounts, node)
 }
 
-/// Whether a hard rule ties a pod to another, so that a plan made before the other came, or before
-/// it was withdrawn, may be wrong for it.
+/// Whether a hard rule ties a pod to another, so that a plan made before the other came may be
+/// wrong for it.
 pub fn clashes(cluster: &Cluster, pod: &Pod, other: &Pod) -> bool {
     let shape = &pod.shape;
     let spreads = shape.spreads.iter().filter(|spread| spread.required).map(|spread| &spread.term);
     let mut terms = shape.affinity.iter().chain(&shape.anti_affinity).chain(spreads);
-    terms.any(|term| selects(cluster, &term.pods, other))
+    terms.any(|term| cluster.selects(&term.pods, &other.namespace, &other.labels))
         || other.shape.marks().any(|mark| match mark {
             Mark::Port(port) => shape.host_ports.iter().any(|own| host_ports::conflict(own, &port)),
             Mark::Disk(_) => shape.disks.iter().flat_map(disks::rivals).any(|rival| rival == mark),
-            Mark::Repels(term) => selects(cluster, &term.pods, pod),
+            Mark::Repels(term) => cluster.selects(&term.pods, &pod.namespace, &pod.labels),
             Mark::Draws(..) => false,
         })
 }
@@ -39,7 +39,7 @@ pub fn clashes(cluster: &Cluster, pod: &Pod, other: &Pod) -> bool {
 /// its place even if they have left, as the first of a new group.
 fn has_company(cluster: &Cluster, pod: &Pod, node: &Node) -> bool {
     let terms = &pod.shape.affinity;
-    if terms.iter().all(|term| selects(cluster, &term.pods, pod)) {
+    if terms.iter().all(|term| cluster.selects(&term.pods, &pod.namespace, &pod.labels)) {
         return true;
     }
     let members = pod.shape.companions().and_then(|set| cluster.members(&set));
@@ -52,8 +52,4 @@ fn has_company(cluster: &Cluster, pod: &Pod, node: &Node) -> bool {
                 nodes.contains_key(&node.name) || nodes.keys().any(|other| domain(other) == own)
             })
     })
-}
-
-fn selects(cluster: &Cluster, pods: &PodSelector, pod: &Pod) -> bool {
-    pods.matches(&pod.labels, &pod.namespace, cluster.namespace_labels(&pod.namespace))
 }

@@ -74,7 +74,7 @@ fn worth(ledger: &Ledger<'_>) -> Vec<u64> {
 
 /// Whether a class that waits could have used room that the ledger gave away.
 fn could_improve(start: &Ledger<'_>, ledger: &Ledger<'_>) -> bool {
-    let mut used: Vec<usize> = ledger.entries().map(|(_, node)| node).collect();
+    let mut used: Vec<usize> = ledger.placements().map(|(_, node, _)| node).collect();
     used.sort_unstable();
     used.dedup();
     let mut waiting = (0..ledger.round.classes.len()).filter(|&class| ledger.left(class) > 0);

@@ -4,7 +4,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::{Class, Labels, Mark, Pod, PodSet, Shape, Text};
+use crate::{Class, Labels, Mark, Pod, PodSelector, PodSet, Shape, Text};
 
 /// Sets that no waiting pod names are still followed, up to this many, since the next pod of a job
 /// tends to name the same one.
@@ -33,10 +33,13 @@ impl Namespaces {
         self.labels.get(name).unwrap_or(&self.none)
     }
 
+    fn selects(&self, pods: &PodSelector, namespace: &Text, labels: &Labels) -> bool {
+        pods.matches(labels, namespace, self.labels(namespace))
+    }
+
     fn is_member(&self, pod: &Pod, set: &PodSet) -> bool {
-        let labels = self.labels(&pod.namespace);
         (set.with_terminating || !pod.terminating)
-            && set.selectors.iter().all(|pods| pods.matches(&pod.labels, &pod.namespace, labels))
+            && set.selectors.iter().all(|pods| self.selects(pods, &pod.namespace, &pod.labels))
     }
 
     fn count<'a>(&self, set: &PodSet, pods: impl Iterator<Item = (&'a Pod, &'a Text)>) -> PerNode {
@@ -57,8 +60,8 @@ impl Census {
         &self.marks
     }
 
-    pub fn namespace_labels(&self, name: &str) -> &Labels {
-        self.namespaces.labels(name)
+    pub fn selects(&self, pods: &PodSelector, namespace: &Text, labels: &Labels) -> bool {
+        self.namespaces.selects(pods, namespace, labels)
     }
 
     pub fn takes_note_of(&self, pod: &Pod) -> bool {
@@ -108,7 +111,7 @@ impl Census {
             None => self.namespaces.labels.remove(&name),
         };
         let new = self.namespaces.labels(&name);
-        let redrawn = |pods: &crate::PodSelector| {
+        let redrawn = |pods: &PodSelector| {
             let selector = pods.namespace_labels.as_ref();
             selector.is_some_and(|selector| selector.matches(&old) != selector.matches(new))
         };

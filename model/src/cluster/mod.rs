@@ -28,8 +28,8 @@ pub use census::PerNode;
 pub use storage::{Storage, StorageChange};
 
 use crate::{
-    Advice, Caution, Eviction, Failure, Labels, Mark, Node, Obstacle, Placement, Pod, PodSet,
-    Readiness, Text, Uid, Usage,
+    Advice, Caution, Eviction, Failure, Labels, Mark, Node, Obstacle, Placement, Pod, PodSelector,
+    PodSet, Readiness, Text, Uid, Usage,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -228,8 +228,9 @@ impl Cluster {
         &self.storage
     }
 
-    pub fn namespace_labels(&self, name: &str) -> &Labels {
-        self.census.namespace_labels(name)
+    /// Whether a selector picks the pods of a namespace that have these labels.
+    pub fn selects(&self, pods: &PodSelector, namespace: &Text, labels: &Labels) -> bool {
+        self.census.selects(pods, namespace, labels)
     }
 
     fn put_pod(&mut self, mut pod: Pod, effect: &mut Effect) {

@@ -32,7 +32,7 @@ fn terms(rules: &NodeRules) -> impl Iterator<Item = &NodeTerm> {
 }
 
 /// An empty term matches no node.
-pub fn matches(term: &NodeTerm, node: &Node) -> bool {
+fn matches(term: &NodeTerm, node: &Node) -> bool {
     let matches_field = |field: &Requirement| {
         field.key == "metadata.name"
             && matches!(field.operator, Operator::In | Operator::NotIn)

@@ -116,7 +116,7 @@ impl Backoff {
         times.filter(|&time| time > now).min()
     }
 
-    pub fn closed_until(&self) -> Timestamp {
+    fn closed_until(&self) -> Timestamp {
         let [first, longest, _] = self.severity.times();
         self.doubled(first, longest)
     }

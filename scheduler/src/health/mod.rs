@@ -77,12 +77,12 @@ impl Health {
             // A clock that was wrong must not close a node for years.
             record.backoffs.iter_mut().for_each(|backoff| backoff.since = backoff.since.min(now));
             self.history.put_stored(name.clone(), record);
-            let host = cluster.host(&name).filter(|host| host.node.is_some());
-            self.edit(&name, |record| match host {
-                Some(host) => record.see(host.node.as_ref(), host.has_been_ready, now),
-                None => record.see(None, false, now),
+            let host = cluster.host(&name);
+            let has_been_ready = host.is_some_and(|host| host.has_been_ready);
+            self.edit(&name, |record| {
+                record.see(host.and_then(|host| host.node.as_ref()), has_been_ready, now);
+                record.settle(now, |backoff| backoff.has_lapsed(now));
             });
-            self.edit(&name, |record| record.settle(now, |backoff| backoff.has_lapsed(now)));
         }
         for (node, host) in cluster.nodes() {
             self.see_node(node, host.has_been_ready, now);
