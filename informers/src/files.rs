@@ -20,8 +20,8 @@ const MOST_BYTES: u64 = 4 << 30;
 pub enum FileError {
     #[error(transparent)]
     Io(#[from] std::io::Error),
-    #[error("it is larger than {} GiB", MOST_BYTES >> 30)]
-    TooLarge,
+    #[error("it is larger than {} MiB", .0 >> 20)]
+    TooLarge(u64),
     #[error("it is not UTF-8 or UTF-16 text")]
     Encoding,
     #[error("it is not valid JSON: {0}")]
@@ -33,10 +33,10 @@ pub enum FileError {
 }
 
 /// Reads UTF-8, or UTF-16 with a byte-order mark as PowerShell writes it.
-pub fn read_text(input: impl Read) -> Result<String, FileError> {
+pub fn read_text(input: impl Read, most_bytes: u64) -> Result<String, FileError> {
     let mut bytes = Vec::new();
-    if input.take(MOST_BYTES + 1).read_to_end(&mut bytes)? as u64 > MOST_BYTES {
-        return Err(FileError::TooLarge);
+    if input.take(most_bytes + 1).read_to_end(&mut bytes)? as u64 > most_bytes {
+        return Err(FileError::TooLarge(most_bytes));
     }
     let Some((encoding, mark)) = encoding_rs::Encoding::for_bom(&bytes) else {
         let text = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
@@ -58,8 +58,8 @@ pub struct Reading {
 pub struct Reader {
     decoder: Decoder,
     objects: IndexMap<Identity, Entry>,
-    priorities: BTreeMap<Text, i32>,
-    default_priority: i32,
+    /// By class, with the empty name for the default one: the value, and whether it never preempts.
+    priorities: BTreeMap<Text, (i32, bool)>,
     skipped: BTreeMap<Text, usize>,
     notes: Vec<String>,
 }
@@ -102,21 +102,15 @@ struct PrioritySpec {
     priority_class_name: Option<Text>,
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct PriorityClass {
-    value: i32,
-    global_default: Option<bool>,
-}
-
 impl Reader {
     pub fn new(decoder: Decoder) -> Self {
         let built_in = [("system-cluster-critical", 0), ("system-node-critical", 1000)];
         Self {
             decoder,
             objects: IndexMap::new(),
-            priorities: built_in.map(|(name, above)| (name.into(), 2_000_000_000 + above)).into(),
-            default_priority: 0,
+            priorities: built_in
+                .map(|(name, above)| (name.into(), (2_000_000_000 + above, false)))
+                .into(),
             skipped: BTreeMap::new(),
             notes: Vec::new(),
         }
@@ -124,7 +118,7 @@ impl Reader {
 
     /// Reads YAML or JSON: objects or lists of them, in any number of documents.
     pub fn read(&mut self, source: &str, input: impl Read) -> Result<(), FileError> {
-        let text = read_text(input)?;
+        let text = read_text(input, MOST_BYTES)?;
         let mut number = 0;
         let mut take = |document: &RawValue| {
             let taken = self.take(source, document, None, &mut number);
@@ -154,9 +148,12 @@ impl Reader {
             match &mut change {
                 Change::Pod(pod) => {
                     match priority_class {
-                        Some(class) if class.is_empty() => pod.priority = self.default_priority,
                         Some(class) => match self.priorities.get(&class) {
-                            Some(&priority) => pod.priority = priority,
+                            Some(&(priority, never_preempts)) => {
+                                pod.priority = priority;
+                                pod.never_preempts |= never_preempts;
+                            }
+                            None if class.is_empty() => {}
                             None => *unknown_classes.entry(class).or_insert(0) += 1,
                         },
                         None => {}
@@ -240,17 +237,18 @@ impl Reader {
                 self.put(source, (kind.into(), identity), decode::<decode::Pod>(json))
                     .priority_class = spec.map(|spec| spec.priority_class_name.unwrap_or_default());
             }
-            (_, _, Some(decode)) => {
+            (_, _, Some((group, decode))) => {
                 name?;
                 let decoded = decode(json);
-                self.put(source, (kind.into(), decoded.key.clone()), decoded);
-            }
-            (None | Some("scheduling.k8s.io"), "PriorityClass", _) => {
-                let class: PriorityClass = parse(json)?;
-                self.priorities.insert(name?, class.value);
-                if class.global_default == Some(true) {
-                    self.default_priority = class.value;
+                if let Change::PriorityClass(name, _) = &decoded.change {
+                    let class: decode::PriorityClass = parse(json)?;
+                    let terms = (class.value, class.preemption_policy.as_deref() == Some("Never"));
+                    self.priorities.insert(name.clone(), terms);
+                    self.priorities.extend(
+                        (class.global_default == Some(true)).then(|| (Text::default(), terms)),
+                    );
                 }
+                self.put(source, (format!("{kind}.{group}").into(), decoded.key.clone()), decoded);
             }
             _ => *self.skipped.entry(kind.into()).or_default() += 1,
         }
@@ -265,18 +263,20 @@ impl Reader {
     }
 }
 
+type Decode = fn(&str) -> Decoded;
+
 /// Finds the decoder of a kind.
 struct Lookup<'a> {
     /// `None` if the object does not say.
     group: Option<&'a str>,
     kind: &'a str,
-    found: Option<fn(&str) -> Decoded>,
+    found: Option<(&'static str, Decode)>,
 }
 
 impl KindVisitor for Lookup<'_> {
     fn visit<K: Kind>(&mut self) {
         if self.kind == K::KIND && self.group.is_none_or(|group| group == K::GROUP) {
-            self.found = Some(decode::<K>);
+            self.found = Some((K::GROUP, decode::<K>));
         }
     }
 }

@@ -7,6 +7,6 @@ mod decode;
 mod files;
 mod watch;
 
-pub use decode::Decoder;
+pub use decode::{Decoder, KindInfo, Quantity, kinds, parse_duration, read_group};
 pub use files::{FileError, Reader, Reading, read_text};
 pub use watch::{Informers, root_cause};

@@ -2,34 +2,45 @@
 //!
 //! Nothing here does I/O or knows how Kubernetes spells these things.
 
+mod budget;
 mod cluster;
+mod gang;
 mod labels;
+mod memory;
 mod neighbours;
 mod node;
 mod notice;
 mod plan;
 mod pod;
 mod policy;
+mod queue;
 mod reason;
 mod resources;
 mod setbacks;
 mod volumes;
 mod wording;
 
+pub use budget::Budget;
 pub use cluster::{
-    Change, Class, Cluster, Effect, Host, PerNode, Queue, Standing, Storage, StorageChange,
+    Account, Accounts, Change, Class, Cluster, Cohort, Effect, Gang, Gangs, Host, Lack, PerNode,
+    Standing, Storage, StorageChange,
 };
+pub use gang::{Closeness, GangKey, Group, GroupKey, GroupKind, Membership, Minimum, StartLink};
 pub use labels::{Labels, Operator, Requirement, Selector};
+pub use memory::{HoldRecord, Memory, Preemptor, RecentUsage, Stall};
 pub use neighbours::{HostPort, Mark, PodSelector, PodSet, Spread, Term};
 pub use node::{
     Node, NodeRules, NodeTerm, Pressure, Readiness, Taint, TaintEffect, Tolerates, Toleration,
 };
 pub use notice::Notice;
-pub use plan::{Placement, Plan, Work};
+pub use plan::{Hold, Job, Placement, Plan, Preemption, Work};
 pub use pod::{Condition, Owner, Pod, Shape, Uid};
-pub use policy::{Policy, Strategy};
-pub use reason::{Cause, ClaimProblem, Form, Obstacle, Reason, VolumeTrouble};
-pub use resources::{Resources, Usage};
+pub use policy::{GangPolicy, HoldPolicy, Policy, PreemptionPolicy, Release, Strategy};
+pub use queue::{Queue, QueueName, QueueStanding, Quota};
+pub use reason::{
+    Cause, ClaimProblem, Form, GangTrouble, Keeping, Obstacle, Reason, Shortfall, VolumeTrouble,
+};
+pub use resources::{Amount, Resources, Usage};
 pub use setbacks::{Advice, Bar, Caution, Concern, Eviction, Failure, Gap, Starvation};
 pub use volumes::{
     AccessMode, Attachment, Capacity, Claim, ClaimState, Disk, Handle, Mount, StorageClass, Traits,

@@ -1,18 +1,53 @@
 //! What weir tells people through events.
 
-use crate::{Concern, Reason, Text};
+use crate::{Concern, Job, Reason, Text};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Notice {
-    Scheduled { namespace: Text, pod: Text, node: Text },
+    Scheduled {
+        namespace: Text,
+        pod: Text,
+        node: Text,
+    },
     Waiting(Reason),
-    NodeAvoided { node: Text, concern: Concern, cause: Text, evidence: Text },
-    NodeRecovered { node: Text, cause: Text },
-    RequestTooLow { node: Text, resource: Text, offenders: Vec<(Text, Option<u64>)> },
+    NodeAvoided {
+        node: Text,
+        concern: Concern,
+        cause: Text,
+        evidence: Text,
+    },
+    NodeRecovered {
+        node: Text,
+        cause: Text,
+    },
+    RequestTooLow {
+        node: Text,
+        resource: Text,
+        offenders: Vec<(Text, Option<u64>)>,
+    },
+    /// A gang has been under its minimum for too long.
+    GangIncomplete {
+        gang: Text,
+        present: u32,
+        minimum: u32,
+        seconds: i64,
+    },
+    /// A member of such a gang is deleted.
+    GangReleased {
+        gang: Text,
+        node: Text,
+    },
+    Preempted {
+        by: Job,
+        guarantor: Option<Text>,
+        node: Text,
+    },
 }
 
 /// Other tools parse these annotations: docs/reference.md describes them.
 const CAUSE: &str = "weir/cause";
+const GANG: &str = "weir/gang";
+const QUEUE: &str = "weir/queue";
 const NODE: &str = "weir/node";
 const STARVED_RESOURCE: &str = "weir/starved-resource";
 
@@ -25,6 +60,9 @@ impl Notice {
             Self::NodeAvoided { .. } => ["Warning", "NodeAvoided", "Avoiding"],
             Self::NodeRecovered { .. } => ["Normal", "NodeRecovered", "Reopening"],
             Self::RequestTooLow { .. } => ["Warning", "RequestTooLow", "Advising"],
+            Self::GangIncomplete { .. } => ["Warning", "GangIncomplete", "Mending"],
+            Self::GangReleased { .. } => ["Warning", "GangReleased", "Releasing"],
+            Self::Preempted { .. } => ["Normal", "Preempted", "Preempting"],
         }
     }
 
@@ -35,7 +73,20 @@ impl Notice {
             Self::Waiting(reason) => {
                 let lacking = reason.lacking().join(",");
                 let lacking = (!lacking.is_empty()).then(|| (STARVED_RESOURCE, lacking.into()));
-                [(CAUSE, reason.causes().join(",").into())].into_iter().chain(lacking).collect()
+                let whose = match reason.core() {
+                    Reason::Gang(group, _) => Some((GANG, group.name.clone())),
+                    Reason::OverCap { queue, .. } => Some((QUEUE, queue.clone())),
+                    _ => None,
+                };
+                let cause = (CAUSE, reason.causes().join(",").into());
+                [cause].into_iter().chain(lacking).chain(whose).collect()
+            }
+            Self::GangIncomplete { gang, .. } => vec![(GANG, gang.clone())],
+            Self::GangReleased { gang, node } => vec![(GANG, gang.clone()), (NODE, node.clone())],
+            Self::Preempted { guarantor, node, .. } => {
+                let cause = if guarantor.is_some() { "Guarantee" } else { "Priority" };
+                let queue = guarantor.clone().map(|queue| (QUEUE, queue));
+                [(CAUSE, cause.into()), (NODE, node.clone())].into_iter().chain(queue).collect()
             }
             Self::NodeAvoided { node, cause, .. } | Self::NodeRecovered { node, cause } => {
                 vec![(CAUSE, cause.clone()), (NODE, node.clone())]

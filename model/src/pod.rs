@@ -5,7 +5,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Disk, HostPort, Labels, Mark, Mount, NodeRules, Obstacle, PodSet, Resources, Spread, Term, Text,
+    Disk, HostPort, Labels, Mark, Membership, Mount, NodeRules, Obstacle, PodSet, QueueName,
+    Resources, Spread, StartLink, Term, Text,
 };
 
 /// A pod's identity. Names are reused; UIDs are not.
@@ -27,6 +28,26 @@ pub struct Pod {
     pub scheduler: Option<Text>,
     pub node: Option<Text>,
     pub terminating: bool,
+    /// weir is deleting it, and the watch does not show that yet. The cluster state sets this.
+    pub is_doomed: bool,
+    /// When the grace period of a terminating pod ends.
+    pub gone_by: Option<i64>,
+    pub started: Option<i64>,
+    /// The most seconds that it will run.
+    pub runtime: Option<i64>,
+    pub is_ready: bool,
+    pub gang: Option<Arc<Membership>>,
+    pub start_link: Option<Box<StartLink>>,
+    /// It is a driver or a head, without which the other pods of its job are of no use.
+    pub leads: bool,
+    pub queue: QueueName,
+    pub never_preempts: bool,
+    /// It asks not to be preempted.
+    pub is_protected: bool,
+    /// The node on which pods are evicted for it. It is ahead of its status until that is written.
+    pub nominated: Option<Text>,
+    /// The same, as its status has it.
+    pub nominated_in_status: Option<Text>,
     /// This process chose its node. The cluster state sets this.
     pub was_planned: bool,
     /// Its kubelet has accepted it.
@@ -48,6 +69,31 @@ pub struct Owner {
 impl Pod {
     pub fn job(&self) -> Option<&Uid> {
         self.owner.as_ref().map(|owner| &owner.uid)
+    }
+
+    pub fn is_leaving(&self) -> bool {
+        self.terminating || self.is_doomed
+    }
+
+    /// Whether its controller means it to run for good.
+    pub fn never_ends(&self) -> bool {
+        let kind = self.owner.as_ref().map_or("", |owner| &owner.kind);
+        !self.is_leaving()
+            && (self.belongs_to_node()
+                || matches!(kind, "ReplicaSet" | "ReplicationController" | "StatefulSet"))
+    }
+
+    /// Whether it would come straight back to the same node.
+    pub fn belongs_to_node(&self) -> bool {
+        self.owner.as_ref().is_some_and(|owner| matches!(&*owner.kind, "DaemonSet" | "Node"))
+    }
+
+    /// Whether a new version of it takes another place among jobs, queues or victims.
+    pub fn differs_in_line(&self, new: &Self) -> bool {
+        (&self.gang, &self.queue, self.runtime) != (&new.gang, &new.queue, new.runtime)
+            || (self.is_protected, self.leads) != (new.is_protected, new.leads)
+            || self.is_leaving() != new.is_leaving()
+            || (new.node.is_none() && self.nominated != new.nominated)
     }
 
     /// Sorts older pods first.

@@ -1,16 +1,22 @@
-//! The choices that an operator makes.
+//! The choices that an operator makes. Durations are in seconds.
 
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use crate::Text;
+use crate::{Group, GroupKind, Queue, Text};
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Policy {
     pub strategy: Strategy,
     /// How much each resource counts in how full a node is. An unnamed one counts 1.
     pub weights: BTreeMap<Text, u32>,
+    pub gangs: GangPolicy,
+    pub holds: HoldPolicy,
+    pub queues: Vec<Queue>,
+    /// Of the recent usage that counts towards a queue's share.
+    pub usage_half_life: Option<i64>,
+    pub preemption: PreemptionPolicy,
 }
 
 /// Which node a pod gets when several suit it equally.
@@ -22,4 +28,72 @@ pub enum Strategy {
     Pack,
     /// The emptiest.
     Spread,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct GangPolicy {
+    /// How long a gang may stay under its minimum.
+    pub mend_timeout: i64,
+    pub release: Release,
+    /// Node labels that a gang's topology may narrow or widen to.
+    pub topology_levels: Vec<Text>,
+    pub takes_all_volcano_groups: bool,
+}
+
+/// Which gangs have their pods deleted when they cannot be mended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Release {
+    None,
+    NeverStarted,
+    All,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct HoldPolicy {
+    pub enabled: bool,
+    /// How long a job waits before room is held for it.
+    pub after: i64,
+    pub lapse_after: i64,
+    /// How much of the cluster the holds behind the first may ask for together.
+    pub further_percent: u8,
+    pub backfill: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PreemptionPolicy {
+    pub enabled: bool,
+    pub foreign_pods: bool,
+    pub minimum_runtime: i64,
+    pub per_minute: u32,
+}
+
+impl GangPolicy {
+    /// Whether a group is weir's before it has any pods to say so.
+    pub fn takes(&self, kind: GroupKind, group: &Group) -> bool {
+        kind == GroupKind::Volcano && (group.is_opted_in || self.takes_all_volcano_groups)
+    }
+}
+
+impl Default for GangPolicy {
+    fn default() -> Self {
+        Self {
+            mend_timeout: 120,
+            release: Release::NeverStarted,
+            topology_levels: vec!["topology.kubernetes.io/zone".into()],
+            takes_all_volcano_groups: false,
+        }
+    }
+}
+
+impl Default for HoldPolicy {
+    fn default() -> Self {
+        Self { enabled: true, after: 30, lapse_after: 900, further_percent: 25, backfill: true }
+    }
+}
+
+impl Default for PreemptionPolicy {
+    fn default() -> Self {
+        Self { enabled: true, foreign_pods: false, minimum_runtime: 0, per_minute: 600 }
+    }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::{Pressure, Text};
+use crate::{GroupKey, Pressure, Quota, Resources, Text};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Reason {
@@ -18,6 +18,57 @@ pub enum Reason {
     Provisioning,
     /// Its claims were not bound on the node that it had, for this cause.
     ProvisioningFailed(VolumeTrouble),
+    Gang(GroupKey, GangTrouble),
+    /// The job would take this queue over a cap.
+    OverCap {
+        queue: Text,
+        quota: Quota,
+        asked: u64,
+        /// It would not, but for a job ahead of it for which part of the cap is kept.
+        is_kept: bool,
+    },
+    /// It waits for the inner reason, and room is being made for it.
+    Kept(Box<Reason>, Keeping),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum GangTrouble {
+    /// The object that states its minimum is not there.
+    NoGroup,
+    /// Of its group.
+    Obstacle(Obstacle),
+    /// It has too few pods that could be placed, in all or in a role.
+    TooFew {
+        pods: u32,
+        minimum: u32,
+        role: Option<Text>,
+    },
+    NoRoom(Box<Shortfall>),
+    /// Its members fit, and not what its group asks for beyond them.
+    NoRoomToCome(Resources),
+    /// Its placed members are being evicted.
+    Evicted,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Shortfall {
+    pub minimum: u32,
+    /// Members that have their node or have succeeded.
+    pub present: u32,
+    /// Those, and the ones that there is room for.
+    pub fit: u32,
+    /// What the others ask for, of the resources that nodes lack.
+    pub lacks: Resources,
+    /// The node label within one value of which they must fit.
+    pub within: Option<Text>,
+    /// Why the next member has no node.
+    pub next: Reason,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Keeping {
+    Hold { nodes: usize, expected_start: Option<i64> },
+    Preemption,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -44,12 +95,27 @@ pub enum Obstacle {
         value: Text,
         expected: Form,
     },
+    UnknownQueue(Text),
+    /// The queue does not admit the pod's namespace.
+    ClosedQueue(Text),
 }
 
 /// What an annotation should have been.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Form {
     Bandwidth,
+    Duration,
+    Boolean,
+    /// A gang's minimum, as a number.
+    Count,
+    /// The same, in a label.
+    CountLabel,
+    /// The same, of a controller whose size weir knows.
+    CountOrAll,
+    LabelKey,
+    LabelKeys,
+    /// It has a meaning only on a member of a gang.
+    InGang,
     /// It has weir's prefix, and a name that weir does not know.
     Absent,
 }
@@ -89,10 +155,31 @@ pub enum Cause {
     Pressure(Pressure),
     /// After rejections with this reason.
     Avoided(Text),
+    /// Its room is kept for a job ahead in line.
+    Held,
+    /// An autoscaler is removing it, which bars gangs.
+    Retiring,
+    /// This queue is at its cap for nodes like it.
+    Capped(Text),
+    /// It is not in the domain that the gang must keep to.
+    OutsideDomain(Text),
     Unreadable,
 }
 
 impl Reason {
+    /// All that [`Reason::code`] returns.
+    pub const CODES: [&str; 9] = [
+        "Unschedulable",
+        "WaitingForGang",
+        "WaitingForVolume",
+        "OverQuota",
+        "InvalidQueue",
+        "InvalidAnnotation",
+        "Unsupported",
+        "SchedulerError",
+        "SchedulingGated",
+    ];
+
     /// The `reason` of the pod's condition. Autoscalers buy nodes for `Unschedulable`, so that is
     /// kept for waits that a node could end.
     pub fn code(&self) -> &'static str {
@@ -100,7 +187,15 @@ impl Reason {
             Self::NoNode { causes, .. } if causes.contains_key(&Cause::ClaimInUse) => {
                 "WaitingForVolume"
             }
-            Self::NoNode { .. } => "Unschedulable",
+            Self::NoNode { .. } | Self::Gang(_, GangTrouble::NoRoomToCome(_)) => "Unschedulable",
+            Self::Gang(_, GangTrouble::NoRoom(shortfall)) => shortfall.next.code(),
+            Self::Gang(_, GangTrouble::Obstacle(obstacle)) => {
+                Self::Obstacle(obstacle.clone()).code()
+            }
+            Self::Gang(..) => "WaitingForGang",
+            Self::OverCap { .. } => "OverQuota",
+            Self::Obstacle(Obstacle::UnknownQueue(_) | Obstacle::ClosedQueue(_)) => "InvalidQueue",
+            Self::Kept(reason, _) => reason.code(),
             Self::Obstacle(Obstacle::Claim(..))
             | Self::Provisioning
             | Self::ProvisioningFailed(_) => "WaitingForVolume",
@@ -131,18 +226,42 @@ impl Reason {
             | Self::Provisioning
             | Self::ProvisioningFailed(_) => "Volume",
             Self::BindFailed(_) => "BindFailed",
+            Self::Gang(_, GangTrouble::NoRoom(shortfall)) => return shortfall.next.causes(),
+            Self::Gang(_, GangTrouble::NoRoomToCome(_)) => "InsufficientResource",
+            Self::Gang(_, GangTrouble::Obstacle(obstacle)) => {
+                return Self::Obstacle(obstacle.clone()).causes();
+            }
+            Self::Gang(..) => "GangIncomplete",
+            Self::OverCap { .. } => "QueueCap",
+            Self::Obstacle(Obstacle::UnknownQueue(_) | Obstacle::ClosedQueue(_)) => "InvalidQueue",
+            Self::Kept(reason, _) => return reason.causes(),
         };
         vec![name]
     }
 
-    /// The resources that nodes have too little of.
+    /// The resources that nodes or its queue have too little of.
     pub fn lacking(&self) -> Vec<&str> {
-        let Self::NoNode { causes, .. } = self else { return Vec::new() };
-        let resources = causes.keys().filter_map(|cause| match cause {
-            Cause::Insufficient(resource) => Some(resource.as_str()),
-            _ => None,
-        });
-        resources.collect()
+        match self {
+            Self::NoNode { causes, .. } => {
+                let resources = causes.keys().filter_map(|cause| match cause {
+                    Cause::Insufficient(resource) => Some(resource.as_str()),
+                    _ => None,
+                });
+                resources.collect()
+            }
+            Self::Gang(_, GangTrouble::NoRoom(shortfall)) => shortfall.next.lacking(),
+            Self::Gang(_, GangTrouble::NoRoomToCome(lacks)) => {
+                lacks.iter().map(|(name, _)| name.as_str()).collect()
+            }
+            Self::OverCap { quota, .. } => vec![&quota.resource],
+            Self::Kept(reason, _) => reason.lacking(),
+            _ => Vec::new(),
+        }
+    }
+
+    /// The reason, whether or not room is being made.
+    pub fn core(&self) -> &Self {
+        if let Self::Kept(reason, _) = self { reason } else { self }
     }
 }
 
@@ -167,6 +286,10 @@ impl Cause {
             Self::NotReady => "NodeNotReady",
             Self::Pressure(_) => "NodePressure",
             Self::Avoided(_) => "NodeAvoided",
+            Self::Held => "Held",
+            Self::Retiring => "NodeRetiring",
+            Self::Capped(_) => "QueueCap",
+            Self::OutsideDomain(_) => "GangTopology",
             Self::Unreadable => "Unreadable",
         }
     }

@@ -1,6 +1,7 @@
 //! Amounts of resources, as integers: millicores for cpu, whole units for all else.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
 use crate::Text;
 
@@ -17,6 +18,15 @@ impl Resources {
 
     pub fn get(&self, name: &str) -> u64 {
         self.0.iter().find(|(other, _)| other == name).map_or(0, |&(_, amount)| amount)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// What is left after taking some others out, as far as they go.
+    pub fn minus(&self, other: &Self) -> Self {
+        self.iter().map(|(name, own)| (name.clone(), own.saturating_sub(other.get(name)))).collect()
     }
 
     /// The amounts above zero, by name.
@@ -43,15 +53,36 @@ impl<N: Into<Text>> FromIterator<(N, u64)> for Resources {
 pub struct Usage(Vec<(Text, u128)>);
 
 impl Usage {
+    pub const NONE: Self = Self(Vec::new());
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// In no order.
+    pub fn iter(&self) -> impl Iterator<Item = (&Text, u128)> {
+        self.0.iter().map(|(name, amount)| (name, *amount))
+    }
+
+    /// Amounts beyond 64 bits saturate.
+    pub fn resources(&self) -> Resources {
+        self.iter().map(|(name, sum)| (name.clone(), sum.try_into().unwrap_or(u64::MAX))).collect()
+    }
+
     pub fn get(&self, name: &str) -> u128 {
         self.0.iter().find(|(other, _)| other == name).map_or(0, |&(_, amount)| amount)
     }
 
     pub fn add(&mut self, requests: &Resources) {
-        for (name, amount) in requests.iter() {
+        self.add_times(requests, 1);
+    }
+
+    pub fn add_times(&mut self, requests: &Resources, times: u64) {
+        for (name, amount) in requests.iter().filter(|_| times > 0) {
+            let amount = u128::from(amount) * u128::from(times);
             match self.0.iter_mut().find(|(other, _)| other == name) {
-                Some((_, sum)) => *sum += u128::from(amount),
-                None => self.0.push((name.clone(), amount.into())),
+                Some((_, sum)) => *sum += amount,
+                None => self.0.push((name.clone(), amount)),
             }
         }
     }
@@ -59,8 +90,29 @@ impl Usage {
     /// Takes out requests that were added before.
     pub fn subtract(&mut self, requests: &Resources) {
         self.0.retain_mut(|(name, sum)| {
-            *sum -= u128::from(requests.get(name));
+            *sum = sum.saturating_sub(requests.get(name).into());
             *sum > 0
         });
+    }
+}
+
+/// An amount of a resource, which prints as a quantity. Bytes are rounded up to a tenth of their unit.
+pub struct Amount<'a>(pub &'a str, pub u64);
+
+impl fmt::Display for Amount<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self(resource, amount) = *self;
+        let is_bytes = matches!(resource, "memory" | "ephemeral-storage")
+            || resource.starts_with("hugepages-");
+        let units = [(40, "Ti"), (30, "Gi"), (20, "Mi"), (10, "Ki")];
+        match units.into_iter().find(|(bits, _)| is_bytes && amount >> bits > 0) {
+            Some((bits, unit)) => {
+                let tenths = (u128::from(amount) * 10).div_ceil(1 << bits);
+                write!(f, "{}{unit}", tenths as f64 / 10.0)
+            }
+            None if resource != "cpu" => write!(f, "{amount}"),
+            None if amount % 1000 == 0 => write!(f, "{}", amount / 1000),
+            None => write!(f, "{amount}m"),
+        }
     }
 }

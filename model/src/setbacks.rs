@@ -83,7 +83,7 @@ impl Concern {
 }
 
 /// What a job's earlier pods have taught about its next ones.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Advice {
     /// Nodes to use only if no other will do.
     pub shunned: BTreeSet<Text>,

@@ -4,7 +4,8 @@ use std::cmp::Reverse;
 use std::fmt;
 
 use crate::{
-    Cause, ClaimProblem, Concern, Form, Notice, Obstacle, Reason, Resources, VolumeTrouble,
+    Amount, Cause, ClaimProblem, Concern, Form, GangTrouble, GroupKey, GroupKind, Keeping, Notice,
+    Obstacle, Reason, Resources, Shortfall, VolumeTrouble,
 };
 
 /// More causes than these are summed up, so that a message stays readable.
@@ -38,8 +39,100 @@ impl fmt::Display for Reason {
             Self::BindFailed(words) => {
                 write!(f, "The API server did not accept the bind: {}.", clause(words))
             }
+            Self::Gang(group, trouble) => gang_trouble(f, group, trouble),
+            Self::OverCap { queue, quota, asked, is_kept } => {
+                let (resource, cap) = (&quota.resource, quota.cap.unwrap_or(0));
+                write!(f, "Queue {queue} is capped at {} {resource}", Amount(resource, cap))?;
+                if let Some((key, value)) = &quota.nodes {
+                    write!(f, " on nodes with {key}={value}")?;
+                }
+                let amount = Amount(resource, *asked);
+                match is_kept {
+                    _ if *asked > cap => write!(f, ", and this job alone asks for {amount} of it."),
+                    true => write!(f, ", and what is left is kept for a job ahead of this one."),
+                    false => write!(f, ", which leaves no room for {amount} more."),
+                }
+            }
+            Self::Kept(reason, Keeping::Preemption) => {
+                write!(f, "{reason} Pods are leaving to make room for it.")
+            }
+            Self::Kept(reason, Keeping::Hold { nodes, expected_start }) => {
+                write!(f, "{reason} Room is held for it on {nodes} node(s)")?;
+                // To the minute, so that the message does not change with every second.
+                let minute =
+                    |time: i64| jiff::Timestamp::from_second(time.checked_add(59)? / 60 * 60).ok();
+                match expected_start.and_then(minute) {
+                    Some(time) => write!(f, ", and it should start by {time}."),
+                    None => write!(f, "."),
+                }
+            }
         }
     }
+}
+
+fn gang_trouble(
+    f: &mut fmt::Formatter<'_>,
+    group: &GroupKey,
+    trouble: &GangTrouble,
+) -> fmt::Result {
+    let name = quoted(&clause(&group.name));
+    write!(f, "Gang {name}")?;
+    match trouble {
+        GangTrouble::NoGroup => {
+            let kind = match group.kind {
+                GroupKind::Coscheduling => "PodGroup (scheduling.x-k8s.io)",
+                GroupKind::Volcano => "PodGroup (scheduling.volcano.sh)",
+                GroupKind::Upstream => "PodGroup (scheduling.k8s.io)",
+                GroupKind::Workload => "pod group in the Workload",
+                GroupKind::ReplicaSet => "ReplicaSet",
+                GroupKind::Job | GroupKind::Controller | GroupKind::Label => "Job",
+            };
+            write!(f, " waits for its {kind}, which does not exist or which weir may not list.")
+        }
+        GangTrouble::Obstacle(Obstacle::Unsupported(rule)) => {
+            write!(f, " uses {rule}, which weir cannot check.")
+        }
+        GangTrouble::Obstacle(Obstacle::Unreadable(cause)) => {
+            write!(f, " has a group that cannot be read: {}.", clause(cause))
+        }
+        GangTrouble::Obstacle(obstacle) => write!(f, " cannot start. {obstacle}"),
+        GangTrouble::TooFew { pods, minimum, role } => {
+            let role = role.as_ref().map(|role| format!(" in the role {}", quoted(&clause(role))));
+            let role = role.unwrap_or_default();
+            write!(f, " needs {minimum} pods{role}, and has {pods} that could be placed.")
+        }
+        GangTrouble::NoRoom(shortfall) => {
+            let Shortfall { minimum, present, fit, lacks, within, next } = &**shortfall;
+            if *present > 0 {
+                write!(f, " is incomplete, with {present} placed")?;
+            }
+            write!(f, ": {fit} of {minimum} fit")?;
+            if !lacks.is_empty() {
+                write!(f, "; the rest need {}", more(lacks))?;
+            }
+            if let Some(key) = within {
+                write!(f, " in one {key}")?;
+            }
+            write!(f, ". {next}")
+        }
+        GangTrouble::NoRoomToCome(lacks) if lacks.is_empty() => {
+            write!(f, " fits now only in room that was made for another job.")
+        }
+        GangTrouble::NoRoomToCome(lacks) => {
+            write!(f, ": its pods fit, but its minResources need {}.", more(lacks))
+        }
+        GangTrouble::Evicted => write!(f, " is being preempted, and will start again whole."),
+    }
+}
+
+fn more(lacks: &Resources) -> String {
+    let one = |(name, amount): (&crate::Text, u64)| format!("{} more {name}", Amount(name, amount));
+    lacks.iter().map(one).collect::<Vec<_>>().join(" and ")
+}
+
+fn quoted(value: &str) -> String {
+    let start: String = value.chars().take(MOST_QUOTED_CHARACTERS).collect();
+    if start.len() < value.len() { start + "..." } else { start }
 }
 
 impl fmt::Display for Obstacle {
@@ -53,12 +146,13 @@ impl fmt::Display for Obstacle {
             Self::Unsupported(rule) => write!(f, "The pod uses {rule}, which weir cannot check."),
             Self::Unreadable(cause) => write!(f, "The pod cannot be read: {}.", clause(cause)),
             Self::Annotation { key, value, expected } => {
-                let mut quoted: String = value.chars().take(MOST_QUOTED_CHARACTERS).collect();
-                if quoted.len() < value.len() {
-                    quoted += "...";
-                }
-                write!(f, "The annotation {key} is {quoted:?}, but {expected}.")
+                let kind = if *expected == Form::CountLabel { "label" } else { "annotation" };
+                write!(f, "The {kind} {key} is {:?}, but {expected}.", quoted(value))
             }
+            Self::UnknownQueue(name) => {
+                write!(f, "The pod names the queue {:?}, which weir's config lacks.", quoted(name))
+            }
+            Self::ClosedQueue(name) => write!(f, "Queue {name} does not admit this namespace."),
             Self::Claim(key, problem) => {
                 let name = key.split_once('/').map_or(key.as_str(), |(_, name)| name);
                 write!(f, "The PersistentVolumeClaim {name} {problem}.")
@@ -113,6 +207,10 @@ impl fmt::Display for Cause {
             Self::Avoided(cause) => {
                 write!(f, "avoided after rejecting pods with {}", clause(cause))
             }
+            Self::Held => write!(f, "held for a job ahead in line"),
+            Self::Retiring => write!(f, "being removed by an autoscaler"),
+            Self::Capped(queue) => write!(f, "of a kind on which queue {queue} is at its cap"),
+            Self::OutsideDomain(key) => write!(f, "outside the gang's {key}"),
             Self::Unreadable => write!(f, "with a Node or Pod object that cannot be read"),
         }
     }
@@ -124,6 +222,13 @@ impl fmt::Display for Form {
             Self::Bandwidth => {
                 "it must be a quantity of bits per second from 1k to 1P, such as 10M"
             }
+            Self::Duration => "it must be a duration such as 90s, 45m or 1h30m",
+            Self::Boolean => "it must be \"true\" or \"false\"",
+            Self::Count | Self::CountLabel => "the gang's minimum must be a number of pods here",
+            Self::CountOrAll => "it must be a number of pods, or \"all\"",
+            Self::LabelKey => "it must be the key of a node label",
+            Self::LabelKeys => "it must be keys of node labels, separated by commas",
+            Self::InGang => "the pod is in no gang, by a label, a group or its controller",
             Self::Absent => "this release of weir reads no annotation of that name",
         })
     }
@@ -177,6 +282,24 @@ impl fmt::Display for Notice {
                     "Node {node} takes pods again after rejecting them with {}.",
                     clause(cause)
                 )
+            }
+            Self::GangIncomplete { gang, present, minimum, seconds } => write!(
+                f,
+                "Gang {} has had only {present} of the {minimum} pods that it needs for {seconds} s.",
+                clause(gang)
+            ),
+            Self::GangReleased { gang, node } => write!(
+                f,
+                "Deleted to free node {node}, because gang {} could not be made whole in time.",
+                clause(gang)
+            ),
+            Self::Preempted { by, guarantor, node } => {
+                let (kind, namespace, name) = by.title();
+                write!(f, "Preempted on node {node} by {kind} {namespace}/{}, ", clause(name))?;
+                match guarantor {
+                    Some(queue) => write!(f, "which takes back the guarantee of queue {queue}."),
+                    None => write!(f, "which has a higher priority."),
+                }
             }
             Self::RequestTooLow { node, resource, offenders } => {
                 write!(

@@ -31,6 +31,10 @@ fn reasons() -> Vec<Reason> {
         Cause::Pressure(Pressure::Disk),
         Cause::Avoided("UnexpectedAdmissionError".into()),
         Cause::Unreadable,
+        Cause::Held,
+        Cause::Retiring,
+        Cause::Capped("research".into()),
+        Cause::OutsideDomain(zone()),
     ];
     let annotation = |key: &str, value: &str, expected| Obstacle::Annotation {
         key: key.into(),
@@ -44,6 +48,16 @@ fn reasons() -> Vec<Reason> {
         Obstacle::Unreadable("spec.priority: invalid type".into()),
         annotation("kubernetes.io/egress-bandwidth", "fast\n", Form::Bandwidth),
         annotation("weir/typo", &"x".repeat(70), Form::Absent),
+        annotation("weir/runtime", "soon", Form::Duration),
+        annotation("weir/do-not-preempt", "yes", Form::Boolean),
+        annotation("weir/gang-minimum", "", Form::Count),
+        annotation("pod-group.scheduling.sigs.k8s.io/min-available", "x", Form::CountLabel),
+        annotation("weir/gang-minimum", "most", Form::CountOrAll),
+        annotation("weir/required-topology", "a b", Form::LabelKey),
+        annotation("weir/preferred-topology", ",", Form::LabelKeys),
+        annotation("weir/required-topology", "rack", Form::InGang),
+        Obstacle::UnknownQueue("reserch".into()),
+        Obstacle::ClosedQueue("research".into()),
     ];
     let problems = [
         ClaimProblem::Missing,
@@ -68,7 +82,57 @@ fn reasons() -> Vec<Reason> {
     );
     reasons.extend(troubles.map(Reason::ProvisioningFailed));
     reasons.extend([Reason::Provisioning, Reason::BindFailed("denied:\n\tnot today. ".into())]);
+    reasons.extend(of_gangs_and_queues());
     reasons
+}
+
+fn group() -> GroupKey {
+    GroupKey { kind: GroupKind::Volcano, namespace: "ml".into(), name: "train".into() }
+}
+
+fn of_gangs_and_queues() -> Vec<Reason> {
+    let gpu = || Text::from("nvidia.com/gpu");
+    let full = || no_node(9, [(Cause::Insufficient(gpu()), 9)]);
+    let shortfall = |present, within: Option<&str>| {
+        let (lacks, within) = ([(gpu(), 3)].into_iter().collect(), within.map(Into::into));
+        GangTrouble::NoRoom(Box::new(Shortfall {
+            minimum: 8,
+            present,
+            fit: 5,
+            lacks,
+            within,
+            next: full(),
+        }))
+    };
+    let troubles = [
+        GangTrouble::NoGroup,
+        GangTrouble::Obstacle(Obstacle::Unsupported("spec.subGroupPolicy".into())),
+        GangTrouble::Obstacle(Obstacle::Unreadable("spec.minMember: invalid type".into())),
+        GangTrouble::TooFew { pods: 3, minimum: 8, role: None },
+        GangTrouble::TooFew { pods: 0, minimum: 1, role: Some("master".into()) },
+        shortfall(0, Some("rack")),
+        shortfall(4, None),
+        GangTrouble::NoRoomToCome([("cpu", 1500), ("memory", 3 << 29)].into_iter().collect()),
+        GangTrouble::Evicted,
+    ];
+    let over_cap = |asked, is_kept, model: Option<&str>| {
+        let nodes = model.map(|model| ("model".into(), model.into()));
+        let quota = Quota { resource: gpu(), nodes, guarantee: 0, cap: Some(8) };
+        Reason::OverCap { queue: "research".into(), quota, asked, is_kept }
+    };
+    let keepings = [
+        Keeping::Preemption,
+        Keeping::Hold { nodes: 2, expected_start: None },
+        Keeping::Hold { nodes: 2, expected_start: Some(1_798_200_001) },
+    ];
+    (troubles.into_iter().map(|trouble| Reason::Gang(group(), trouble)))
+        .chain([
+            over_cap(2, false, None),
+            over_cap(2, true, Some("A100")),
+            over_cap(16, false, None),
+        ])
+        .chain(keepings.map(|keeping| Reason::Kept(Box::new(full()), keeping)))
+        .collect()
 }
 
 fn notices() -> Vec<Notice> {
@@ -96,6 +160,14 @@ fn notices() -> Vec<Notice> {
         ),
         Notice::NodeRecovered { node: node(), cause: "UnexpectedAdmissionError".into() },
         Notice::RequestTooLow { node: node(), resource: "memory".into(), offenders },
+        Notice::GangIncomplete { gang: "train".into(), present: 7, minimum: 8, seconds: 120 },
+        Notice::GangReleased { gang: "train".into(), node: node() },
+        Notice::Preempted { by: Job::Gang(GangKey::of(group())), guarantor: None, node: node() },
+        Notice::Preempted {
+            by: Job::Gang(GangKey::of(group())),
+            guarantor: Some("research".into()),
+            node: node(),
+        },
     ]
 }
 
@@ -103,6 +175,7 @@ fn notices() -> Vec<Notice> {
 /// must never change; only the sentences may.
 #[test]
 fn wordings_reasons_and_annotations_are_as_released() {
+    assert!(reasons().iter().all(|reason| Reason::CODES.contains(&reason.code())));
     let waiting = reasons().into_iter().map(|reason| (reason.code(), Notice::Waiting(reason)));
     let lines =
         waiting.chain(notices().into_iter().map(|notice| ("-", notice))).map(|(code, notice)| {

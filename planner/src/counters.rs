@@ -3,10 +3,11 @@
 //! A rule registers the counters that it reads. A class then *feeds* each counter that counts its
 //! pods, so the rules hold among the pods of one round just as against those already running.
 
+use std::cmp::Ordering;
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use model::{Cause, Class, Cluster, Host, Mark, Node, NodeRules, PodSelector, PodSet, Text};
+use model::{Cause, Class, Cluster, Host, Mark, Node, NodeRules, Pod, PodSelector, PodSet, Text};
 
 use crate::rules::pod_affinity::Near;
 use crate::rules::spread::Skew;
@@ -125,6 +126,17 @@ impl Counter {
         }
     }
 
+    pub fn remove(&mut self, node: usize) {
+        let Some(domain) = self.topology.domain(node) else { return };
+        self.counts[domain] -= 1;
+        self.total -= 1;
+        match self.counts[domain].cmp(&self.floor.0) {
+            Ordering::Less => self.floor = (self.counts[domain], 1),
+            Ordering::Equal => self.floor.1 += 1,
+            Ordering::Greater => {}
+        }
+    }
+
     fn find_floor(&mut self) {
         let least = self.counts.iter().copied().min().unwrap_or(0);
         self.floor = (least, self.counts.iter().filter(|&&count| count == least).count());
@@ -134,6 +146,7 @@ impl Counter {
 /// The counters of a round, as they stand before it.
 pub struct Counters {
     pub initial: Vec<Counter>,
+    subjects: Vec<Subject>,
     wide_keys: BTreeSet<Text>,
 }
 
@@ -166,7 +179,8 @@ impl Counters {
             }
         }
 
-        let mut counters = Self { initial: Vec::new(), wide_keys: BTreeSet::new() };
+        let subjects = registry.wanted.iter().map(|(subject, _)| subject.clone()).collect();
+        let mut counters = Self { initial: Vec::new(), subjects, wide_keys: BTreeSet::new() };
         let mut topologies = IndexMap::default();
         for (subject, division) in &registry.wanted {
             let topology: &Rc<Topology> =
@@ -179,6 +193,17 @@ impl Counters {
             counters.initial.push(count(cluster, nodes, subject, topology.clone()));
         }
         (counters, couplings)
+    }
+
+    /// The counters that count a placed pod, each as often as it does.
+    pub fn fed_by(&self, cluster: &Cluster, pod: &Pod) -> impl Iterator<Item = CounterId> {
+        self.subjects.iter().enumerate().flat_map(move |(id, subject)| {
+            let times = match subject {
+                Subject::Members(set) => cluster.is_member(pod, set).into(),
+                Subject::Bearers(mark) => pod.shape.marks().filter(|own| own == mark).count(),
+            };
+            std::iter::repeat_n(id, times)
+        })
     }
 
     /// The label keys whose domains span several nodes.

@@ -3,14 +3,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use model::{Cause, Gap, Reason, VolumeChoice};
+use model::{Cause, Gap, Pod, Reason, Resources, VolumeChoice};
 
 use crate::counters::{Counter, Leaning};
 use crate::round::{Demand, Round};
 use crate::rules;
 use crate::rules::caution;
 use crate::rules::spread::Skew;
-use crate::rules::volumes::Books;
+use crate::rules::volumes::{self, Books};
 
 pub type EntryId = usize;
 
@@ -24,7 +24,7 @@ pub struct Ledger<'a> {
     counters: Vec<Counter>,
     volumes: Books<'a>,
     /// By entry, for those that have any.
-    choices: BTreeMap<EntryId, Vec<VolumeChoice>>,
+    choices: BTreeMap<EntryId, volumes::Entry<'a>>,
     /// The nodes on trial that this round has given their one pod.
     tried: BTreeSet<usize>,
     left: Vec<u64>,
@@ -43,11 +43,19 @@ impl<'a> Ledger<'a> {
             heeds_preferences: true,
             free: free.collect(),
             counters: round.counters.initial.clone(),
-            volumes: Books::new(round.storage),
+            volumes: Books::new(round.cluster.storage()),
             choices: BTreeMap::new(),
             tried: BTreeSet::new(),
-            left: round.classes.iter().map(|class| class.queue.count() as u64).collect(),
+            left: round.classes.iter().map(|class| class.count).collect(),
             entries: Vec::new(),
+        }
+    }
+
+    /// One that places only the pods that the flow is to steer.
+    pub fn for_sketch(round: &'a Round<'a>) -> Self {
+        Self {
+            left: round.classes.iter().map(|class| class.sketched).collect(),
+            ..Self::new(round)
         }
     }
 
@@ -73,7 +81,7 @@ impl<'a> Ledger<'a> {
     pub fn placements(&self) -> impl Iterator<Item = (usize, usize, &[VolumeChoice])> {
         self.entries.iter().enumerate().filter_map(|(id, entry)| {
             entry.map(|(class, node)| {
-                (class, node, self.choices.get(&id).map_or(&[][..], Vec::as_slice))
+                (class, node, self.choices.get(&id).map_or(&[][..], |entry| &entry.choices))
             })
         })
     }
@@ -96,8 +104,8 @@ impl<'a> Ledger<'a> {
         if !demand.claims.mounts.is_empty() {
             let node = self.round.nodes[node].0;
             let choices = self.volumes.choose(&demand.claims, node).ok()?;
-            self.volumes.record(&demand.claims, &node.name, &choices);
-            self.choices.insert(self.entries.len(), choices);
+            let entry = self.volumes.record(&demand.claims, &node.name, choices);
+            self.choices.insert(self.entries.len(), entry);
         }
         for &(resource, amount) in &demand.needs {
             self.free[node * width + resource] -= amount;
@@ -116,8 +124,47 @@ impl<'a> Ledger<'a> {
     /// Undoes the placement of a pod without couplings, on which no other placement can depend.
     pub fn take_out(&mut self, id: EntryId) {
         let Some((class, node)) = self.entries[id].take() else { return };
+        assert!(self.class(class).is_plain(), "a coupled pod stays where it was placed");
+        self.unplace(class, node);
+    }
+
+    /// Undoes the latest placement, whatever its rules.
+    pub fn undo_last(&mut self) {
+        let Some((class, node)) = self.entries.pop().flatten() else { return };
+        if let Some(entry) = self.choices.remove(&self.entries.len()) {
+            self.volumes.erase(&self.class(class).claims, &entry);
+        }
+        self.unplace(class, node);
+    }
+
+    /// Takes some free room of a node, or gives it back.
+    pub fn occupy(&mut self, node: usize, amounts: &Resources, is_taking: bool) {
+        let (width, (object, host)) = (self.round.resources.len(), self.round.nodes[node]);
+        // What a node is overcommitted in stays at nothing, rather than seem to come free too soon.
+        let is_sound = |name: &str| host.taken(name) <= object.allocatable.get(name).into();
+        for (name, amount) in amounts.iter().filter(|(name, _)| is_sound(name)) {
+            if let Some(at) = self.round.column(name) {
+                let free = &mut self.free[node * width + at];
+                *free =
+                    if is_taking { free.wrapping_sub(amount) } else { free.wrapping_add(amount) };
+            }
+        }
+    }
+
+    /// Takes out a pod that was there before the round, or puts it back. Its volumes stay counted.
+    pub fn count_resident(&mut self, pod: &Pod, node: usize, is_present: bool) {
+        self.occupy(node, &pod.shape.requests, is_present);
+        let count = if is_present { Counter::add } else { Counter::remove };
+        for counter in self.round.counters.fed_by(self.round.cluster, pod) {
+            count(&mut self.counters[counter], node);
+        }
+    }
+
+    fn unplace(&mut self, class: usize, node: usize) {
         let (demand, width) = (self.class(class), self.round.resources.len());
-        assert!(demand.is_plain(), "a coupled pod stays where it was placed");
+        for &counter in &demand.couplings.feeds {
+            self.counters[counter].remove(node);
+        }
         for &(resource, amount) in &demand.needs {
             self.free[node * width + resource] += amount;
         }
@@ -149,9 +196,26 @@ impl<'a> Ledger<'a> {
 
     /// At most how many pods of a class a node could take, spread aside.
     pub fn room(&self, class: usize, node: usize) -> u64 {
-        if !self.is_open(class, node) {
-            return 0;
+        if self.is_open(class, node) {
+            self.copies(class, node).min(self.class(class).count)
+        } else {
+            0
         }
+    }
+
+    /// The same, however many wait, and even if their companions are not there yet.
+    pub fn most_room(&self, class: usize, node: usize) -> u64 {
+        let demand = self.class(class);
+        let is_open = match demand.couplings.near {
+            Some(_) => {
+                self.round.penalty(class, node).is_some() && self.caution(demand, node).is_none()
+            }
+            None => self.is_open(class, node),
+        };
+        if is_open && demand.fits(self.free(node)) { self.copies(class, node) } else { 0 }
+    }
+
+    fn copies(&self, class: usize, node: usize) -> u64 {
         let demand = self.class(class);
         let couplings = &demand.couplings;
         let shuns_itself = couplings.apart.iter().any(|(counter, _)| {
@@ -168,10 +232,7 @@ impl<'a> Ledger<'a> {
         if !self.heeds_preferences {
             return shunning;
         }
-        let free = |name: &str| {
-            let column = self.round.resources.iter().position(|resource| resource.name == name);
-            column.map_or(0, |column| self.free(node)[column])
-        };
+        let free = |name: &str| self.round.column(name).map_or(0, |at| self.free(node)[at]);
         let own = self.round.penalty(class, node).unwrap_or(0)
             + shunning
             + caution::tightness(advice, free);
@@ -184,8 +245,9 @@ impl<'a> Ledger<'a> {
         points.fold(own, i64::saturating_add)
     }
 
-    /// Counts the nodes by what keeps a pod of this class off them.
-    pub fn reason(&self, class: usize) -> Reason {
+    /// Counts the nodes by what keeps a pod of this class off them. `other` knows the causes that
+    /// the ledger does not.
+    pub fn reason(&self, class: usize, other: impl Fn(usize) -> Option<Cause>) -> Reason {
         let (round, demand) = (self.round, self.class(class));
         let shape = &demand.key.shape;
         let mut causes = BTreeMap::<Cause, usize>::new();
@@ -196,7 +258,7 @@ impl<'a> Ledger<'a> {
             let free = self.free(node);
             if round.penalty(class, node).is_none() {
                 barred.entry(round.profiles[node]).or_insert((node, 0)).1 += 1;
-            } else if let Some(cause) = self.caution(demand, node) {
+            } else if let Some(cause) = self.caution(demand, node).or_else(|| other(node)) {
                 *causes.entry(cause).or_default() += 1;
             } else if !demand.fits(free) {
                 for (nodes, &(resource, amount)) in short.iter_mut().zip(&demand.needs) {

@@ -91,7 +91,7 @@ pub fn fill(ledger: &mut Ledger<'_>, class: usize, lots: Vec<Lot<'_>>) -> usize 
 }
 
 /// Lower is better: penalty, loss of usable room, leftover, and the node to break ties.
-type Score = (i64, u64, u64, usize);
+pub type Score = (i64, u64, u64, usize);
 
 struct Filling<'a> {
     lot: Lot<'a>,
@@ -136,6 +136,16 @@ impl<'a> Filling<'a> {
         }
         placed
     }
+}
+
+/// For a pod that no flow has chosen a pool for, so that what a flow would weigh counts too.
+pub fn lone_score(ledger: &Ledger<'_>, class: usize, node: usize) -> Score {
+    let (demand, free) = (ledger.class(class), ledger.free(node));
+    let mut resources = ledger.round.resources.iter().enumerate();
+    let idles_devices =
+        resources.any(|(at, resource)| resource.is_device && free[at] > 0 && demand.need(at) == 0);
+    let (_, _, leftover, _) = score(ledger, class, node, &[]);
+    (ledger.penalty(class, node, |_| true), idles_devices.into(), leftover, node)
 }
 
 fn score(ledger: &Ledger<'_>, class: usize, node: usize, mix: &[f64]) -> Score {

@@ -16,6 +16,7 @@ pub fn still_fits(cluster: &Cluster, pod: &Pod, node: &str) -> bool {
         && caution::check(&pod.shape, host, |gap| matches!(gap, Gap::Only(uid) if *uid == pod.uid))
             .is_none()
         && pod.shape.requests.iter().all(|(name, _)| is_within(name))
+        && !(pod.gang.is_some() && rules::retiring::is_going(node))
         && has_company(cluster, pod, node)
         && volumes::still_fit(cluster.storage(), &pod.shape.mounts, node)
 }

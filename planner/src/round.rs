@@ -1,14 +1,17 @@
 //! The facts of one round, as arrays. Nodes, resources and classes are indices from here on.
 
+use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
+use std::rc::Rc;
+use std::sync::Arc;
 
-use model::{Class, Cluster, Host, Node, NodeRules, Policy, Queue, Resources, Storage, Text};
+use model::{Class, Cluster, Cohort, Host, Node, NodeRules, Pod, Policy, Quota, Resources, Text};
 
-use crate::IndexSet;
 use crate::counters::{Counters, Couplings};
 use crate::rules;
 use crate::rules::volumes::Claims;
+use crate::{IndexMap, IndexSet};
 
 /// Resources that no waiting pod asks for only shape costs, and so are limited in number.
 const MOST_UNASKED_RESOURCES: usize = 16;
@@ -21,7 +24,7 @@ const BARRED: u16 = u16::MAX;
 
 pub struct Round<'a> {
     pub policy: &'a Policy,
-    pub storage: &'a Storage,
+    pub cluster: &'a Cluster,
     pub nodes: Vec<(&'a Node, &'a Host)>,
     pub resources: Vec<Resource>,
     /// The highest priority first.
@@ -33,6 +36,25 @@ pub struct Round<'a> {
     pub profiles: Vec<usize>,
     /// By set of node rules, then by profile.
     penalties: Vec<Vec<u16>>,
+    /// By label keys.
+    domains: RefCell<BTreeMap<Vec<Text>, Rc<Domains>>>,
+    /// By set of node rules, and label.
+    confinements: RefCell<BTreeMap<(usize, Option<(Text, Text)>), bool>>,
+}
+
+/// The nodes that agree in some labels. A node that lacks one is in no domain.
+pub struct Domains {
+    /// By node.
+    pub of: Vec<Option<usize>>,
+    pub nodes: Vec<Rc<[usize]>>,
+}
+
+/// Waiting pods that the round is to place.
+pub struct Want<'a> {
+    pub class: &'a Class,
+    pub cohort: &'a Cohort,
+    /// How many of them the flow is to steer.
+    pub sketched: u64,
 }
 
 #[derive(Default)]
@@ -44,10 +66,15 @@ pub struct Resource {
     pub is_device: bool,
 }
 
-/// A class of waiting pods.
+/// The waiting pods that may go to the same places, whatever their queue and gang. In a round,
+/// *class* means one of these.
 pub struct Demand<'a> {
+    /// That of one of its pods.
     pub key: &'a Class,
-    pub queue: &'a Queue,
+    pub count: u64,
+    /// How many of them the flow steers.
+    pub sketched: u64,
+    cohorts: Vec<&'a Cohort>,
     /// Resource and amount, in the order of the shape's requests.
     pub needs: Vec<(usize, u64)>,
     /// What placing one pod gains: half for being a pod, half for its size.
@@ -58,6 +85,11 @@ pub struct Demand<'a> {
 }
 
 impl Demand<'_> {
+    /// Those that the flow steers, roughly the oldest first.
+    pub fn pods(&self) -> impl Iterator<Item = &Arc<Pod>> {
+        self.cohorts.iter().flat_map(|cohort| cohort.pods())
+    }
+
     /// Whether only resources and node rules decide where it fits.
     pub fn is_plain(&self) -> bool {
         self.couplings.is_empty() && self.claims.mounts.is_empty() && self.key.advice.is_none()
@@ -74,7 +106,7 @@ impl Demand<'_> {
     /// How many pods some free room holds.
     pub fn copies(&self, free: &[u64]) -> u64 {
         let copies = self.needs.iter().map(|&(resource, amount)| free[resource] / amount);
-        copies.fold(self.queue.count() as u64, u64::min)
+        copies.fold(u32::MAX.into(), u64::min)
     }
 
     /// The resource under most pressure among those that it needs.
@@ -85,34 +117,43 @@ impl Demand<'_> {
 }
 
 impl<'a> Round<'a> {
+    /// Returns the class of each want, too. Their claims must be usable. `other_resources` get a
+    /// column although no waiting pod may ask for them.
     pub fn new(
         cluster: &'a Cluster,
-        backlog: Vec<(&'a Class, &'a Queue, Claims<'a>)>,
         policy: &'a Policy,
-    ) -> Self {
+        wants: &[Want<'a>],
+        other_resources: impl Iterator<Item = &'a Text>,
+    ) -> (Self, Vec<usize>) {
         let nodes: Vec<_> = cluster.nodes().collect();
-        let keys: Vec<&Class> = backlog.iter().map(|&(class, ..)| class).collect();
-        let resources = resources(&nodes, &keys, policy);
+        let demands = merge(cluster, wants);
+        let mut merged = vec![Vec::new(); demands.iter().max().map_or(0, |last| last + 1)];
+        wants.iter().zip(&demands).for_each(|(want, &demand)| merged[demand].push(want));
+        let keys: Vec<&Class> = merged.iter().map(|wants| wants[0].class).collect();
+        let resources = resources(&nodes, &keys, other_resources, policy);
         let (counters, couplings) = Counters::new(cluster, &nodes, &keys);
 
         let mut rule_sets = IndexSet::default();
         let column = |name: &Text| resources.iter().position(|resource| resource.name == *name);
-        let classes =
-            backlog.into_iter().zip(couplings).map(|((key, queue, claims), couplings)| {
-                let requests = key.shape.requests.iter();
-                let needs =
-                    requests.map(|(name, amount)| (column(name).unwrap_or(UNOFFERED), amount));
-                let node_rules = rule_sets.insert_full(&key.shape.node_rules).0;
-                Demand {
-                    key,
-                    queue,
-                    needs: needs.collect(),
-                    worth: POD_WORTH,
-                    couplings,
-                    claims,
-                    node_rules,
-                }
-            });
+        let classes = merged.iter().zip(couplings).map(|(wants, couplings)| {
+            let (key, steered) = (wants[0].class, wants.iter().filter(|want| want.sketched > 0));
+            let mut cohorts: Vec<_> = steered.map(|want| want.cohort).collect();
+            cohorts.sort_by_key(|cohort| cohort.pods().next().map(|pod| pod.seniority()));
+            let requests = key.shape.requests.iter();
+            Demand {
+                key,
+                count: wants.iter().map(|want| want.cohort.count() as u64).sum(),
+                sketched: wants.iter().map(|want| want.sketched).sum(),
+                cohorts,
+                needs: requests
+                    .map(|(name, amount)| (column(name).unwrap_or(UNOFFERED), amount))
+                    .collect(),
+                worth: POD_WORTH,
+                couplings,
+                claims: Claims::of(cluster.storage(), &key.shape.mounts).unwrap_or_default(),
+                node_rules: rule_sets.insert_full(&key.shape.node_rules).0,
+            }
+        });
         let classes = classes.collect();
 
         let (profiles, samples) = profiles(&nodes, &rule_sets);
@@ -138,7 +179,7 @@ impl<'a> Round<'a> {
 
         let mut round = Self {
             policy,
-            storage: cluster.storage(),
+            cluster,
             nodes,
             resources,
             classes,
@@ -146,9 +187,55 @@ impl<'a> Round<'a> {
             groups,
             profiles,
             penalties,
+            domains: RefCell::default(),
+            confinements: RefCell::default(),
         };
         round.appraise();
-        round
+        (round, demands)
+    }
+
+    pub fn column(&self, resource: &str) -> Option<usize> {
+        self.resources.iter().position(|other| other.name == resource)
+    }
+
+    pub fn index_of(&self, node: &str) -> Option<usize> {
+        self.nodes.binary_search_by(|(other, _)| other.name.as_str().cmp(node)).ok()
+    }
+
+    /// A pod's part of the largest node, summed over the resources, in millionths.
+    pub fn size(&self, class: usize) -> u64 {
+        let needs = self.classes[class].needs.iter();
+        (needs.map(|&(at, need)| need as f64 / self.resources[at].largest.max(1.0)).sum::<f64>()
+            * 1e6) as u64
+    }
+
+    pub fn domains(&self, keys: Vec<Text>) -> Rc<Domains> {
+        let divide = |keys: &Vec<Text>| {
+            let mut domains = IndexMap::<Vec<&Text>, Vec<usize>>::default();
+            let of = self.nodes.iter().enumerate().map(|(index, (node, _))| {
+                let entry = domains
+                    .entry(keys.iter().map(|key| node.labels.get(key)).collect::<Option<_>>()?);
+                let domain = entry.index();
+                entry.or_default().push(index);
+                Some(domain)
+            });
+            Rc::new(Domains {
+                of: of.collect(),
+                nodes: domains.into_values().map(Into::into).collect(),
+            })
+        };
+        self.domains.borrow_mut().entry(keys).or_insert_with_key(divide).clone()
+    }
+
+    /// Whether a quota counts on every node that a class may use, and there is one.
+    pub fn is_confined(&self, class: usize, quota: &Quota) -> bool {
+        let key = (self.classes[class].node_rules, quota.nodes.clone());
+        *self.confinements.borrow_mut().entry(key).or_insert_with(|| {
+            let mut open = (0..self.nodes.len())
+                .filter(|&node| self.penalty(class, node).is_some())
+                .peekable();
+            open.peek().is_some() && open.all(|node| quota.counts_on(Some(self.nodes[node].0)))
+        })
     }
 
     /// How little the node rules of a class like a node, in points. `None` if they bar it.
@@ -201,7 +288,7 @@ impl<'a> Round<'a> {
             class.needs.iter().all(|&(resource, amount)| amount as f64 <= largest(resource))
         };
         let possible = self.classes.iter().enumerate().filter(|(_, class)| is_possible(class));
-        let pods: Vec<_> = possible.map(|(at, class)| (at, class.queue.count() as u64)).collect();
+        let pods: Vec<_> = possible.map(|(at, class)| (at, class.sketched)).collect();
         let pressures = self.pressures(pods.iter().copied(), &room);
         let mut totals = vec![(0.0, 0.0); self.resources.len()];
         for &(class, count) in &pods {
@@ -218,14 +305,40 @@ impl<'a> Round<'a> {
     }
 }
 
-fn resources(nodes: &[(&Node, &Host)], classes: &[&Class], policy: &Policy) -> Vec<Resource> {
+/// Gives the same number to the wants that may go to the same places.
+fn merge(cluster: &Cluster, wants: &[Want<'_>]) -> Vec<usize> {
+    // Hashing a shape is slow, and most wants share theirs with others.
+    let (mut by_address, mut shapes) = (IndexMap::default(), IndexSet::default());
+    let shape_ids: Vec<usize> = (wants.iter().map(|want| &want.class.shape))
+        .map(|shape| {
+            *by_address.entry(Arc::as_ptr(shape)).or_insert_with(|| shapes.insert_full(shape).0)
+        })
+        .collect();
+    let sets: Vec<_> = shapes.iter().flat_map(|shape| shape.pod_sets()).collect();
+    let of_marks = cluster.marks().keys().filter_map(|mark| Some(&mark.term()?.pods));
+    let selectors: Vec<_> = sets.iter().flat_map(|set| &set.selectors).chain(of_marks).collect();
+    let named: BTreeSet<&Text> = selectors.iter().flat_map(|pods| &pods.namespaces).collect();
+    let all_matter = selectors.iter().any(|pods| pods.namespace_labels.is_some());
+    number(wants.iter().zip(shape_ids).map(|(Want { class, .. }, shape)| {
+        let namespace =
+            (all_matter || named.contains(&class.namespace)).then_some(&class.namespace);
+        (class.priority, shape, namespace, &class.labels, &class.advice)
+    }))
+}
+
+fn resources<'a>(
+    nodes: &[(&Node, &Host)],
+    classes: &[&'a Class],
+    others: impl Iterator<Item = &'a Text>,
+    policy: &Policy,
+) -> Vec<Resource> {
     let mut offered = BTreeMap::<&Text, u64>::new();
     for (name, amount) in nodes.iter().flat_map(|(node, _)| node.allocatable.iter()) {
         let largest = offered.entry(name).or_default();
         *largest = amount.max(*largest);
     }
     let requests = classes.iter().flat_map(|class| class.shape.requests.iter());
-    let asked: BTreeSet<&Text> = requests.map(|(name, _)| name).collect();
+    let asked: BTreeSet<&Text> = requests.map(|(name, _)| name).chain(others).collect();
     let (asked, unasked): (Vec<_>, Vec<_>) =
         offered.into_iter().partition(|(name, _)| asked.contains(name));
     let kept = asked.into_iter().chain(unasked.into_iter().take(MOST_UNASKED_RESOURCES));

@@ -49,7 +49,7 @@ pub fn best<'a>(round: &'a Round<'a>, work: &mut Work) -> Ledger<'a> {
         }),
     ];
 
-    let start = Ledger::new(round);
+    let start = Ledger::for_sketch(round);
     let mut best = start.clone();
     for attempt in attempts.into_iter().flatten() {
         let (ledger, steered) = attempt.run(start.clone(), work);
@@ -67,7 +67,7 @@ pub fn best<'a>(round: &'a Round<'a>, work: &mut Work) -> Ledger<'a> {
 fn worth(ledger: &Ledger<'_>) -> Vec<u64> {
     let worth = |class| {
         let demand = ledger.class(class);
-        (demand.queue.count() as u64 - ledger.left(class)) * demand.worth
+        (demand.sketched - ledger.left(class)) * demand.worth
     };
     ledger.round.ranks().into_iter().map(|rank| rank.map(worth).sum()).collect()
 }

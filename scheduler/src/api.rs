@@ -3,7 +3,7 @@
 use std::error::Error;
 use std::io;
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
 use http::header::{CONTENT_TYPE, RETRY_AFTER, USER_AGENT};
@@ -14,6 +14,9 @@ use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
 use model::Pod;
 use serde_json::Value;
+use tokio::sync::watch;
+
+use crate::election::Mandate;
 
 /// Long enough for a slow admission webhook.
 const DEADLINE: Duration = Duration::from_secs(15);
@@ -22,6 +25,9 @@ const LONGEST_RETRY_AFTER: u64 = 60;
 #[derive(Clone)]
 pub struct Api {
     client: Client,
+    /// If there is one, writes are sent only while it lasts, and the server ends them before it does.
+    mandate: Option<Mandate>,
+    is_stopping: watch::Sender<bool>,
 }
 
 /// How a request failed, by what that says about its effect.
@@ -48,11 +54,28 @@ impl Api {
         let url = config.cluster_url.clone();
         let client = Client::try_from(config);
         let client = client.map_err(|error| anyhow!("cannot use the kubeconfig: {error}"))?;
-        let api = Self { client };
+        let api = Self { client, mandate: None, is_stopping: watch::Sender::new(false) };
         match api.get("/version").await {
             Ok(_) => Ok(api),
             Err(failure) => Err(anyhow!("cannot reach the API server at {url}: {failure}")),
         }
+    }
+
+    pub fn under(self, mandate: Option<Mandate>) -> Self {
+        Self { mandate, ..self }
+    }
+
+    /// Waits between requests, unless weir is stopping.
+    pub async fn pause(&self, time: Duration) {
+        _ = tokio::time::timeout(
+            time,
+            self.is_stopping.subscribe().wait_for(|&is_stopping| is_stopping),
+        )
+        .await;
+    }
+
+    pub fn end_pauses(&self) {
+        self.is_stopping.send_replace(true);
     }
 
     pub fn client(&self) -> &Client {
@@ -60,9 +83,21 @@ impl Api {
     }
 
     pub async fn get(&self, path: &str) -> Result<Value, Failure> {
-        let body = self.send(Method::GET, path, "application/json", Vec::new()).await?;
-        serde_json::from_slice(body.as_ref())
-            .map_err(|_| Failure::Unclear { words: "the reply is not JSON".into() })
+        json(self.send(Method::GET, path, "application/json", Vec::new()).await?)
+    }
+
+    /// Posts a question that changes nothing.
+    pub async fn ask(&self, path: &str, question: &Value) -> Result<Value, Failure> {
+        let anyone = self.clone().under(None);
+        json(
+            anyone
+                .send(Method::POST, path, "application/json", question.to_string().into())
+                .await?,
+        )
+    }
+
+    pub async fn replace(&self, path: &str, object: &Value) -> Result<(), Failure> {
+        self.send(Method::PUT, path, "application/json", object.to_string().into()).await.map(drop)
     }
 
     pub async fn create(&self, path: &str, object: &Value) -> Result<(), Failure> {
@@ -75,6 +110,19 @@ impl Api {
         self.send(Method::PATCH, path, media_type, patch.to_string().into()).await.map(drop)
     }
 
+    /// A JSON merge patch, for custom resources, which take no strategic one.
+    pub async fn merge(&self, path: &str, patch: &Value) -> Result<(), Failure> {
+        self.send(Method::PATCH, path, "application/merge-patch+json", patch.to_string().into())
+            .await
+            .map(drop)
+    }
+
+    pub async fn delete(&self, path: &str, options: &Value) -> Result<(), Failure> {
+        self.send(Method::DELETE, path, "application/json", options.to_string().into())
+            .await
+            .map(drop)
+    }
+
     async fn send(
         &self,
         method: Method,
@@ -82,7 +130,20 @@ impl Api {
         media_type: &str,
         body: Vec<u8>,
     ) -> Result<impl AsRef<[u8]> + use<>, Failure> {
-        let request = Request::builder().method(method).uri(path).header(CONTENT_TYPE, media_type);
+        let uri = match self
+            .mandate
+            .as_ref()
+            .filter(|_| method != Method::GET)
+            .map(|mandate| mandate.time_left(Instant::now()))
+        {
+            None => path.to_owned(),
+            Some(Some(left)) => format!("{path}?timeout={}ms", left.min(DEADLINE).as_millis()),
+            Some(None) => {
+                let words = "the lease has not been renewed in time".into();
+                return Err(Failure::Deferred { pause: Duration::from_millis(500), words });
+            }
+        };
+        let request = Request::builder().method(method).uri(uri).header(CONTENT_TYPE, media_type);
         let request = request.body(body.into());
         let request =
             request.map_err(|error| Failure::Refused { code: 400, words: error.to_string() })?;
@@ -97,6 +158,11 @@ impl Api {
             Err(_) => Err(Failure::Unclear { words: format!("no reply within {DEADLINE:?}") }),
         }
     }
+}
+
+fn json(body: impl AsRef<[u8]>) -> Result<Value, Failure> {
+    serde_json::from_slice(body.as_ref())
+        .map_err(|_| Failure::Unclear { words: "the reply is not JSON".into() })
 }
 
 pub fn pod_path(pod: &Pod) -> String {

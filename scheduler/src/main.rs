@@ -4,15 +4,22 @@ mod api;
 mod binder;
 mod commands;
 mod config;
+mod election;
 mod engine;
+mod evictor;
+mod gangs;
 mod health;
+mod home;
 mod http;
+mod logging;
+mod memory;
 mod metrics;
+mod permissions;
 mod reporter;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 /// A batch scheduler for Kubernetes that places the whole backlog at once.
 #[derive(Parser)]
@@ -22,18 +29,19 @@ enum Command {
     Run(commands::run::Args),
     /// Show where the pending pods in some files would go, and change nothing
     Plan(commands::plan::Args),
+    /// Print the script that completes weir's commands in a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
-        Command::Run(args) => commands::run::run(args),
+        Command::Run(args) => return commands::run::run(args),
         Command::Plan(args) => commands::plan::run(args),
-    };
-    match outcome {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("weir: {}", commands::printable(&format!("{error:#}")));
-            ExitCode::FAILURE
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Command::command(), "weir", &mut script);
+            commands::print(|out| out.write_all(&script))
         }
-    }
+    };
+    commands::exit_code(outcome)
 }

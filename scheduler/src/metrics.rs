@@ -1,12 +1,13 @@
 //! The metrics. Their names and labels are public: docs/reference.md lists them.
 
+use std::collections::BTreeMap;
 use std::sync::Mutex;
 
-use model::Text;
+use model::{QueueStanding, Reason, Text};
 use prometheus::core::Collector;
 use prometheus::{
-    Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry,
-    Result, TextEncoder, exponential_buckets,
+    GaugeVec, Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge,
+    IntGaugeVec, Opts, Registry, Result, TextEncoder, exponential_buckets,
 };
 
 use crate::health::{Ending, History};
@@ -16,10 +17,19 @@ const WORST_NODES: usize = 10;
 
 pub struct Metrics {
     registry: Registry,
+    /// Held while series are replaced or read, so that no scrape sees half of them.
     rendering: Mutex<()>,
+    pub leader: IntGauge,
+    pub config_valid: IntGauge,
+    pub tracked: IntGaugeVec,
     pub pending_pods: IntGaugeVec,
+    waiting_pods: IntGaugeVec,
     pub attempts: IntCounterVec,
+    pub wait_seconds: Histogram,
     pub round_seconds: Histogram,
+    pub phase_seconds: HistogramVec,
+    pub flow_arcs: IntGauge,
+    pub flow_solves: IntCounter,
     pub binds: IntCounterVec,
     pub bind_seconds: Histogram,
     pub dropped_events: IntCounter,
@@ -29,83 +39,219 @@ pub struct Metrics {
     pub avoided_nodes: IntGauge,
     pub unreadable_shards: IntGauge,
     worst_nodes: IntGaugeVec,
+    pub gangs: IntGaugeVec,
+    pub released_gangs: IntCounter,
+    pub holds: IntGaugeVec,
+    pub preemptions: IntCounterVec,
+    pub preemption_victims: Histogram,
+    pub deletions: IntCounterVec,
+    queues: QueueGauges,
+}
+
+struct QueueGauges {
+    share: GaugeVec,
+    fair_share: GaugeVec,
+    used: GaugeVec,
+    waiting: GaugeVec,
+    guarantee: GaugeVec,
+    cap: GaugeVec,
 }
 
 impl Metrics {
     pub fn new(scheduler_names: &[Text]) -> Result<Self> {
         let registry = Registry::new();
-        let counters =
-            |name, help, labels| add(&registry, IntCounterVec::new(Opts::new(name, help), labels));
-        let seconds = |name, help| {
-            let options =
-                HistogramOpts::new(name, help).buckets(exponential_buckets(0.001, 2.0, 15)?);
-            add(&registry, Histogram::with_opts(options))
+        let counter = |name, help| add(&registry, IntCounter::new(name, help));
+        let gauge = |name, help| add(&registry, IntGauge::new(name, help));
+        let amounts = |name, help, labels: &[&str]| {
+            add(&registry, GaugeVec::new(Opts::new(name, help), labels))
         };
-        let pending = Opts::new("scheduler_pending_pods", "Pods that are not bound, by why not.");
-        let dropped = IntCounter::new("weir_events_dropped_total", "Events that were not written.");
-        let worst = Opts::new(
-            "weir_node_recent_episodes",
-            "Episodes in the last 7 days, of the worst nodes.",
+        // A series that starts at zero has a rate from its first event on.
+        let counters = |name, help, label, values: &[&str]| {
+            let counters = add(&registry, IntCounterVec::new(Opts::new(name, help), &[label]))?;
+            values.iter().for_each(|value| _ = counters.with_label_values(&[value]));
+            Ok::<_, prometheus::Error>(counters)
+        };
+        let gauges = |name, help, label, values: &[&str]| {
+            let gauges = add(&registry, IntGaugeVec::new(Opts::new(name, help), &[label]))?;
+            values.iter().for_each(|value| _ = gauges.with_label_values(&[value]));
+            Ok::<_, prometheus::Error>(gauges)
+        };
+        let doubling = |name, help, first, count| {
+            Ok::<_, prometheus::Error>(
+                HistogramOpts::new(name, help).buckets(exponential_buckets(first, 2.0, count)?),
+            )
+        };
+        let histogram = |name, help, first, count| {
+            add(&registry, Histogram::with_opts(doubling(name, help, first, count)?))
+        };
+        let attempts = Opts::new(
+            "scheduler_schedule_attempts_total",
+            "Attempts to schedule a pod, by result.",
         );
+        let phases = doubling(
+            "weir_round_phase_duration_seconds",
+            "Time for each phase of a round.",
+            0.000_25,
+            17,
+        )?;
+
         let metrics = Self {
-            pending_pods: add(&registry, IntGaugeVec::new(pending, &["queue"]))?,
-            attempts: counters(
-                "scheduler_schedule_attempts_total",
-                "Attempts to schedule a pod, by result.",
-                &["profile", "result"],
+            leader: gauge("weir_leader", "1 if this replica schedules.")?,
+            config_valid: gauge("weir_config_valid", "0 while the config file is refused.")?,
+            tracked: gauges(
+                "weir_tracked_objects",
+                "What weir keeps in memory.",
+                "kind",
+                &["pods", "gangs", "binds", "memory"],
             )?,
-            round_seconds: seconds("weir_round_duration_seconds", "Time to plan the backlog.")?,
-            binds: counters("weir_binds_total", "Bind requests, by outcome.", &["outcome"])?,
-            bind_seconds: seconds("weir_bind_duration_seconds", "Time for a bind request.")?,
-            dropped_events: add(&registry, dropped)?,
+            pending_pods: gauges(
+                "scheduler_pending_pods",
+                "Pods that are not bound, by why not.",
+                "queue",
+                &["active", "backoff", "unschedulable", "gated"],
+            )?,
+            waiting_pods: gauges(
+                "weir_waiting_pods",
+                "Pods that the last plan left waiting.",
+                "reason",
+                &Reason::CODES,
+            )?,
+            attempts: add(&registry, IntCounterVec::new(attempts, &["profile", "result"]))?,
+            wait_seconds: histogram(
+                "weir_pod_wait_duration_seconds",
+                "Time from a pod's creation to its bind.",
+                1.0,
+                18,
+            )?,
+            round_seconds: histogram(
+                "weir_round_duration_seconds",
+                "Time to plan the backlog.",
+                0.001,
+                15,
+            )?,
+            phase_seconds: add(&registry, HistogramVec::new(phases, &["phase"]))?,
+            flow_arcs: gauge("weir_flow_arcs", "Arcs of the largest network of the last round.")?,
+            flow_solves: counter("weir_flow_solves_total", "Networks solved.")?,
+            binds: counters(
+                "weir_binds_total",
+                "Bind requests, by outcome.",
+                "outcome",
+                &["bound", "deferred", "conflict", "refused", "unclear"],
+            )?,
+            bind_seconds: histogram(
+                "weir_bind_duration_seconds",
+                "Time for a bind request.",
+                0.001,
+                15,
+            )?,
+            dropped_events: counter("weir_events_dropped_total", "Events that were not written.")?,
             rejections: counters(
                 "weir_rejections_total",
                 "Pods that kubelets rejected, by whose fault.",
-                &["fault"],
+                "fault",
+                &["predicted", "race", "node", "pod"],
             )?,
             evictions: counters(
                 "weir_kubelet_evictions_total",
                 "Pods evicted under node pressure, by what ran out.",
-                &["resource"],
+                "resource",
+                &["memory", "ephemeral-storage", "inodes", "pids", "unknown"],
             )?,
             episodes: counters(
                 "weir_node_episodes_total",
                 "Episodes of node trouble that ended, by how.",
-                &["type"],
+                "type",
+                &Ending::NAMES,
             )?,
-            avoided_nodes: add(
-                &registry,
-                IntGauge::new("weir_avoided_nodes", "Nodes avoided for their own fault."),
+            avoided_nodes: gauge("weir_avoided_nodes", "Nodes avoided for their own fault.")?,
+            unreadable_shards: gauge(
+                "weir_unreadable_history_shards",
+                "ConfigMaps of node history that are damaged or too new.",
             )?,
-            unreadable_shards: add(
-                &registry,
-                IntGauge::new(
-                    "weir_unreadable_history_shards",
-                    "ConfigMaps of node history that are damaged or too new.",
-                ),
+            worst_nodes: gauges(
+                "weir_node_recent_episodes",
+                "Episodes in the last 7 days, of the worst nodes.",
+                "node",
+                &[],
             )?,
-            worst_nodes: add(&registry, IntGaugeVec::new(worst, &["node"]))?,
+            gangs: gauges(
+                "weir_gangs",
+                "Gangs, by state.",
+                "state",
+                &["waiting", "incomplete", "started"],
+            )?,
+            released_gangs: counter(
+                "weir_gangs_released_total",
+                "Gangs whose pods were deleted because they stayed incomplete.",
+            )?,
+            holds: gauges(
+                "weir_holds",
+                "Jobs for which room is held.",
+                "kind",
+                &["passed-over", "min-resources"],
+            )?,
+            preemptions: counters(
+                "weir_preemptions_total",
+                "Jobs for which pods were evicted.",
+                "cause",
+                &["priority", "guarantee"],
+            )?,
+            preemption_victims: histogram(
+                "scheduler_preemption_victims",
+                "Pods evicted for one job.",
+                1.0,
+                7,
+            )?,
+            deletions: counters(
+                "weir_pod_deletions_total",
+                "Pods preempted or released, by outcome.",
+                "outcome",
+                &["deleted", "failed"],
+            )?,
+            queues: QueueGauges {
+                share: amounts(
+                    "weir_queue_share_ratio",
+                    "The largest part that a queue has of any resource.",
+                    &["queue"],
+                )?,
+                fair_share: amounts(
+                    "weir_queue_fair_share_ratio",
+                    "The part that its weight entitles a queue to.",
+                    &["queue"],
+                )?,
+                used: amounts(
+                    "weir_queue_used",
+                    "What a queue's placed pods request.",
+                    &["queue", "resource"],
+                )?,
+                waiting: amounts(
+                    "weir_queue_waiting",
+                    "What a queue's waiting pods request.",
+                    &["queue", "resource"],
+                )?,
+                guarantee: amounts(
+                    "weir_queue_guarantee",
+                    "What a queue is guaranteed.",
+                    &["queue", "resource", "model"],
+                )?,
+                cap: amounts(
+                    "weir_queue_cap",
+                    "The most that a queue may use.",
+                    &["queue", "resource", "model"],
+                )?,
+            },
             registry,
             rendering: Mutex::new(()),
         };
-        // A series that starts at zero has a rate from its first event on.
         for name in scheduler_names {
             for result in ["scheduled", "unschedulable", "error"] {
                 metrics.attempts.with_label_values(&[name, result]);
             }
         }
-        let series: [(_, &[&str]); 4] = [
-            (&metrics.binds, &["bound", "deferred", "conflict", "refused", "unclear"]),
-            (&metrics.rejections, &["predicted", "race", "node", "pod"]),
-            (&metrics.evictions, &["memory", "ephemeral-storage", "inodes", "pids", "unknown"]),
-            (&metrics.episodes, &Ending::NAMES),
-        ];
-        for (counters, values) in series {
-            values.iter().for_each(|value| _ = counters.with_label_values(&[value]));
+        for phase in planner::PHASES.into_iter().chain(["dispatch"]) {
+            metrics.phase_seconds.with_label_values(&[phase]);
         }
-        for queue in ["active", "backoff", "unschedulable", "gated"] {
-            metrics.pending_pods.with_label_values(&[queue]);
-        }
+        metrics.config_valid.set(1);
         Ok(metrics)
     }
 
@@ -115,8 +261,56 @@ impl Metrics {
             .inc();
     }
 
+    pub fn set_waiting(&self, by_reason: &BTreeMap<&str, usize>) {
+        for reason in Reason::CODES {
+            self.waiting_pods
+                .with_label_values(&[reason])
+                .set(by_reason.get(reason).map_or(0, |&pods| pods as i64));
+        }
+    }
+
+    /// Replaces the series of all queues, so that none outlives its queue. Skipped during a scrape,
+    /// which must not hold up the loop: returns whether it was done.
+    pub fn set_queues(&self, standings: &[QueueStanding]) -> bool {
+        let Ok(_alone) = self.rendering.try_lock() else { return false };
+        let QueueGauges { share, fair_share, used, waiting, guarantee, cap } = &self.queues;
+        [share, fair_share, used, waiting, guarantee, cap].into_iter().for_each(GaugeVec::reset);
+        let in_base_units = |resource: &str, amount: u64| {
+            amount as f64 / if resource == "cpu" { 1000.0 } else { 1.0 }
+        };
+        for queue in standings {
+            share.with_label_values(&[&queue.path]).set(queue.share);
+            fair_share.with_label_values(&[&queue.path]).set(queue.fair_share);
+            for (gauges, amounts) in [(used, &queue.used), (waiting, &queue.waiting)] {
+                for (resource, amount) in amounts.iter() {
+                    gauges
+                        .with_label_values(&[&queue.path, resource])
+                        .set(in_base_units(resource, amount));
+                }
+            }
+            for (quota, _) in &queue.quotas {
+                let model = quota
+                    .nodes
+                    .as_ref()
+                    .map(|(key, value)| format!("{key}={value}"))
+                    .unwrap_or_default();
+                let limits = [
+                    (guarantee, Some(quota.guarantee).filter(|&amount| amount > 0)),
+                    (cap, quota.cap),
+                ];
+                for (gauges, amount) in
+                    limits.into_iter().filter_map(|(gauges, amount)| Some((gauges, amount?)))
+                {
+                    gauges
+                        .with_label_values(&[&*queue.path, &quota.resource, &model])
+                        .set(in_base_units(&quota.resource, amount));
+                }
+            }
+        }
+        true
+    }
+
     pub fn render(&self, history: &History) -> String {
-        // Two scrapes at once must not see each other's half-made ranking.
         let _alone = self.rendering.lock();
         self.worst_nodes.reset();
         for rank in history.ranking(jiff::Timestamp::now()).iter().take(WORST_NODES) {

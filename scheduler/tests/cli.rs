@@ -70,8 +70,30 @@ fn the_json_lists_placements_and_pending_pods() {
             "pod": "a",
             "reason": "0/1 nodes are available: 1 with insufficient cpu.",
         }],
+        "evictions": [],
     });
     assert_eq!(plan(documents(&[NODE, &pod("b", "1.5", ""), &pod("a", "1500m", "")])).0, expected);
+}
+
+#[test]
+fn evictions_are_shown() {
+    let (plan, _) =
+        plan(documents(&[NODE, &pod("low", "2", "nodeName: n"), &pod("high", "1", "priority: 5")]));
+    let reason = "Preempted on node n by pod default/high, which has a higher priority.";
+    assert_eq!(
+        plan["evictions"],
+        json!([{"namespace": "default", "pod": "low", "node": "n", "reason": reason}])
+    );
+}
+
+#[test]
+fn the_version_completions_and_example_config_work() {
+    assert_eq!(weir(&["--version"], "").1, concat!("weir ", env!("CARGO_PKG_VERSION"), "\n"));
+    for shell in ["bash", "zsh", "fish"] {
+        assert!(weir(&["completions", shell], "").1.contains("lease-duration"), "{shell}");
+    }
+    let config = concat!("--config=", env!("CARGO_MANIFEST_DIR"), "/../examples/queues.yaml");
+    assert!(weir(&["plan", "-f", "-", config], EXAMPLE).0);
 }
 
 #[test]
@@ -128,7 +150,7 @@ fn what_is_left_out_is_said() {
     let foreign = pod("theirs", "1", "").replace("schedulerName: weir, ", "");
     let other_node = "{apiVersion: longhorn.io/v1, kind: Node, metadata: {name: n}}";
     let (plan, messages) = plan(documents(&[NODE, &foreign, "kind: Service", other_node]));
-    assert_eq!(plan, json!({"placements": [], "pending": []}));
+    assert_eq!(plan, json!({"placements": [], "pending": [], "evictions": []}));
     assert_eq!(
         messages,
         "weir: left 1 pending pod(s) to other schedulers\nweir: skipped 1 Node, 1 Service\n"

@@ -41,6 +41,7 @@ impl Api {
     /// The status and the body, whatever they are.
     pub async fn send(&self, method: Method, path: &str, body: &Value) -> Result<(u16, String)> {
         let media_type = match method {
+            Method::PATCH if path.contains("/podgroups/") => "application/merge-patch+json",
             Method::PATCH => "application/strategic-merge-patch+json",
             _ => "application/json",
         };
@@ -78,6 +79,20 @@ impl Api {
     ) -> Result<()> {
         let objects = stream::iter(objects).map(Ok);
         objects.try_for_each_concurrent(CONNECTIONS, |object| self.create(object)).await
+    }
+
+    /// Creates a CRD, and returns once its kind is served and announced.
+    pub async fn install(&self, crd: impl Into<Value>) -> Result<()> {
+        let crd = crd.into();
+        let spec = &crd["spec"];
+        let version = format!("{}/{}", text(&spec["group"]), text(&spec["versions"][0]["name"]));
+        let path = format!("/apis/{version}/{}", text(&spec["names"]["plural"]));
+        self.create(crd.clone()).await?;
+        let is_served = async || {
+            self.get(&path).await.ok()?;
+            self.get("/apis").await.ok()?.to_string().contains(&version).then_some(())
+        };
+        crate::until(&path, is_served).await
     }
 
     pub async fn patch(&self, path: &str, patch: Value) -> Result<()> {
@@ -145,11 +160,12 @@ impl Watch {
 
 /// Where an object of this kind is created.
 pub fn collection(object: &Value) -> String {
-    const GLOBAL: [&str; 12] = [
+    const GLOBAL: [&str; 13] = [
         "CSIDriver",
         "CSINode",
         "ClusterRole",
         "CustomResourceDefinition",
+        "FlowSchema",
         "Namespace",
         "Node",
         "PersistentVolume",

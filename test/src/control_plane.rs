@@ -10,13 +10,15 @@ use tempfile::TempDir;
 
 use crate::api::Api;
 use crate::process::{Process, free_port, tool};
-use crate::until;
+use crate::{account, until};
 
 pub struct ControlPlane {
     pub api: Api,
+    /// Under weir's service account.
+    pub account: Api,
     // Dropped in this order, so that nothing writes to the folder once it is removed.
-    _api_server: Process,
-    _etcd: Process,
+    api_server: Process,
+    etcd: Process,
     folder: TempDir,
 }
 
@@ -26,26 +28,25 @@ impl ControlPlane {
         let file = |name: &str| folder.path().join(name);
         let url = |port| format!("http://127.0.0.1:{port}");
         let (etcd_url, peer_url, port) = (url(free_port()?), url(free_port()?), free_port()?);
-        let etcd = Process::start(
-            tool("etcd")?.current_dir(&folder).args([
-                "--unsafe-no-fsync",
-                "--data-dir=etcd",
-                &format!("--listen-client-urls={etcd_url}"),
-                &format!("--advertise-client-urls={etcd_url}"),
-                &format!("--listen-peer-urls={peer_url}"),
-                &format!("--initial-advertise-peer-urls={peer_url}"),
-                &format!("--initial-cluster=default={peer_url}"),
-            ]),
-            file("etcd.log"),
-        )?;
+        let mut command = tool("etcd")?;
+        command.current_dir(&folder).args([
+            "--unsafe-no-fsync",
+            "--data-dir=etcd",
+            &format!("--listen-client-urls={etcd_url}"),
+            &format!("--advertise-client-urls={etcd_url}"),
+            &format!("--listen-peer-urls={peer_url}"),
+            &format!("--initial-advertise-peer-urls={peer_url}"),
+            &format!("--initial-cluster=default={peer_url}"),
+        ]);
+        let etcd = Process::start(command, file("etcd.log"))?;
 
         let key = rcgen::KeyPair::generate()?;
         fs::write(file("accounts.key"), key.serialize_pem())?;
         fs::write(file("accounts.pub"), key.public_key_pem())?;
         let token: String = std::iter::repeat_with(fastrand::alphanumeric).take(32).collect();
         fs::write(file("tokens.csv"), format!("{token},admin,admin,system:masters\n"))?;
-        let mut api_server = Process::start(
-            tool("kube-apiserver")?.current_dir(&folder).args([
+        let mut command = tool("kube-apiserver")?;
+        command.current_dir(&folder).args([
                 &format!("--etcd-servers={etcd_url}"),
                 &format!("--secure-port={port}"),
                 "--bind-address=127.0.0.1",
@@ -60,15 +61,14 @@ impl ControlPlane {
                 "--service-account-signing-key-file=accounts.key",
                 // These wait for controllers that do not run here.
                 "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition,StorageObjectInUseProtection",
-            ]),
-            file("kube-apiserver.log"),
-        )?;
+            ]);
+        let mut api_server = Process::start(command, file("kube-apiserver.log"))?;
 
         let cluster = json!({
             "server": format!("https://127.0.0.1:{port}"),
             "certificate-authority": file("certs/apiserver.crt"),
         });
-        write_kubeconfig(&file("kubeconfig"), cluster, json!({"token": token}))?;
+        write_kubeconfig(&file("kubeconfig"), cluster.clone(), json!({"token": token}))?;
         let ready = until("the API server", async || {
             if api_server.exit_status().is_some() {
                 return Some(None);
@@ -85,7 +85,35 @@ impl ControlPlane {
                 api_server.log_tail()
             )
         })?;
-        Ok(Self { api, _api_server: api_server, _etcd: etcd, folder })
+        let token = account::create(&api).await?;
+        write_kubeconfig(&file("weir-kubeconfig"), cluster, json!({"token": token}))?;
+        let account = Api::connect(&file("weir-kubeconfig")).await?;
+        until("weir's permissions", async || account::is_in_force(&account).await.then_some(()))
+            .await?;
+        Ok(Self { api, account, api_server, etcd, folder })
+    }
+
+    pub async fn restart_api_server(&mut self) -> Result<()> {
+        self.api_server.restart()?;
+        self.recovery().await
+    }
+
+    pub async fn restart_etcd(&mut self) -> Result<()> {
+        self.etcd.restart()?;
+        self.recovery().await
+    }
+
+    async fn recovery(&self) -> Result<()> {
+        let is_back = async || {
+            self.api.call(http::Method::GET, "/readyz", &Value::Null).await.ok()?;
+            account::is_in_force(&self.account).await.then_some(())
+        };
+        until("the control plane to recover", is_back).await
+    }
+
+    /// With no more permissions than deploy/weir.yaml gives.
+    pub fn weir_kubeconfig(&self) -> PathBuf {
+        self.file("weir-kubeconfig")
     }
 
     pub fn file(&self, name: &str) -> PathBuf {
@@ -102,14 +130,14 @@ impl ControlPlane {
         command.args([
             "--kubeconfig=kubeconfig",
             "--controllers=deployment,replicaset,job,statefulset,garbagecollector,namespace,\
-             persistentvolume-binder,ephemeral-volume",
+             persistentvolume-binder,disruption,ephemeral-volume",
             "--leader-elect=false",
             "--secure-port=0",
             "--kube-api-qps=500",
             "--kube-api-burst=500",
             "--flex-volume-plugin-dir=flex",
         ]);
-        self.start_here(&mut command, "kube-controller-manager.log")
+        self.start_here(command, "kube-controller-manager.log")
     }
 
     /// kube-scheduler under some name, without the rate limit that would make a comparison unfair.
@@ -124,11 +152,12 @@ impl ControlPlane {
         fs::write(self.file("kube-scheduler.json"), config.to_string())?;
         let mut command = tool("kube-scheduler")?;
         command.args(["--config=kube-scheduler.json", "--secure-port=0"]);
-        self.start_here(&mut command, "kube-scheduler.log")
+        self.start_here(command, "kube-scheduler.log")
     }
 
-    fn start_here(&self, command: &mut Command, log: &str) -> Result<Process> {
-        Process::start(command.current_dir(&self.folder), self.file(log))
+    fn start_here(&self, mut command: Command, log: &str) -> Result<Process> {
+        command.current_dir(&self.folder);
+        Process::start(command, self.file(log))
     }
 }
 

@@ -5,8 +5,8 @@ use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
-use futures::stream::FuturesUnordered;
+use anyhow::Result;
+use futures::stream::{self, BoxStream, FuturesUnordered};
 use futures::{Stream, StreamExt};
 use http::Method;
 use serde_json::{Value, json};
@@ -23,6 +23,8 @@ pub const LINGERS: &str = "simulated/lingers";
 
 /// A pod annotation: after it has succeeded, the kubelet still counts it for so many seconds.
 pub const HELD_FOR: &str = "simulated/held-for";
+
+const RETRY: Duration = Duration::from_millis(200);
 
 /// A node that rejects the pods that request a resource, though it looks healthy.
 #[derive(Clone)]
@@ -88,12 +90,19 @@ struct State {
 }
 
 impl State {
-    async fn run(&mut self, mut events: impl Stream<Item = Result<Value>> + Unpin) -> Result<()> {
+    async fn run(
+        &mut self,
+        events: impl Stream<Item = Result<Value>> + Send + 'static,
+    ) -> Result<()> {
+        let mut events = events.boxed();
         let mut running = FuturesUnordered::new();
         loop {
             tokio::select! {
                 event = events.next() => {
-                    let mut event = event.context("the watch ended")??;
+                    let Some(Ok(mut event)) = event else {
+                        events = self.relist().await?;
+                        continue;
+                    };
                     let pod = event["object"].take();
                     if let Some(time) = self.observe(&pod, event["type"] == "DELETED").await? {
                         running.push(async move {
@@ -110,6 +119,22 @@ impl State {
                 }
             }
         }
+    }
+
+    /// After the API server was away: a new watch, behind events for all pods as they are.
+    async fn relist(&mut self) -> Result<BoxStream<'static, Result<Value>>> {
+        let (watch, pods) = loop {
+            if let (Ok(watch), Ok(pods)) =
+                (self.api.watch::<Value>(PODS).await, self.api.list(PODS).await)
+            {
+                break (watch, pods);
+            }
+            tokio::time::sleep(RETRY).await;
+        };
+        let live: HashSet<_> =
+            pods.iter().filter(|pod| !checker::is_finished(pod)).map(uid).collect();
+        self.admitted.retain(|uid, _| live.contains(uid.as_str()));
+        Ok(stream::iter(pods).map(|pod| Ok(json!({"object": pod}))).chain(watch).boxed())
     }
 
     /// Returns how long a pod that it has just started will run, if not for ever.
@@ -134,6 +159,9 @@ impl State {
             }
             return Ok(None);
         }
+        if checker::is_finished(pod) {
+            return Ok(None);
+        }
         if !self.seen.insert(uid(pod).into()) {
             // A resize takes effect once the container's status shows it.
             let held = &pod["status"]["containerStatuses"][0]["allocatedResources"];
@@ -154,7 +182,7 @@ impl State {
         }
         self.admitted.insert(uid(pod).into(), (node.into(), checker::footprint(pod)));
         let ready = json!([{"type": "Ready", "status": "True"}]);
-        self.set_status(pod, json!({"phase": "Running", "conditions": ready})).await?;
+        self.set_status(pod, json!({"phase": "Running", "conditions": ready, "startTime": format!("{:.0}", k8s_openapi::jiff::Timestamp::now())})).await?;
         Ok(seconds(pod, RUNS_FOR))
     }
 
@@ -207,7 +235,11 @@ impl State {
     /// The pod may be gone or replaced by now, which is no error.
     async fn set_status(&self, pod: &Value, status: Value) -> Result<()> {
         let patch = json!({"metadata": {"uid": uid(pod)}, "status": status});
-        self.api.send(Method::PATCH, &format!("{}/status", pod_path(pod)), &patch).await.map(drop)
+        let path = format!("{}/status", pod_path(pod));
+        while !matches!(self.api.send(Method::PATCH, &path, &patch).await, Ok((..=499, _))) {
+            tokio::time::sleep(RETRY).await;
+        }
+        Ok(())
     }
 
     fn complain(&self, complaint: String) {

@@ -3,6 +3,7 @@
 //! This crate shares no code with weir: it runs the built binary and judges it by its own arithmetic.
 //! Only the kubelet is simulated. Everything listens on loopback.
 
+pub mod account;
 pub mod api;
 pub mod checker;
 pub mod control_plane;
@@ -10,6 +11,7 @@ pub mod kubelet;
 pub mod objects;
 pub mod process;
 pub mod proxy;
+pub mod rig;
 pub mod storage;
 pub mod weir;
 
@@ -20,15 +22,25 @@ use anyhow::{Result, bail};
 const PATIENCE: Duration = Duration::from_secs(90);
 
 /// Asks until the answer is there.
-pub async fn until<T>(what: &str, mut ask: impl AsyncFnMut() -> Option<T>) -> Result<T> {
-    let deadline = Instant::now() + PATIENCE;
+pub async fn until<T>(what: &str, ask: impl AsyncFnMut() -> Option<T>) -> Result<T> {
+    until_within(PATIENCE, what, ask).await
+}
+
+pub async fn until_within<T>(
+    patience: Duration,
+    what: &str,
+    mut ask: impl AsyncFnMut() -> Option<T>,
+) -> Result<T> {
+    let (deadline, mut pause) = (Instant::now() + patience, Duration::from_millis(10));
     while Instant::now() < deadline {
         if let Some(answer) = ask().await {
             return Ok(answer);
         }
-        tokio::time::sleep(Duration::from_millis(10)).await;
+        tokio::time::sleep(pause).await;
+        // A long wait must not keep the API server busy.
+        pause = pause.mul_f32(1.05).min(Duration::from_millis(100));
     }
-    bail!("waited {PATIENCE:?} in vain for {what}")
+    bail!("waited {patience:?} in vain for {what}")
 }
 
 /// The elements of a JSON array, or none.

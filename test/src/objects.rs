@@ -5,6 +5,8 @@ use serde_json::{Value, json};
 pub const HOSTNAME: &str = "kubernetes.io/hostname";
 pub const ZONE: &str = "topology.kubernetes.io/zone";
 pub const GPU: &str = "nvidia.com/gpu";
+pub const COSCHEDULING: &str = "scheduling.x-k8s.io/v1alpha1";
+pub const VOLCANO: &str = "scheduling.volcano.sh/v1beta1";
 pub const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 pub const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";
 
@@ -50,6 +52,16 @@ pub fn workload(kind: &str, replicas: usize, pod: Object) -> Object {
     let selector = json!({"matchLabels": {"app": name}});
     object("apps/v1", kind, &name)
         .spec(json!({"replicas": replicas, "selector": selector, "template": template}))
+}
+
+/// A namespaced kind that takes any fields.
+pub fn crd(api_version: &str, kind: &str) -> Object {
+    let ((group, version), plural) =
+        (api_version.split_once('/').unwrap_or_default(), kind.to_lowercase() + "s");
+    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+    let versions = json!([{"name": version, "served": true, "storage": true, "schema": schema}]);
+    object("apiextensions.k8s.io/v1", "CustomResourceDefinition", &format!("{plural}.{group}")).annotation("api-approved.kubernetes.io", "unapproved, for tests only")
+            .spec(json!({"group": group, "scope": "Namespaced", "names": {"kind": kind, "plural": plural}, "versions": versions}))
 }
 
 /// A pod affinity term for the pods labelled `app`.
@@ -124,6 +136,11 @@ impl Object {
     pub fn of_job(self, name: &str) -> Self {
         let owner = json!({"apiVersion": "batch/v1", "kind": "Job", "name": name, "uid": name, "controller": true});
         self.with(json!({"metadata": {"ownerReferences": [owner]}}))
+    }
+
+    /// A member of a gang in weir's own form.
+    pub fn gang(self, name: &str, minimum: usize) -> Self {
+        self.label("weir/gang", name).annotation("weir/gang-minimum", minimum)
     }
 
     pub fn selects(self, key: &str, value: &str) -> Self {

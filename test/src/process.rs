@@ -10,14 +10,27 @@ use anyhow::{Context, Result, ensure};
 
 pub struct Process {
     child: Child,
+    command: Command,
     log: PathBuf,
 }
 
 impl Process {
-    pub fn start(command: &mut Command, log: PathBuf) -> Result<Self> {
+    pub fn start(mut command: Command, log: PathBuf) -> Result<Self> {
         let file = File::create(&log)?;
         let child = command.stdin(Stdio::null()).stdout(file.try_clone()?).stderr(file).spawn();
-        Ok(Self { child: child.with_context(|| format!("cannot start {command:?}"))?, log })
+        Ok(Self {
+            child: child.with_context(|| format!("cannot start {command:?}"))?,
+            command,
+            log,
+        })
+    }
+
+    /// Kills it and starts it again.
+    pub fn restart(&mut self) -> Result<()> {
+        self.child.kill()?;
+        self.child.wait()?;
+        self.child = self.command.spawn()?;
+        Ok(())
     }
 
     pub fn log(&self) -> String {
@@ -76,12 +89,15 @@ pub fn free_port() -> Result<u16> {
     (0..1000).map(next).find(is_free).context("no free port")
 }
 
-/// A control plane binary: from KUBEBUILDER_ASSETS, from the PATH, or where `test/tools` puts it.
+/// A program that tests need: from KUBEBUILDER_ASSETS, from the PATH, or where `test/tools` puts it.
 pub fn tool(name: &str) -> Result<Command> {
     let variables = ["KUBEBUILDER_ASSETS", "PATH"].into_iter().filter_map(std::env::var_os);
     let mut folders: Vec<PathBuf> =
         variables.flat_map(|paths| Vec::from_iter(std::env::split_paths(&paths))).collect();
-    folders.push(Path::new(env!("CARGO_MANIFEST_DIR")).join("../target/tools/bin"));
+    let fetched = ["tools/bin", "tools-ship/bin", "tools-debian/usr/bin"];
+    folders.extend(
+        fetched.map(|folder| Path::new(env!("CARGO_MANIFEST_DIR")).join("../target").join(folder)),
+    );
     let found = folders.iter().map(|folder| folder.join(name)).find(|path| path.is_file());
     let advice = "run test/run, which fetches it, or put it on the PATH or in KUBEBUILDER_ASSETS";
     Ok(Command::new(found.with_context(|| format!("{name} is missing: {advice}"))?))

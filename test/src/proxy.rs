@@ -20,6 +20,9 @@ use tokio::task::JoinHandle;
 use crate::api::Api;
 use crate::control_plane::{ControlPlane, write_kubeconfig};
 
+/// Only a soak makes more, and it does not count them.
+const MOST_REQUESTS: usize = 1_000_000;
+
 #[derive(Clone, Copy, Debug)]
 pub enum Fault {
     /// Answers with this status, and does not pass the request on.
@@ -46,7 +49,10 @@ struct Shared {
 #[derive(Default)]
 struct Script {
     faults: VecDeque<(String, Fault)>,
-    garble: Option<(String, String)>,
+    /// How often watches have been hung. One that is older than the last time stays silent.
+    hangs: usize,
+    detours: Vec<(String, String)>,
+    garbles: Vec<(String, String)>,
     requests: Vec<String>,
 }
 
@@ -57,7 +63,7 @@ impl Proxy {
         let kubeconfig = control_plane.file(&format!("kubeconfig-{}", address.port()));
         write_kubeconfig(&kubeconfig, json!({"server": format!("http://{address}")}), json!({}))?;
         let shared = Arc::new(Shared {
-            api: control_plane.api.clone(),
+            api: control_plane.account.clone(),
             script: Mutex::default(),
             held: watch::Sender::new(None),
             expiries: watch::Sender::new(()),
@@ -86,9 +92,20 @@ impl Proxy {
         self.shared.expiries.send_replace(());
     }
 
+    /// The open watches stay open and never say anything again.
+    pub fn hang_watches(&self) {
+        self.shared.script().hangs += 1;
+    }
+
+    /// Replaces text in the URIs of requests, and back in all that the API server says.
+    pub fn detour(&self, from: &str, to: &str) {
+        self.shared.script().detours.push((from.into(), to.into()));
+        self.garble(to, from);
+    }
+
     /// Replaces text in all that the API server says.
     pub fn garble(&self, from: &str, to: &str) {
-        self.shared.script().garble = Some((from.into(), to.into()));
+        self.shared.script().garbles.push((from.into(), to.into()));
     }
 
     /// How many requests so far had `part` in their `METHOD URI`.
@@ -112,10 +129,7 @@ impl Shared {
     async fn pass(&self, uri: &str, line: String) -> String {
         let is_free = |held: &Option<String>| held.as_ref().is_none_or(|part| !uri.contains(part));
         _ = self.held.subscribe().wait_for(is_free).await;
-        match &self.script().garble {
-            Some((from, to)) => line.replace(from, to) + "\n",
-            None => line + "\n",
-        }
+        self.script().garbles.iter().fold(line, |line, (from, to)| line.replace(from, to)) + "\n"
     }
 }
 
@@ -130,6 +144,9 @@ async fn forward(shared: Arc<Shared>, request: Request) -> Result<Response> {
     let uri = head.uri.to_string();
     let fault = {
         let mut script = shared.script();
+        if script.requests.len() == MOST_REQUESTS {
+            script.requests.clear();
+        }
         script.requests.push(format!("{} {uri}", head.method));
         let index = script.faults.iter().position(|(part, _)| uri.contains(part));
         index.and_then(|index| script.faults.remove(index)).map(|(_, fault)| fault)
@@ -141,6 +158,12 @@ async fn forward(shared: Arc<Shared>, request: Request) -> Result<Response> {
     }
 
     head.headers.remove("host");
+    head.uri = shared
+        .script()
+        .detours
+        .iter()
+        .fold(uri.clone(), |uri, (from, to)| uri.replace(from, to))
+        .parse()?;
     let mut expiries = shared.expiries.subscribe();
     let request = http::Request::from_parts(head, to_bytes(body, 1 << 22).await?.to_vec().into());
     let (head, body) = shared.api.client.send(request).await?.into_parts();
@@ -151,9 +174,21 @@ async fn forward(shared: Arc<Shared>, request: Request) -> Result<Response> {
 
     let is_watch = uri.contains("watch=true");
     let lines = body.into_data_stream().map_err(io::Error::other).into_async_read().lines();
+    let hangs = shared.script().hangs;
+    let silence = move |shared: Arc<Shared>| async move {
+        if shared.script().hangs > hangs {
+            std::future::pending::<()>().await;
+        }
+    };
+    let ending = stream::once(silence(shared.clone())).filter_map(async |()| None);
     let lines = lines.and_then(move |line| {
         let (shared, uri) = (shared.clone(), uri.clone());
-        async move { Ok(shared.pass(&uri, line).await) }
+        async move {
+            if uri.contains("watch=true") {
+                silence(shared.clone()).await;
+            }
+            Ok(shared.pass(&uri, line).await)
+        }
     });
     if !is_watch {
         let body: String = lines.try_collect().await?;
@@ -166,6 +201,7 @@ async fn forward(shared: Arc<Shared>, request: Request) -> Result<Response> {
             expired.then(|| Ok(format!("{{\"type\":\"ERROR\",\"object\":{status}}}\n")))
         },
     );
-    let events = lines.take_until(async move { expiries.changed().await }).chain(gone);
+    let events =
+        lines.chain(ending).take_until(async move { expiries.changed().await }).chain(gone);
     Ok((head.status, Body::from_stream(events)).into_response())
 }

@@ -31,17 +31,13 @@ impl Weir {
         let (port, ui_port) = (free_port()?, free_port()?);
         let mut command = Command::new(binary()?);
         command.arg("run").arg("--kubeconfig").arg(kubeconfig).args(flags);
+        command.args(["--namespace", crate::account::NAMESPACE]);
         command.arg(format!("--ui-listen=127.0.0.1:{ui_port}"));
         command
             .arg(format!("--listen=127.0.0.1:{port}"))
             .env("RUST_LOG", format!("warn,weir={log_level}"));
         let log = kubeconfig.with_file_name(format!("weir-{port}.log"));
-        Ok(Self {
-            process: Process::start(&mut command, log)?,
-            port,
-            ui_port,
-            http: Api::local(port)?,
-        })
+        Ok(Self { process: Process::start(command, log)?, port, ui_port, http: Api::local(port)? })
     }
 
     pub async fn get(&self, path: &str) -> Result<(u16, String)> {

@@ -1,10 +1,14 @@
 //! The decoder: a file for each kind, holding the fields that weir reads and what they mean.
 
+mod budget;
 mod drivers;
+mod duration;
 mod eviction;
+mod groups;
 mod namespace;
 mod node;
 mod pod;
+mod priority;
 mod quantity;
 mod selector;
 mod source;
@@ -13,10 +17,14 @@ mod volumes;
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
+pub use duration::parse_duration;
 pub use eviction::Event;
+pub use groups::read_group;
 use model::{Change, Shape, Text};
 pub use namespace::Namespace;
 pub use pod::Pod;
+pub use priority::PriorityClass;
+pub use quantity::Quantity;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -26,6 +34,9 @@ pub trait Kind: DeserializeOwned + 'static {
     const GROUP: &str = "";
     const KIND: &str;
     const PLURAL: &str;
+    /// Those whose shape it reads, the newest first.
+    const VERSIONS: &[&str] = &["v1"];
+    const PRESENCE: Presence = Presence::Required;
     /// Its objects are news and not state: each is sent once, and none from before weir started.
     const IS_NEWS: bool = false;
 
@@ -44,6 +55,21 @@ pub trait Kind: DeserializeOwned + 'static {
     fn unreadable(metadata: &Metadata, _object: &Value, _cause: &str) -> Change {
         Self::gone(Self::key(metadata))
     }
+
+    /// For a kind of which it matters whether there are none or weir cannot see them.
+    fn listed(_is_listed: bool) -> Option<Change> {
+        None
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Presence {
+    /// Nothing is planned until it has been listed.
+    Required,
+    /// If it cannot be listed, only what depends on it waits.
+    Optional,
+    /// The same, and not every cluster serves it.
+    Discovered,
 }
 
 /// Something to do for each kind.
@@ -62,6 +88,43 @@ pub fn visit_kinds(visitor: &mut impl KindVisitor) {
     visitor.visit::<drivers::CsiDriver>();
     visitor.visit::<drivers::Capacity>();
     visitor.visit::<drivers::Attachment>();
+    visitor.visit::<PriorityClass>();
+    visitor.visit::<budget::Budget>();
+    visitor.visit::<groups::Object<groups::Job>>();
+    visitor.visit::<groups::Object<groups::ReplicaSet>>();
+    visitor.visit::<groups::Object<groups::Workload>>();
+    visitor.visit::<groups::Object<groups::Upstream>>();
+    visitor.visit::<groups::Object<groups::Volcano>>();
+    visitor.visit::<groups::Object<groups::OldCoscheduling>>();
+    visitor.visit::<groups::Object<groups::Coscheduling>>();
+}
+
+/// A kind that weir lists and watches.
+pub struct KindInfo {
+    pub group: &'static str,
+    pub plural: &'static str,
+    pub is_required: bool,
+    /// It says how large a gang is.
+    pub is_group: bool,
+}
+
+pub fn kinds() -> Vec<KindInfo> {
+    let mut kinds = Vec::new();
+    kinds.visit::<Pod>();
+    kinds.visit::<Event>();
+    visit_kinds(&mut kinds);
+    kinds
+}
+
+impl KindVisitor for Vec<KindInfo> {
+    fn visit<K: Kind>(&mut self) {
+        self.push(KindInfo {
+            group: K::GROUP,
+            plural: K::PLURAL,
+            is_required: K::PRESENCE == Presence::Required && !K::IS_NEWS,
+            is_group: matches!(K::gone(Text::default()), Change::Group(..)),
+        });
+    }
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -71,6 +134,7 @@ pub struct Metadata {
     pub namespace: Text,
     pub uid: Text,
     pub resource_version: Text,
+    pub generation: i64,
     pub creation_timestamp: Option<jiff::Timestamp>,
     pub deletion_timestamp: Option<jiff::Timestamp>,
     pub labels: BTreeMap<Text, Text>,
@@ -104,6 +168,15 @@ impl Metadata {
         format!("{}/{}", self.namespace(), self.name).into()
     }
 
+    /// An empty value is as good as none.
+    pub fn label(&self, key: &str) -> Option<&Text> {
+        self.labels.get(key).filter(|value| !value.is_empty())
+    }
+
+    pub fn annotation(&self, key: &str) -> Option<&Text> {
+        self.annotations.get(key).filter(|value| !value.is_empty())
+    }
+
     pub fn labels(&self) -> model::Labels {
         self.labels.clone().into_iter().collect()
     }
@@ -114,6 +187,7 @@ impl Metadata {
             namespace: text_at(object, "/metadata/namespace"),
             uid: text_at(object, "/metadata/uid"),
             resource_version: text_at(object, "/metadata/resourceVersion"),
+            generation: object["metadata"]["generation"].as_i64().unwrap_or(0),
             deletion_timestamp: text_at(object, "/metadata/deletionTimestamp").parse().ok(),
             labels: BTreeMap::deserialize(&object["metadata"]["labels"]).unwrap_or_default(),
             ..Self::default()
@@ -206,7 +280,7 @@ impl Decoder {
     }
 
     pub(crate) fn finish(&mut self, mut change: Change) -> Change {
-        if let Change::Pod(pod) = &mut change {
+        if let Change::Pod(pod) | Change::PodSucceeded(pod) = &mut change {
             pod.scheduler.take_if(|name| !self.scheduler_names.contains(name));
             pod.shape = self.share(&pod.shape);
         }

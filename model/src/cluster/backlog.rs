@@ -4,7 +4,7 @@ use std::cmp::{Ordering, Reverse};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use crate::{Advice, Labels, Obstacle, Pod, Shape, Text, Uid};
+use crate::{Advice, Labels, Membership, Obstacle, Pod, QueueName, Shape, Text, Uid};
 
 /// Label keys that no pod selects on any more are remembered, up to this many, so that a job that
 /// comes and goes does not regroup the backlog each time.
@@ -14,6 +14,11 @@ const MOST_IDLE_KEYS: usize = 64;
 pub struct Class {
     pub priority: Reverse<i32>,
     pub namespace: Text,
+    pub queue: QueueName,
+    pub gang: Option<Arc<Membership>>,
+    pub leads: bool,
+    pub never_preempts: bool,
+    pub nominated: Option<Text>,
     /// Only those that some pod selects on: an index or a hash in a label makes no new class.
     pub labels: Labels,
     pub shape: Arc<Shape>,
@@ -22,15 +27,15 @@ pub struct Class {
 
 /// The pods of one class.
 #[derive(Debug, Default)]
-pub struct Queue(BTreeSet<BySeniority>);
+pub struct Cohort(BTreeSet<BySeniority>);
 
-impl Queue {
+impl Cohort {
     pub fn count(&self) -> usize {
         self.0.len()
     }
 
     /// The oldest first.
-    pub fn pods(&self) -> impl Iterator<Item = &Arc<Pod>> {
+    pub fn pods(&self) -> impl Iterator<Item = &Arc<Pod>> + Clone {
         self.0.iter().map(|entry| &entry.0)
     }
 }
@@ -52,17 +57,18 @@ impl PartialOrd for BySeniority {
 
 #[derive(Debug, Default)]
 pub struct Backlog {
-    classes: BTreeMap<Class, Queue>,
+    classes: BTreeMap<Class, Cohort>,
     /// The pod label keys that tell classes apart, each with the number of selectors on it.
     keys: BTreeMap<Text, usize>,
     /// By job.
     advice: BTreeMap<Uid, Arc<Advice>>,
     pub pods: usize,
     pub gated: usize,
+    pub nominated: usize,
 }
 
 impl Backlog {
-    pub fn classes(&self) -> &BTreeMap<Class, Queue> {
+    pub fn classes(&self) -> &BTreeMap<Class, Cohort> {
         &self.classes
     }
 
@@ -71,6 +77,11 @@ impl Backlog {
         Class {
             priority: Reverse(pod.priority),
             namespace: pod.namespace.clone(),
+            queue: pod.queue.clone(),
+            gang: pod.gang.clone(),
+            leads: pod.leads,
+            never_preempts: pod.never_preempts,
+            nominated: pod.nominated.clone(),
             labels: labels.map(|(key, value)| (key.clone(), value.clone())).collect(),
             shape: pod.shape.clone(),
             advice: pod.job().and_then(|job| self.advice.get(job)).cloned(),
@@ -81,18 +92,20 @@ impl Backlog {
     pub fn add(&mut self, pod: &Arc<Pod>) -> bool {
         self.pods += 1;
         self.gated += usize::from(is_gated(pod));
-        let queue = self.classes.entry(self.class_of(pod)).or_default();
-        queue.0.insert(BySeniority(pod.clone()));
-        queue.count() == 1
+        self.nominated += usize::from(pod.nominated.is_some());
+        let cohort = self.classes.entry(self.class_of(pod)).or_default();
+        cohort.0.insert(BySeniority(pod.clone()));
+        cohort.count() == 1
     }
 
     pub fn remove(&mut self, pod: &Arc<Pod>) {
         self.pods -= 1;
         self.gated -= usize::from(is_gated(pod));
+        self.nominated -= usize::from(pod.nominated.is_some());
         let class = self.class_of(pod);
-        if let Some(queue) = self.classes.get_mut(&class) {
-            queue.0.remove(&BySeniority(pod.clone()));
-            if queue.0.is_empty() {
+        if let Some(cohort) = self.classes.get_mut(&class) {
+            cohort.0.remove(&BySeniority(pod.clone()));
+            if cohort.0.is_empty() {
                 self.classes.remove(&class);
             }
         }
@@ -119,9 +132,9 @@ impl Backlog {
     }
 
     fn regroup(&mut self) {
-        (self.pods, self.gated) = (0, 0);
-        for queue in std::mem::take(&mut self.classes).into_values() {
-            for pod in queue.pods() {
+        (self.pods, self.gated, self.nominated) = (0, 0, 0);
+        for cohort in std::mem::take(&mut self.classes).into_values() {
+            for pod in cohort.pods() {
                 self.add(pod);
             }
         }

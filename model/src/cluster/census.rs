@@ -64,6 +64,10 @@ impl Census {
         self.namespaces.selects(pods, namespace, labels)
     }
 
+    pub fn is_member(&self, pod: &Pod, set: &PodSet) -> bool {
+        self.namespaces.is_member(pod, set)
+    }
+
     pub fn takes_note_of(&self, pod: &Pod) -> bool {
         pod.shape.marks().next().is_some()
             || self.sets.keys().any(|set| self.namespaces.is_member(pod, set))

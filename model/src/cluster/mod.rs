@@ -14,66 +14,31 @@
 //! Pods are keyed by UID and count on their node whether or not it has been seen, so the state does
 //! not depend on the order in which different watches deliver their changes.
 
+mod accounts;
 mod backlog;
 mod census;
+mod change;
+mod gangs;
+mod host;
 mod storage;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
+pub use accounts::{Account, Accounts};
 use backlog::Backlog;
-pub use backlog::{Class, Queue};
+pub use backlog::{Class, Cohort};
 use census::Census;
 pub use census::PerNode;
+pub use change::{Change, Effect};
+pub use gangs::{Gang, Gangs, Lack};
+pub use host::Host;
 pub use storage::{Storage, StorageChange};
 
 use crate::{
-    Advice, Caution, Eviction, Failure, Labels, Mark, Node, Obstacle, Placement, Pod, PodSelector,
-    PodSet, Readiness, Text, Uid, Usage,
+    Advice, Budget, Caution, Failure, GangKey, Group, GroupKey, GroupKind, Labels, Mark, Memory,
+    Node, Placement, Pod, PodSelector, PodSet, Readiness, Text, Uid,
 };
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Change {
-    Pod(Pod),
-    /// Deleted or finished.
-    PodGone(Uid),
-    /// Gone as well, for a reason that may say something about its node.
-    PodFailed(Failure),
-    /// News that changes no state.
-    Evicted(Eviction),
-    /// What an object yields that says nothing of use.
-    Nothing,
-    Node(Node),
-    NodeGone(Text),
-    Namespace(Text, Labels),
-    NamespaceGone(Text),
-    Storage(Text, StorageChange),
-}
-
-impl Change {
-    /// The pod whose state it changes.
-    pub fn pod(&self) -> Option<&Uid> {
-        match self {
-            Self::Pod(Pod { uid, .. })
-            | Self::PodGone(uid)
-            | Self::PodFailed(Failure { uid, .. }) => Some(uid),
-            _ => None,
-        }
-    }
-}
-
-/// What some changes mean for planning.
-#[derive(Debug, Default)]
-pub struct Effect {
-    /// A new plan could differ from the last.
-    pub replan: bool,
-    /// Pods that turned up on a node unplanned, and that rules between pods take note of.
-    pub intruders: Vec<Arc<Pod>>,
-    /// Labels of a node or namespace changed, which can redraw any rule between pods.
-    pub relabelled: bool,
-    /// A storage object changed, which matters only to pods with volumes.
-    pub storage: bool,
-}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Standing {
@@ -94,38 +59,6 @@ impl Standing {
     }
 }
 
-/// A node name with what is known under it.
-#[derive(Debug, Default)]
-pub struct Host {
-    pub node: Option<Node>,
-    pub usage: Usage,
-    /// The part of that which is not bound yet.
-    pub reserved: Usage,
-    pub caution: Caution,
-    /// A node that has not is still starting.
-    pub has_been_ready: bool,
-    residents: usize,
-    unreadable_residents: usize,
-}
-
-impl Host {
-    /// The room left of a resource.
-    pub fn free(&self, resource: &str) -> u64 {
-        let allocatable = self.node.as_ref().map_or(0, |node| node.allocatable.get(resource));
-        u128::from(allocatable).saturating_sub(self.taken(resource)) as u64
-    }
-
-    /// What its pods use, and what only its kubelet counts.
-    pub fn taken(&self, resource: &str) -> u128 {
-        self.usage.get(resource) + u128::from(self.caution.hidden.get(resource))
-    }
-
-    /// Whether its room is unknown, because the node or a pod on it could not be decoded.
-    pub fn is_unreadable(&self) -> bool {
-        self.unreadable_residents > 0 || self.node.as_ref().is_some_and(|node| node.unreadable)
-    }
-}
-
 #[derive(Debug, Default)]
 pub struct Cluster {
     pods: HashMap<Uid, (Arc<Pod>, Standing)>,
@@ -133,6 +66,13 @@ pub struct Cluster {
     backlog: Backlog,
     census: Census,
     storage: Storage,
+    gangs: Gangs,
+    accounts: Accounts,
+    leaving: BTreeSet<Uid>,
+    priority_classes: BTreeMap<Text, i32>,
+    budgets: BTreeMap<Text, Budget>,
+    are_budgets_unknown: bool,
+    pub memory: Memory,
 }
 
 impl Cluster {
@@ -142,7 +82,22 @@ impl Cluster {
             Change::PodGone(uid) | Change::PodFailed(Failure { uid, .. }) => {
                 self.drop_pod(&uid, effect)
             }
+            Change::PodSucceeded(pod) => {
+                self.drop_pod(&pod.uid, effect);
+                effect.touch_gang(&pod);
+                effect.replan = true;
+                self.gangs.add_succeeded(pod);
+            }
             Change::Evicted(_) | Change::Nothing => {}
+            Change::Group(key, group) => self.put_group(key, group.map(|group| *group), effect),
+            Change::PriorityClass(name, value) => {
+                effect.replan |= put(&mut self.priority_classes, name, value);
+            }
+            Change::Budget(key, budget) => effect.replan |= put(&mut self.budgets, key, budget),
+            Change::BudgetsUnknown(are_unknown) => {
+                effect.replan |= self.are_budgets_unknown != are_unknown;
+                self.are_budgets_unknown = are_unknown;
+            }
             Change::Node(node) => self.put_node(node.name.clone(), Some(node), effect),
             Change::NodeGone(name) => self.put_node(name, None, effect),
             Change::Namespace(name, labels) => self.put_namespace(name, Some(labels), effect),
@@ -170,6 +125,15 @@ impl Cluster {
             self.storage.promises.remove(uid);
             self.insert(pod, standing);
         }
+    }
+
+    /// Notes that weir is deleting a pod, or no longer is.
+    pub fn set_doomed(&mut self, uid: &Uid, is_doomed: bool) {
+        self.edit_pod(uid, |pod| pod.is_doomed = is_doomed);
+    }
+
+    pub fn nominate(&mut self, uid: &Uid, node: Option<Text>) {
+        self.edit_pod(uid, |pod| pod.nominated = node);
     }
 
     /// Returns whether that changed anything.
@@ -201,7 +165,7 @@ impl Cluster {
     }
 
     /// The waiting pods, the highest priority first.
-    pub fn backlog(&self) -> &BTreeMap<Class, Queue> {
+    pub fn backlog(&self) -> &BTreeMap<Class, Cohort> {
         self.backlog.classes()
     }
 
@@ -219,6 +183,10 @@ impl Cluster {
         self.census.members(set)
     }
 
+    pub fn is_member(&self, pod: &Pod, set: &PodSet) -> bool {
+        self.census.is_member(pod, set)
+    }
+
     /// The marks of the placed pods, and where they are.
     pub fn marks(&self) -> &BTreeMap<Mark, PerNode> {
         self.census.marks()
@@ -228,13 +196,73 @@ impl Cluster {
         &self.storage
     }
 
+    /// The pods that hold room and are being deleted, each with its node.
+    pub fn leaving(&self) -> impl Iterator<Item = (&Arc<Pod>, &Text)> {
+        self.leaving
+            .iter()
+            .filter_map(|uid| self.pod(uid))
+            .filter_map(|(pod, standing)| Some((pod, standing.node()?)))
+    }
+
+    pub fn gangs(&self) -> &Gangs {
+        &self.gangs
+    }
+
+    pub fn accounts(&self) -> &Accounts {
+        &self.accounts
+    }
+
+    /// `None` if they are not known.
+    pub fn budgets(&self) -> Option<impl Iterator<Item = &Budget>> {
+        (!self.are_budgets_unknown).then(|| self.budgets.values())
+    }
+
+    /// The priority that a group gives its whole gang.
+    pub fn priority_of(&self, group: &Group) -> Option<i32> {
+        group.priority.or_else(|| self.priority_classes.get(&group.priority_class).copied())
+    }
+
+    /// That of its group, else the highest of its members.
+    pub fn priority_of_gang(&self, gang: Gang<'_>) -> i32 {
+        let of_members = || gang.members().map(|(pod, _)| pod.priority).max();
+        gang.group.and_then(|group| self.priority_of(group)).or_else(of_members).unwrap_or(0)
+    }
+
+    /// When a pod will have ended, by its own runtime or its Job's deadline. One that has not
+    /// started is taken to start at `now`.
+    pub fn end_of(&self, pod: &Pod, now: i64) -> Option<i64> {
+        let started = pod.started.unwrap_or(now);
+        let of_job = || {
+            let owner = pod
+                .owner
+                .as_ref()
+                .filter(|owner| owner.kind == "Job" && owner.api_version == "batch/v1")?;
+            let (namespace, name) = (pod.namespace.clone(), owner.name.clone());
+            let job = self.gangs.group(&GroupKey { kind: GroupKind::Job, namespace, name })?;
+            let (seconds, since) = job.deadline?;
+            Some(since.unwrap_or(started).saturating_add(seconds))
+        };
+        let own = pod.runtime.map(|seconds| started.saturating_add(seconds));
+        let doomed = pod.is_doomed.then_some(now);
+        [pod.gone_by.or(doomed), own, of_job()].into_iter().flatten().min()
+    }
+
     /// Whether a selector picks the pods of a namespace that have these labels.
     pub fn selects(&self, pods: &PodSelector, namespace: &Text, labels: &Labels) -> bool {
         self.census.selects(pods, namespace, labels)
     }
 
     fn put_pod(&mut self, mut pod: Pod, effect: &mut Effect) {
+        effect.gangs.extend(self.gangs.remove_succeeded(&pod.uid));
+        effect.touch_gang(&pod);
         let old = self.pods.get(&pod.uid);
+        if let Some((old, _)) = old {
+            effect.touch_gang(old);
+            pod.is_doomed = old.is_doomed && !pod.terminating;
+            if old.nominated != old.nominated_in_status {
+                pod.nominated = old.nominated.clone();
+            }
+        }
         pod.was_planned = old.is_some_and(|(old, standing)| match standing {
             Standing::Reserved(node) => pod.node.as_ref() == Some(node),
             _ => old.was_planned && pod.node.is_some(),
@@ -256,6 +284,9 @@ impl Cluster {
             effect.intruders.push(pod.clone());
         }
         effect.replan |= match in_place {
+            Some(old) if old.differs_in_line(&pod) => true,
+            // A disruption budget may have been waiting for it.
+            Some(old) if pod.is_ready && !old.is_ready && self.has_budget(&pod.namespace) => true,
             Some(old) if standing.node().is_none() => !same_labels || old.shape != pod.shape,
             Some(old) => {
                 old.shape.requests != pod.shape.requests
@@ -264,7 +295,10 @@ impl Cluster {
                         && (noted || self.census.takes_note_of(old)))
             }
             // A stranger that only takes room helps nobody.
-            None => old.is_some() || noted || standing.node().is_none(),
+            None => {
+                let concerns_others = noted || pod.gang.is_some() || pod.scheduler.is_some();
+                old.is_some() || concerns_others || self.is_keeping_room()
+            }
         };
         if pod.node.is_some() {
             self.storage.promises.remove(&pod.uid);
@@ -275,7 +309,43 @@ impl Cluster {
 
     fn drop_pod(&mut self, uid: &Uid, effect: &mut Effect) {
         self.storage.promises.remove(uid);
-        effect.replan |= self.remove(uid).is_some_and(|(_, standing)| standing.node().is_some());
+        if let Some(gang) = self.gangs.remove_succeeded(uid) {
+            effect.gangs.insert(gang);
+            effect.replan = true;
+        }
+        let is_keeping_room = self.is_keeping_room();
+        if let Some((pod, standing)) = self.remove(uid) {
+            effect.touch_gang(&pod);
+            effect.replan |= standing.node().is_some() || pod.gang.is_some() || is_keeping_room;
+        }
+    }
+
+    fn has_budget(&self, namespace: &str) -> bool {
+        let first = self.budgets.range(Text::from(format!("{namespace}/"))..).next();
+        first.is_some_and(|(_, budget)| budget.namespace == namespace)
+    }
+
+    fn is_keeping_room(&self) -> bool {
+        !self.memory.holds.is_empty() || self.backlog.nominated > 0
+    }
+
+    fn edit_pod(&mut self, uid: &Uid, edit: impl FnOnce(&mut Pod)) {
+        if let Some((mut pod, standing)) = self.remove(uid) {
+            edit(Arc::make_mut(&mut pod));
+            self.insert(pod, standing);
+        }
+    }
+
+    fn put_group(&mut self, key: GroupKey, group: Option<Group>, effect: &mut Effect) {
+        if !self.gangs.put_group(&key, group) {
+            return;
+        }
+        let mut gangs: Vec<_> = self.gangs.of_group(&key).cloned().collect();
+        if !key.kind.is_controller() {
+            gangs.push(GangKey::of(key));
+        }
+        effect.replan |= !gangs.is_empty() || !self.memory.holds.is_empty();
+        effect.gangs.extend(gangs);
     }
 
     fn put_node(&mut self, name: Text, node: Option<Node>, effect: &mut Effect) {
@@ -285,7 +355,7 @@ impl Cluster {
                 effect.relabelled |= old.labels != new.labels;
             }
             // The pods of a node that was not known join its domains only now.
-            effect.relabelled |= host.node.is_none() && host.residents > 0;
+            effect.relabelled |= host.node.is_none() && host.residents().len() > 0;
             let is_same =
                 host.node.as_ref().map(|old| &old.uid) == node.as_ref().map(|new| &new.uid);
             let is_ready = node.as_ref().is_some_and(|node| node.readiness == Readiness::Ready);
@@ -303,17 +373,13 @@ impl Cluster {
 
     fn insert(&mut self, pod: Arc<Pod>, standing: Standing) {
         if let Some(node) = standing.node() {
-            self.edit_host(node, |host| {
-                host.usage.add(&pod.shape.requests);
-                if pod.node.is_none() {
-                    host.reserved.add(&pod.shape.requests);
-                }
-                host.residents += 1;
-                host.unreadable_residents += usize::from(is_unreadable(&pod));
-            });
+            self.edit_host(node, |host| host.count(&pod, true));
             self.census.add(&pod, node);
             self.storage.count(&pod, node, 1);
+            self.accounts.count(&pod, true);
+            self.leaving.extend(pod.is_leaving().then(|| pod.uid.clone()));
         }
+        self.gangs.add(&pod, standing.node());
         self.backlog.distinguish(&pod.shape);
         if standing == Standing::Waiting && self.backlog.add(&pod) {
             self.census.follow(&pod.shape, self.backlog.classes().keys(), placed(&self.pods));
@@ -324,17 +390,13 @@ impl Cluster {
     fn remove(&mut self, uid: &Uid) -> Option<(Arc<Pod>, Standing)> {
         let (pod, standing) = self.pods.remove(uid)?;
         if let Some(node) = standing.node() {
-            self.edit_host(node, |host| {
-                host.usage.subtract(&pod.shape.requests);
-                if pod.node.is_none() {
-                    host.reserved.subtract(&pod.shape.requests);
-                }
-                host.residents -= 1;
-                host.unreadable_residents -= usize::from(is_unreadable(&pod));
-            });
+            self.edit_host(node, |host| host.count(&pod, false));
             self.census.remove(&pod, node);
             self.storage.count(&pod, node, -1);
+            self.accounts.count(&pod, false);
+            self.leaving.remove(uid);
         }
+        self.gangs.remove(&pod);
         self.backlog.forget(&pod.shape);
         if standing == Standing::Waiting {
             self.backlog.remove(&pod);
@@ -345,7 +407,7 @@ impl Cluster {
     fn edit_host(&mut self, name: &Text, edit: impl FnOnce(&mut Host)) {
         let host = self.hosts.entry(name.clone()).or_default();
         edit(host);
-        if host.node.is_none() && host.residents == 0 {
+        if host.node.is_none() && host.residents().len() == 0 {
             self.hosts.remove(name);
         }
     }
@@ -359,13 +421,19 @@ impl FromIterator<Change> for Cluster {
     }
 }
 
+/// Returns whether that changed anything.
+fn put<T: PartialEq>(map: &mut BTreeMap<Text, T>, key: Text, value: Option<T>) -> bool {
+    let is_news = map.get(&key) != value.as_ref();
+    match value {
+        Some(value) => map.insert(key, value),
+        None => map.remove(&key),
+    };
+    is_news
+}
+
 /// The pods that hold room, each with its node, in no order.
 fn placed(
     pods: &HashMap<Uid, (Arc<Pod>, Standing)>,
 ) -> impl Iterator<Item = (&Pod, &Text)> + Clone {
     pods.values().filter_map(|(pod, standing)| Some((&**pod, standing.node()?)))
-}
-
-fn is_unreadable(pod: &Pod) -> bool {
-    matches!(pod.shape.obstacle, Some(Obstacle::Unreadable(_)))
 }

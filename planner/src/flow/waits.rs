@@ -27,8 +27,8 @@ pub fn waits(ledger: &Ledger<'_>, sources: &[Source<'_>]) -> Vec<Vec<Wait>> {
     let steps = if sources.len() > 1 { AGE_STEPS } else { 1 };
     let mut runs = Vec::new();
     for (index, source) in sources.iter().enumerate() {
-        let queue = ledger.class(source.class).queue;
-        let unplaced = queue.pods().skip(queue.count() - ledger.left(source.class) as usize);
+        let demand = ledger.class(source.class);
+        let unplaced = demand.pods().skip((demand.sketched - ledger.left(source.class)) as usize);
         let length = source.pods.div_ceil(steps);
         let starts = (0..source.pods).step_by(length as usize);
         for (start, pod) in starts.zip(unplaced.step_by(length as usize)) {

@@ -10,6 +10,7 @@ pub mod host_ports;
 pub mod node_affinity;
 mod os;
 pub mod pod_affinity;
+pub mod retiring;
 pub mod spread;
 pub mod taints;
 mod unschedulable;
@@ -25,6 +26,12 @@ pub fn objection(rules: &NodeRules, node: &Node, host: &Host) -> Option<Cause> {
         .or_else(|| conditions::check(rules, node))
         .or_else(|| node_affinity::check(rules, node))
         .or_else(|| os::check(rules, node))
+}
+
+/// Whether a node takes pods at all, taints aside.
+pub fn is_in_service(rules: &NodeRules, node: &Node, host: &Host) -> bool {
+    !host.is_unreadable()
+        && unschedulable::check(rules, node).or_else(|| conditions::check(rules, node)).is_none()
 }
 
 pub fn penalty(rules: &NodeRules, node: &Node) -> i64 {

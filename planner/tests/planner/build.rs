@@ -156,6 +156,50 @@ impl P {
         self.shape(|shape| shape.spreads.push(spread))
     }
 
+    pub fn with(mut self, edit: impl FnOnce(&mut Pod)) -> Self {
+        edit(&mut self.0);
+        self
+    }
+
+    /// A member of the gang with its own name.
+    pub fn gang(self, minimum: u32) -> Self {
+        let name = self.0.name.clone();
+        self.of_gang(&name, minimum)
+    }
+
+    pub fn of_gang(self, name: &str, minimum: u32) -> Self {
+        self.member(GroupKind::Label, name, Minimum::Count(minimum))
+    }
+
+    /// A member of a Volcano PodGroup.
+    pub fn of_group(self, name: &str) -> Self {
+        self.member(GroupKind::Volcano, name, Minimum::All)
+    }
+
+    fn member(self, kind: GroupKind, name: &str, minimum: Minimum) -> Self {
+        let gang =
+            GangKey::of(GroupKey { kind, namespace: self.0.namespace.clone(), name: name.into() });
+        self.with(|pod| {
+            pod.gang = Some(Arc::new(Membership { gang, minimum, ..Membership::default() }))
+        })
+    }
+
+    pub fn says(self, edit: impl FnOnce(&mut Membership)) -> Self {
+        self.with(|pod| edit(Arc::make_mut(pod.gang.as_mut().unwrap())))
+    }
+
+    pub fn within(self, key: &str) -> Self {
+        self.says(|member| member.closeness.required = Some(key.into()))
+    }
+
+    pub fn runs_for(self, seconds: i64) -> Self {
+        self.with(|pod| pod.runtime = Some(seconds))
+    }
+
+    pub fn queue(self, name: &str) -> Self {
+        self.with(|pod| pod.queue = QueueName::Own(name.into()))
+    }
+
     pub fn times(self, count: usize) -> Vec<Self> {
         vec![self; count]
     }
@@ -183,9 +227,16 @@ impl Scene {
 
     #[track_caller]
     pub fn plan(&self, policy: &Policy) -> Outcome {
-        let plan = planner::plan(&self.changes().into_iter().collect(), policy);
+        let plan = planner::plan(&self.changes().into_iter().collect(), policy, 0);
         assert_eq!(judge::verdict(self, &plan), Ok(()));
         Outcome { plan, nodes: self.nodes.clone() }
+    }
+}
+
+pub fn without_evictions() -> Policy {
+    Policy {
+        preemption: PreemptionPolicy { enabled: false, ..Default::default() },
+        ..Policy::default()
     }
 }
 

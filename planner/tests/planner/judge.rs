@@ -6,7 +6,7 @@ use model::*;
 
 use crate::build::Scene;
 
-type Placed<'a> = Vec<(&'a Pod, &'a Node)>;
+pub type Placed<'a> = Vec<(&'a Pod, &'a Node)>;
 
 /// Every placement is valid at its turn, nothing that waits fits, and every waiting pod has a reason.
 pub fn verdict(scene: &Scene, plan: &Plan) -> Result<(), String> {

@@ -120,7 +120,7 @@ fn a_reserved_pod_fits_no_more_once_its_companion_has_left() {
     let scene = Scene::new(nodes(2, 1, 1), [pod("db", 1).on("n0"), pod("app", 1).near("db", ZONE)]);
     let mut cluster: Cluster = scene.changes().into_iter().collect();
     let placement @ Placement { pod, node, .. } =
-        &planner::plan(&cluster, &Policy::default()).placements[0];
+        &planner::plan(&cluster, &Policy::default(), 0).placements[0];
     cluster.reserve(placement);
     assert!(planner::still_fits(&cluster, pod, node));
     cluster.apply(Change::PodGone(scene.pods[0].uid.clone()), &mut Effect::default());

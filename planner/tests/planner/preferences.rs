@@ -146,7 +146,8 @@ fn weights_say_which_resource_makes_a_node_full() {
         ("cpu", Strategy::Spread, "b"),
     ];
     for (resource, strategy, expected) in cases {
-        let policy = Policy { strategy, weights: [(resource.into(), 5)].into() };
+        let policy =
+            Policy { strategy, weights: [(resource.into(), 5)].into(), ..Policy::default() };
         assert_eq!(scene.plan(&policy).nodes_of("p"), [expected]);
     }
 }
@@ -164,7 +165,7 @@ fn a_shunned_node_comes_after_every_preference_and_before_waiting() {
         let mut cluster: Cluster = scene.changes().into_iter().collect();
         let advice = Advice { shunned: ["shunned".into()].into(), ..Advice::default() };
         cluster.set_advice([(Owner::default().uid, advice.into())].into());
-        let placements = planner::plan(&cluster, &Policy::default()).placements;
+        let placements = planner::plan(&cluster, &Policy::default(), 0).placements;
         let there = placements.iter().filter(|placement| placement.node == "shunned").count();
         assert_eq!((placements.len(), there), (count, expected));
     }

@@ -11,11 +11,11 @@ use crate::judge;
 
 const APPS: [&str; 4] = ["a", "b", "c", "d"];
 
-fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
+pub fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
     choices[rng.usize(..choices.len())]
 }
 
-fn random_node(rng: &mut Rng, index: usize) -> N {
+pub fn random_node(rng: &mut Rng, index: usize) -> N {
     let mut node = node(&format!("n{index}"), rng.u64(..24)).has("memory", rng.u64(..64));
     node = node.has("pods", rng.u64(1..12)).has(GPU, pick(rng, &[0, 0, 2, 8]));
     node.0.unschedulable = rng.u8(..15) == 0;
@@ -29,7 +29,7 @@ fn random_node(rng: &mut Rng, index: usize) -> N {
     node
 }
 
-fn random_pod(rng: &mut Rng, coupled: bool) -> P {
+pub fn random_pod(rng: &mut Rng, coupled: bool) -> P {
     let own = pick(rng, &APPS);
     let mut pod =
         pod(own, rng.u64(..7)).asks("memory", rng.u64(..16)).asks(GPU, pick(rng, &[0, 0, 1, 2]));
@@ -71,7 +71,7 @@ fn random_scene(seed: u64) -> (Scene, Policy) {
         pods.extend(random_pod(rng, coupled).times(rng.usize(1..7)));
     }
     let strategy = pick(rng, &[Strategy::Pack, Strategy::Pack, Strategy::Spread]);
-    (Scene::new(nodes, pods), Policy { strategy, ..Policy::default() })
+    (Scene::new(nodes, pods), Policy { strategy, ..without_evictions() })
 }
 
 #[test]
@@ -79,7 +79,7 @@ fn every_plan_is_valid_and_maximal() {
     let (mut placed, mut steered, mut waiting) = (0, 0, 0);
     for seed in 0..3000 {
         let (scene, policy) = random_scene(seed);
-        let plan = planner::plan(&scene.changes().into_iter().collect(), &policy);
+        let plan = planner::plan(&scene.changes().into_iter().collect(), &policy, 0);
         assert_eq!(judge::verdict(&scene, &plan), Ok(()), "seed {seed}");
         placed += plan.placements.len();
         steered += plan.work.steered;
@@ -114,7 +114,7 @@ fn the_plan_depends_on_the_state_and_not_on_how_it_came_about() {
         apply(&mut cluster, Change::NodeGone("n0".into()));
         rng.shuffle(&mut changes);
         changes.into_iter().for_each(|change| apply(&mut cluster, change));
-        assert_eq!(planner::plan(&cluster, &policy), expected, "seed {seed}");
+        assert_eq!(planner::plan(&cluster, &policy, 0), expected, "seed {seed}");
     }
 }
 
@@ -123,14 +123,14 @@ fn a_reserved_plan_passes_the_recheck_and_leaves_nothing_for_the_next() {
     for seed in 0..400 {
         let (scene, policy) = random_scene(seed);
         let mut cluster: Cluster = scene.changes().into_iter().collect();
-        let first = planner::plan(&cluster, &policy);
+        let first = planner::plan(&cluster, &policy, 0);
         for placement in &first.placements {
             cluster.set_standing(&placement.pod.uid, Standing::Reserved(placement.node.clone()));
         }
         let still_fits =
             |Placement { pod, node, .. }: &Placement| planner::still_fits(&cluster, pod, node);
         assert!(first.placements.iter().all(still_fits), "seed {seed}");
-        let second = planner::plan(&cluster, &policy);
+        let second = planner::plan(&cluster, &policy, 0);
         assert_eq!((second.placements, second.waiting), (vec![], first.waiting), "seed {seed}");
     }
 }

@@ -47,14 +47,14 @@ fn user(keys: &[&str]) -> P {
 fn plan(nodes: Vec<N>, pods: Vec<P>, storage: impl IntoIterator<Item = Change>) -> Plan {
     let mut cluster: Cluster =
         Scene::new(nodes, pods).changes().into_iter().chain(storage).collect();
-    let plan = planner::plan(&cluster, &Policy::default());
+    let plan = planner::plan(&cluster, &Policy::default(), 0);
     plan.placements.iter().for_each(|placement| cluster.reserve(placement));
     assert!(
         plan.placements
             .iter()
             .all(|Placement { pod, node, .. }| planner::still_fits(&cluster, pod, node))
     );
-    assert_eq!(planner::plan(&cluster, &Policy::default()).placements, []);
+    assert_eq!(planner::plan(&cluster, &Policy::default(), 0).placements, []);
     plan
 }
 

@@ -8,8 +8,8 @@ use std::collections::{BTreeMap, HashMap};
 
 use model::{Text, Uid};
 
-/// The highest priority first, then in the order planned.
-pub type Turn = (Reverse<i32>, u64);
+/// Members of a gang that has begun to bind first, then the highest priority, then as planned.
+pub type Turn = (Reverse<bool>, Reverse<i32>, u64);
 
 #[derive(Default)]
 pub struct Lanes {

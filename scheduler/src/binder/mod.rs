@@ -15,9 +15,11 @@
 //! longer commit the attempt (Settling) and a fresh read shows it unbound (Reading).
 //!
 //! A pod with unbound claims first takes a turn to ask for its volumes. It waits for them out of
-//! the queue (Provisioning), and is queued again once they are bound.
+//! the queue (Provisioning), and is queued again once they are bound. A member of a gang waits
+//! likewise for its `party` (Mustering).
 
 mod lanes;
+mod party;
 mod request;
 #[cfg(test)]
 mod tests;
@@ -30,8 +32,10 @@ use std::time::{Duration, Instant};
 
 use lanes::{Lanes, Turn};
 use model::{
-    Cluster, Effect, Placement, Pod, Reason, Standing, Text, Uid, VolumeChoice, VolumeTrouble,
+    Cluster, Effect, GangKey, Placement, Pod, Reason, Standing, StartLink, Text, Uid, VolumeChoice,
+    VolumeTrouble,
 };
+use party::Party;
 pub use request::{Reply, Request};
 use tracing::{debug, warn};
 use volumes::{Progress, Write};
@@ -59,6 +63,7 @@ enum Phase {
     Sent(Instant),
     Overdue,
     Provisioning(Instant),
+    Mustering,
     Awaited,
     Settling(Instant),
     Reading,
@@ -75,7 +80,12 @@ impl Phase {
             | Self::Provisioning(time)
             | Self::Settling(time)
             | Self::Resting(time) => Some(time),
-            Self::Queued(_) | Self::Overdue | Self::Awaited | Self::Reading | Self::Idle => None,
+            Self::Queued(_)
+            | Self::Overdue
+            | Self::Mustering
+            | Self::Awaited
+            | Self::Reading
+            | Self::Idle => None,
         }
     }
 }
@@ -94,6 +104,24 @@ struct Bind {
     volumes: Vec<VolumeChoice>,
     /// The writes last sent for those, and when the wait for them ends.
     asked: Option<(Vec<Write>, Instant)>,
+    /// The gang whose other members it still waits for.
+    party: Option<GangKey>,
+    is_urgent: bool,
+    link: Option<StartLink>,
+}
+
+impl Bind {
+    fn is_as_planned(&self, cluster: &Cluster) -> bool {
+        let facts = |pod: &'_ Pod| {
+            (pod.shape.clone(), pod.labels.clone(), pod.gang.clone(), pod.queue.clone())
+        };
+        !self.outdated
+            && cluster.pod(&self.pod.uid).is_some_and(|(pod, _)| facts(pod) == facts(&self.pod))
+    }
+
+    fn holds(&self, cluster: &Cluster) -> bool {
+        self.is_as_planned(cluster) && planner::still_fits(cluster, &self.pod, &self.node)
+    }
 }
 
 #[derive(Default)]
@@ -102,6 +130,7 @@ pub struct Binder {
     queue: Lanes,
     timers: BTreeSet<(Instant, Uid)>,
     provisioning: BTreeSet<Uid>,
+    parties: HashMap<GangKey, Party>,
     turns: u64,
     resting: usize,
     /// The pods that gave up room or ended a rest since the last [`Binder::review`].
@@ -119,19 +148,42 @@ impl Binder {
         let old = self.binds.remove(&uid);
         let (rests, failure) = old.map_or((0, None), |old| (old.rests, old.failure));
         let (phase, doubt, outdated, asked) = (Phase::Idle, None, false, None);
-        let bind = Bind { pod, node, phase, doubt, outdated, rests, failure, volumes, asked };
+        let (party, is_urgent, link) =
+            (pod.gang.as_ref().map(|member| member.gang.clone()), false, None);
+        let gang = party.clone();
+        let bind = Bind {
+            pod,
+            node,
+            phase,
+            doubt,
+            outdated,
+            rests,
+            failure,
+            volumes,
+            asked,
+            party,
+            is_urgent,
+            link,
+        };
         self.binds.insert(uid.clone(), bind);
         self.enqueue(&uid);
+        gang.iter().for_each(|gang| self.join(&uid, gang));
     }
 
     /// Forgets a pod that the watch shows bound or gone.
     pub fn forget(&mut self, uid: &Uid) {
         self.enter(uid, Phase::Idle);
+        self.leave(uid);
         self.binds.remove(uid);
     }
 
     pub fn queued(&self) -> usize {
         self.queue.count()
+    }
+
+    /// How many pods it knows of.
+    pub fn size(&self) -> usize {
+        self.binds.len() + self.parties.len()
     }
 
     pub fn resting(&self) -> usize {
@@ -201,18 +253,21 @@ impl Binder {
             if self.reneged && pod.shape.follows_others() {
                 return None;
             }
-            let is_as_planned = (&pod.shape, &pod.labels) == (&bind.pod.shape, &bind.pod.labels);
             let progress = volumes::progress(cluster.storage(), &bind.volumes, &bind.node);
             // A claim that is half bound fits nowhere, so it is judged once it is whole.
             let is_underway = progress == Progress::Pending(Vec::new());
-            let holds = !bind.outdated
-                && is_as_planned
-                && (is_underway || planner::still_fits(cluster, pod, &bind.node));
+            let holds = if is_underway { bind.is_as_planned(cluster) } else { bind.holds(cluster) };
             let request = match progress {
-                Progress::Done if holds => {
-                    bind.failure = None;
-                    Request::Bind(pod.clone(), bind.node.clone())
-                }
+                Progress::Done if holds => match bind.party.clone() {
+                    Some(gang) => match self.muster(cluster, &uid, &gang) {
+                        Some(request) => request,
+                        None => continue,
+                    },
+                    None => {
+                        bind.failure = None;
+                        Request::Bind(pod.clone(), bind.node.clone(), bind.link.clone())
+                    }
+                },
                 Progress::Pending(writes) if holds => {
                     let deadline =
                         bind.asked.as_ref().map_or(now + PROVISIONING_TIME, |asked| asked.1);
@@ -234,6 +289,41 @@ impl Binder {
         None
     }
 
+    /// The next bind of a gang that has begun to bind. These go out even when weir is stopping.
+    pub fn next_urgent(&mut self, cluster: &mut Cluster, now: Instant) -> Option<Request> {
+        loop {
+            let uid = self.queue.first()?.clone();
+            let bind = self.binds.get(&uid).filter(|bind| bind.is_urgent)?;
+            if bind.holds(cluster) {
+                let request = Request::Bind(bind.pod.clone(), bind.node.clone(), bind.link.clone());
+                // Once is enough: a retry could hold up the exit for good.
+                self.binds.get_mut(&uid)?.is_urgent = false;
+                self.enter(&uid, Phase::Sent(now + OVERDUE));
+                return Some(request);
+            }
+            self.give_up(cluster, &uid);
+        }
+    }
+
+    /// Whether a bind without an answer could still land.
+    pub fn has_doubts(&self, now: Instant) -> bool {
+        let is_open = |bind: &&Bind| bind.phase != Phase::Awaited;
+        self.binds
+            .values()
+            .filter(is_open)
+            .any(|bind| bind.doubt.is_some_and(|(_, settled)| settled > now))
+    }
+
+    pub fn withdraw_unless_urgent(&mut self, cluster: &mut Cluster) {
+        let urgent: BTreeSet<_> = self
+            .binds
+            .iter()
+            .filter(|(_, bind)| bind.is_urgent)
+            .map(|(uid, _)| uid.clone())
+            .collect();
+        self.withdraw(cluster, |_, pod, _| !urgent.contains(&pod.uid));
+    }
+
     pub fn on_reply(&mut self, cluster: &mut Cluster, uid: &Uid, reply: Reply, now: Instant) {
         // The watch may have been quicker than the reply.
         let Some(bind) = self.binds.get_mut(uid) else { return };
@@ -244,14 +334,32 @@ impl Binder {
             Reply::NotBound(failure) => failure,
             Reply::Prepared => {
                 let deadline = bind.asked.as_ref().map_or(now, |asked| asked.1);
+                let gang = bind.party.clone();
                 self.enter(uid, Phase::Provisioning(deadline));
-                return self.check_volumes(cluster, uid, now);
+                self.check_volumes(cluster, uid, now);
+                return gang.iter().for_each(|gang| self.rouse(gang));
             }
             Reply::NotPrepared(Failure::Refused { code, words }) if !matches!(code, 404 | 409) => {
                 return self.lose_volumes(cluster, uid, VolumeTrouble::Refused(words.into()), now);
             }
-            // The next turn works out afresh what is left to write.
-            Reply::NotPrepared(_) => return self.enter(uid, Phase::Retrying(now + FIRST_REST)),
+            Reply::Group(fresh, turn) => {
+                let pod = bind.pod.clone();
+                let known =
+                    pod.gang.as_ref().and_then(|member| cluster.gangs().group(&member.gang.group));
+                // The watch has yet to show that the group was made anew.
+                if known.is_some_and(|known| known.uid != fresh.uid) {
+                    return self.enter(uid, Phase::Retrying(now + FIRST_REST));
+                }
+                self.vouch(cluster, &pod, fresh, turn);
+                return self.enqueue(uid);
+            }
+            Reply::NoGroup(Failure::Refused { code, words }) if code != 404 => {
+                Failure::Refused { code: 403, words }
+            }
+            // The next turn works out afresh what is left to do.
+            Reply::NotPrepared(_) | Reply::NoGroup(_) => {
+                return self.enter(uid, Phase::Retrying(now + FIRST_REST));
+            }
         };
         debug!(namespace = %bind.pod.namespace, pod = %bind.pod.name, %failure, "bind failed");
         let settled = bind.doubt.map(|(_, settled)| settled);
@@ -319,11 +427,23 @@ impl Binder {
             self.binds.iter_mut().filter(|(_, bind)| is_wrong(cluster, &bind.pod, &bind.node))
         {
             bind.outdated = true;
-            if matches!(bind.phase, Phase::Queued(_)) {
+            if matches!(bind.phase, Phase::Queued(_) | Phase::Mustering) {
                 unsent.push(uid.clone());
             }
         }
         unsent.iter().for_each(|uid| self.give_up(cluster, uid));
+    }
+
+    /// Takes a pod's room from it, unless its bind may be on its way.
+    pub fn unseat(&mut self, cluster: &mut Cluster, uid: &Uid) {
+        let Some(bind) = self.binds.get_mut(uid) else { return };
+        bind.outdated = true;
+        if matches!(
+            bind.phase,
+            Phase::Queued(_) | Phase::Retrying(_) | Phase::Mustering | Phase::Provisioning(_)
+        ) {
+            self.give_up(cluster, uid);
+        }
     }
 
     fn give_up(&mut self, cluster: &mut Cluster, uid: &Uid) {
@@ -346,13 +466,17 @@ impl Binder {
         self.reneged |= cluster.pod(uid).is_some_and(|(_, old)| old.node().is_some());
         cluster.set_standing(uid, standing);
         self.enter(uid, phase);
+        self.leave(uid);
         self.released.push(uid.clone());
     }
 
     fn enqueue(&mut self, uid: &Uid) {
         let Some(bind) = self.binds.get(uid) else { return };
         self.turns += 1;
-        self.enter(uid, Phase::Queued((Reverse(bind.pod.priority), self.turns)));
+        self.enter(
+            uid,
+            Phase::Queued((Reverse(bind.is_urgent), Reverse(bind.pod.priority), self.turns)),
+        );
     }
 
     /// The one transition function. It keeps the queue and the timers in step with the phases.
@@ -361,6 +485,10 @@ impl Binder {
         let old = std::mem::replace(&mut bind.phase, phase);
         self.resting += usize::from(matches!(phase, Phase::Resting(_)));
         self.resting -= usize::from(matches!(old, Phase::Resting(_)));
+        if let Some(party) = bind.party.as_ref().and_then(|gang| self.parties.get_mut(gang)) {
+            let is_idle = |phase| matches!(phase, Phase::Mustering | Phase::Provisioning(_));
+            party.idle = party.idle + usize::from(is_idle(phase)) - usize::from(is_idle(old));
+        }
         match phase {
             Phase::Provisioning(_) => self.provisioning.insert(uid.clone()),
             _ => self.provisioning.remove(uid),

@@ -44,7 +44,7 @@ impl Scene {
     }
 
     fn plan(&mut self) {
-        for placement in planner::plan(&self.cluster, &Default::default()).placements {
+        for placement in planner::plan(&self.cluster, &Default::default(), 0).placements {
             self.binder.push(&mut self.cluster, placement);
         }
     }
@@ -59,9 +59,10 @@ impl Scene {
     fn after(&mut self, seconds: u64) -> String {
         self.now += Duration::from_secs(seconds);
         match self.binder.next_request(&mut self.cluster, self.now) {
-            Some(Request::Bind(pod, _)) => format!("bind {}", pod.name),
+            Some(Request::Bind(pod, ..)) => format!("bind {}", pod.name),
             Some(Request::Read(pod)) => format!("read {}", pod.name),
             Some(Request::Prepare(pod, writes)) => format!("prepare {} {}", pod.name, writes.len()),
+            Some(Request::ReadGroup { path, .. }) => format!("read {path}"),
             None => "nothing".into(),
         }
     }

@@ -3,9 +3,11 @@
 pub mod plan;
 pub mod run;
 
+use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
+use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use model::{Policy, Text};
 
 use crate::config;
@@ -41,6 +43,21 @@ fn scheduler_name(name: &str) -> Result<Text, &'static str> {
         return Err("a name has 1 to 253 letters, digits, '-', '.' or '_'");
     }
     Ok(name.into())
+}
+
+pub fn exit_code(outcome: Result<()>) -> ExitCode {
+    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    eprintln!("weir: {}", printable(&format!("{error:#}")));
+    ExitCode::FAILURE
+}
+
+/// Writes to standard output. A reader that has had enough is no error.
+pub fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+    let mut stdout = BufWriter::new(io::stdout().lock());
+    match write(&mut stdout).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        written => written.context("cannot write to standard output"),
+    }
 }
 
 /// One line that cannot steer a terminal.

@@ -1,12 +1,12 @@
 //! `weir plan`: one round on the objects in some files.
 
 use std::fs::File;
-use std::io::{self, BufWriter, Write};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use informers::{Decoder, Reader};
-use model::{Cluster, Plan, Text};
+use model::{Cluster, Notice, Plan, Preemption, Text};
 use serde::Serialize;
 
 use super::{Common, printable};
@@ -36,6 +36,15 @@ enum Format {
 struct Output {
     placements: Vec<Placed>,
     pending: Vec<Pending>,
+    evictions: Vec<Eviction>,
+}
+
+#[derive(Serialize, PartialEq, Eq, PartialOrd, Ord)]
+struct Eviction {
+    namespace: Text,
+    pod: Text,
+    node: Text,
+    reason: Text,
 }
 
 #[derive(Serialize, PartialEq, Eq, PartialOrd, Ord)]
@@ -63,18 +72,18 @@ pub fn run(args: Args) -> Result<()> {
         eprintln!("weir: {}", printable(note));
     }
 
-    let cluster: Cluster = reading.changes.into_iter().collect();
-    let plan = planner::plan(&cluster, &policy);
+    let mut cluster: Cluster = reading.changes.into_iter().collect();
+    let plan = planner::settled_plan(
+        &mut cluster,
+        &policy,
+        jiff::Timestamp::now().as_second(),
+        &mut |_| {},
+    );
     let output = Output::new(cluster, plan);
-    let mut stdout = BufWriter::new(io::stdout().lock());
-    let written = match args.output {
-        Format::Table => output.write_table(&mut stdout),
-        Format::Json => output.write_json(&mut stdout),
-    };
-    match written.and_then(|()| stdout.flush()) {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        written => written.context("cannot write the plan"),
-    }
+    super::print(|out| match args.output {
+        Format::Table => output.write_table(out),
+        Format::Json => output.write_json(out),
+    })
 }
 
 fn read(reader: &mut Reader, path: &Path) -> Result<()> {
@@ -98,9 +107,9 @@ fn read(reader: &mut Reader, path: &Path) -> Result<()> {
 impl Output {
     fn new(mut cluster: Cluster, plan: Plan) -> Self {
         let (mut placements, mut pending) = (Vec::new(), Vec::new());
-        for placement in plan.placements {
-            cluster.reserve(&placement);
-            let model::Placement { pod, node, .. } = placement;
+        for placement in &plan.placements {
+            cluster.reserve(placement);
+            let model::Placement { pod, node, .. } = placement.clone();
             placements.push(Placed {
                 namespace: pod.namespace.clone(),
                 pod: pod.name.clone(),
@@ -110,31 +119,60 @@ impl Output {
         for (class, reason) in &plan.waiting {
             let reason = Text::from(reason.to_string());
             for pod in cluster.backlog().get(class).into_iter().flat_map(|queue| queue.pods()) {
+                let own = plan.singled_out.get(&pod.uid).map(|reason| reason.to_string().into());
                 let (namespace, pod) = (pod.namespace.clone(), pod.name.clone());
-                pending.push(Pending { namespace, pod, reason: reason.clone() });
+                pending.push(Pending {
+                    namespace,
+                    pod,
+                    reason: own.unwrap_or_else(|| reason.clone()),
+                });
             }
         }
+        let mut evictions = Vec::new();
+        for Preemption { job, guarantor, victims, .. } in plan.preemptions {
+            for (pod, node) in victims {
+                let notice = Notice::Preempted {
+                    by: job.clone(),
+                    guarantor: guarantor.clone(),
+                    node: node.clone(),
+                };
+                let (namespace, pod) = (pod.namespace.clone(), pod.name.clone());
+                evictions.push(Eviction {
+                    namespace,
+                    pod,
+                    node,
+                    reason: notice.to_string().into(),
+                });
+            }
+        }
+        evictions.sort();
         placements.sort();
         pending.sort();
-        Self { placements, pending }
+        Self { placements, pending, evictions }
     }
 
-    fn write_json(&self, out: &mut impl Write) -> io::Result<()> {
+    fn write_json(&self, out: &mut dyn Write) -> io::Result<()> {
         serde_json::to_writer_pretty(&mut *out, self)?;
         writeln!(out)
     }
 
-    fn write_table(&self, out: &mut impl Write) -> io::Result<()> {
+    fn write_table(&self, out: &mut dyn Write) -> io::Result<()> {
         let placed = self.placements.iter().map(|row| [&*row.namespace, &row.pod, &row.node]);
         write_rows(out, ["NAMESPACE", "POD", "NODE"], placed)?;
         let pending = self.pending.iter().map(|row| [&*row.namespace, &row.pod, &row.reason]);
         write_rows(out, ["NAMESPACE", "POD", "WAITS BECAUSE"], pending)?;
-        writeln!(out, "{} placed, {} pending", self.placements.len(), self.pending.len())
+        let evictions = self.evictions.iter().map(|row| [&*row.namespace, &row.pod, &row.reason]);
+        write_rows(out, ["NAMESPACE", "POD", "WOULD BE EVICTED"], evictions)?;
+        write!(out, "{} placed, {} pending", self.placements.len(), self.pending.len())?;
+        match self.evictions.len() {
+            0 => writeln!(out),
+            evictions => writeln!(out, ", {evictions} evicted"),
+        }
     }
 }
 
 fn write_rows<'a>(
-    out: &mut impl Write,
+    out: &mut dyn Write,
     header: [&'a str; 3],
     rows: impl ExactSizeIterator<Item = [&'a str; 3]> + Clone,
 ) -> io::Result<()> {

@@ -1,26 +1,30 @@
-//! `weir run`: connect, serve the probes, and schedule until told to stop.
+//! `weir run`: connect, serve the probes, win the lease, and schedule until told to stop.
 
-use std::io::IsTerminal;
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use informers::Informers;
+use model::Memory;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::{mpsc, oneshot};
-use tracing::info;
-use tracing_subscriber::EnvFilter;
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio::task::JoinSet;
+use tracing::{error, info};
 
-use super::Common;
+use super::{Common, exit_code};
 use crate::api::Api;
-use crate::engine::Engine;
-use crate::health::History;
+use crate::config::reload;
+use crate::election::{Election, Mandate, Role};
+use crate::engine::{Engine, Shared, Stored};
 use crate::health::store::Store;
+use crate::home::Home;
 use crate::http::{admin, ui};
 use crate::metrics::Metrics;
+use crate::{logging, memory, permissions};
 
 const USUAL_UI_ADDRESS: &str = "127.0.0.1:9348";
 const OWN_NAMESPACE: &str = "/var/run/secrets/kubernetes.io/serviceaccount/namespace";
@@ -40,7 +44,7 @@ pub struct Args {
     #[arg(long, value_name = "ADDR", value_parser = address)]
     ui_listen: Option<SocketAddr>,
 
-    /// Where to store the node history [default: the pod's own namespace, else kube-system]
+    /// Where to keep the lease and the stored state [default: the pod's own namespace, else kube-system]
     #[arg(long, value_name = "NAME", value_parser = namespace)]
     namespace: Option<String>,
 
@@ -48,21 +52,37 @@ pub struct Args {
     #[arg(long)]
     replace_default_scheduler: bool,
 
+    /// Whether replicas elect a leader; without that, run only one
+    #[arg(long, value_name = "BOOL", default_value = "true", num_args = 0..=1, default_missing_value = "true", action = clap::ArgAction::Set)]
+    leader_elect: bool,
+
+    /// How long a standby waits for a leader that has stopped renewing
+    #[arg(long, value_name = "TIME", default_value = "15s", value_parser = lease_duration)]
+    lease_duration: Duration,
+
+    /// The format of the log
+    #[arg(long, value_enum, default_value = "text")]
+    log_format: logging::Format,
+
     #[command(flatten)]
     common: Common,
 }
 
-pub fn run(args: Args) -> Result<()> {
-    // kube logs each failed request itself; weir says it once, in its own words.
-    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| "info,kube=off".into());
-    let colored = std::io::stderr().is_terminal();
-    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_target(false);
-    logs.with_writer(std::io::stderr).with_ansi(colored).init();
-
+pub fn run(args: Args) -> ExitCode {
+    let format = args.log_format;
+    logging::start(format);
     // The engine runs on this thread and all I/O on the workers, so planning stalls no request.
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    runtime.worker_threads((cores - 1).clamp(1, 4)).enable_all().build()?.block_on(schedule(args))
+    let runtime = runtime.worker_threads((cores - 1).clamp(1, 4)).enable_all().build();
+    match (runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(schedule(args))), format)
+    {
+        (Err(cause), logging::Format::Json) => {
+            error!("{cause:#}");
+            ExitCode::FAILURE
+        }
+        (outcome, _) => exit_code(outcome),
+    }
 }
 
 async fn schedule(args: Args) -> Result<()> {
@@ -72,8 +92,83 @@ async fn schedule(args: Args) -> Result<()> {
         "the name default-scheduler would race kube-scheduler for its pods; \
          if that is not running, add --replace-default-scheduler"
     );
-    let policy = args.common.policy()?;
-    let api = Api::connect(args.kubeconfig.as_deref()).await?;
+    let (policy, policies) = watch::channel(args.common.policy()?);
+    let mandate = args.leader_elect.then(Mandate::default);
+    let api = Api::connect(args.kubeconfig.as_deref()).await?.under(mandate.clone());
+    let own_namespace = || namespace(std::fs::read_to_string(OWN_NAMESPACE).ok()?.trim()).ok();
+    let namespace = args.namespace.clone().or_else(own_namespace).unwrap_or("kube-system".into());
+    let home = Home::new(namespace, &args.common.scheduler_names[0]);
+    let (mut terminate, mut interrupt) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut stop =
+        async || tokio::select! { _ = terminate.recv() => (), _ = interrupt.recv() => () };
+
+    // None of these ends while all is well.
+    let mut services = JoinSet::<Result<()>>::new();
+    let shared = Shared {
+        metrics: Arc::new(Metrics::new(&names)?),
+        probes: Arc::default(),
+        history: Arc::default(),
+    };
+    serve(&args, &home, &shared, &mut services).await?;
+    let reloading = reload::follow(args.common.config.clone(), policy, shared.metrics.clone());
+    services.spawn(async { match reloading.await {} });
+    let (checker, place, elects) = (api.clone(), home.clone(), args.leader_elect);
+    services.spawn(async move {
+        permissions::check(&checker, &place, elects).await?;
+        std::future::pending().await
+    });
+
+    let (resign, resigns) = oneshot::channel();
+    let (mut role, mut election) = elect(&args, &home, mandate, resigns)?;
+    let has_waited = tokio::select! {
+        role = role.wait_for(|role| *role != Role::Undecided) => role.is_ok_and(|role| *role == Role::Standby),
+        () = stop() => return Ok(()),
+    };
+    let (memories, to_save) = watch::channel(Memory::default());
+    let mut engine = Engine::new(
+        api.clone(),
+        Informers::start(api.client(), &names),
+        policies,
+        memories,
+        shared.clone(),
+    );
+    let (mut stores, (stop_history, history_stops)) = (JoinSet::new(), oneshot::channel());
+    let lead = async {
+        engine.stand_by(role, has_waited).await?;
+        shared.metrics.leader.set(1);
+        let ((to_history, history), (to_memory, memory)) = (mpsc::channel(2), mpsc::channel(2));
+        let store = Store::new(api.clone(), shared.history.clone(), shared.metrics.clone(), &home);
+        stores.spawn(store.run(to_history, history_stops));
+        stores.spawn(memory::keep(api.clone(), home.clone(), to_memory, to_save));
+        engine.run(Stored { history, memory }).await
+    };
+    tokio::select! {
+        failure = lead => return failure.map(|never| match never {}),
+        Some(ended) = services.join_next() => return ended?,
+        ended = &mut election => return ended.context("the election stopped")?,
+        () = stop() => info!("stopping once the binds in flight are done"),
+    }
+
+    drop(stop_history);
+    let finish = async {
+        let (is_settled, _) =
+            tokio::join!(engine.drain(), tokio::time::timeout(LAST_SAVE, stores.join_all()));
+        _ = resign.send(is_settled);
+        _ = tokio::join!(election, engine.flush());
+    };
+    tokio::select! {
+        () = finish => Ok(()),
+        () = stop() => Ok(()),
+    }
+}
+
+async fn serve(
+    args: &Args,
+    home: &Home,
+    shared: &Shared,
+    services: &mut JoinSet<Result<()>>,
+) -> Result<()> {
     let listener = listen(args.listen).await?;
     let ui_listener = match args.ui_listen {
         Some(address) => listen(address).await?,
@@ -82,49 +177,51 @@ async fn schedule(args: Args) -> Result<()> {
             Err(_) => listen(([127, 0, 0, 1], 0).into()).await?,
         },
     };
-    let own_namespace = || namespace(std::fs::read_to_string(OWN_NAMESPACE).ok()?.trim()).ok();
-    let namespace = args.namespace.or_else(own_namespace).unwrap_or("kube-system".into());
-    let (mut terminate, mut interrupt) =
-        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let mut stop =
-        async || tokio::select! { _ = terminate.recv() => (), _ = interrupt.recv() => () };
-
-    let metrics = Arc::new(Metrics::new(&names)?);
     let (listen, ui) = (listener.local_addr()?, ui_listener.local_addr()?);
-    info!(%listen, %ui, namespace, names = %names.join(","), "starting");
-    let (probes, history) = (Arc::new(admin::Probes::default()), Arc::new(History::default()));
-    let admin =
-        tokio::spawn(admin::serve(listener, metrics.clone(), probes.clone(), history.clone()));
-    let ui = tokio::spawn(ui::serve(ui_listener, history.clone()));
+    let names = args.common.scheduler_names().join(",");
+    info!(version = env!("CARGO_PKG_VERSION"), %listen, %ui, namespace = home.namespace, names, "starting");
+    let (admin, ui) =
+        (admin::serve(listener, shared.clone()), ui::serve(ui_listener, shared.history.clone()));
+    services.spawn(async { bail!("the metrics server stopped: {:?}", admin.await) });
+    services.spawn(async { bail!("the server of /api/v1/ stopped: {:?}", ui.await) });
+    Ok(())
+}
 
-    let store = Store::new(
-        api.clone(),
-        history.clone(),
-        metrics.clone(),
-        &namespace,
-        &args.common.scheduler_names[0],
-    );
-    let ((deliveries, stored), (stop_store, store_stops)) = (mpsc::channel(2), oneshot::channel());
-    let mut store = tokio::spawn(store.run(deliveries, store_stops));
-    let informers = Informers::start(api.client(), &names);
-    let mut engine = Engine::new(api, informers, policy, metrics, probes, history);
-    tokio::select! {
-        failure = engine.run(stored) => return failure.map(|never| match never {}),
-        ended = admin => anyhow::bail!("the metrics server stopped: {ended:?}"),
-        ended = ui => anyhow::bail!("the server of /api/v1/ stopped: {ended:?}"),
-        ended = &mut store => anyhow::bail!("the history store stopped: {ended:?}"),
-        () = stop() => info!("stopping once the binds in flight are done"),
-    }
-    drop(stop_store);
-    let finish = async { tokio::join!(engine.drain(), tokio::time::timeout(LAST_SAVE, store)) };
-    tokio::select! {
-        _ = finish => Ok(()),
-        () = stop() => Ok(()),
-    }
+/// Returns this replica's role, and where the election says how it ended. It has a thread and
+/// connections of its own, so that no burst of work delays a renewal.
+fn elect(
+    args: &Args,
+    home: &Home,
+    mandate: Option<Mandate>,
+    resigns: oneshot::Receiver<bool>,
+) -> Result<(watch::Receiver<Role>, oneshot::Receiver<Result<()>>)> {
+    let ((role, roles), (ended, ends)) = (watch::channel(Role::Undecided), oneshot::channel());
+    let (kubeconfig, home, duration) = (args.kubeconfig.clone(), home.clone(), args.lease_duration);
+    let campaign = async move {
+        let Some(mandate) = mandate else {
+            role.send_replace(Role::Leader);
+            _ = resigns.await;
+            return Ok(());
+        };
+        let api = Api::connect(kubeconfig.as_deref()).await?;
+        Election::new(api, &home, duration, mandate).run(role, resigns).await
+    };
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    std::thread::Builder::new()
+        .name("election".into())
+        .spawn(move || _ = ended.send(runtime.block_on(campaign)))?;
+    Ok((roles, ends))
 }
 
 async fn listen(address: SocketAddr) -> Result<TcpListener> {
     TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))
+}
+
+fn lease_duration(text: &str) -> Result<Duration, &'static str> {
+    let seconds = informers::parse_duration(text).filter(|seconds| (2..=3600).contains(seconds));
+    seconds
+        .map(|seconds| Duration::from_secs(seconds as u64))
+        .ok_or("expected a duration from 2s to 1h")
 }
 
 /// The name goes into paths.

@@ -16,6 +16,7 @@ use tracing::{error, warn};
 use super::history::{History, Records};
 use super::record::Record;
 use crate::api::{Api, Failure};
+use crate::home::Home;
 use crate::metrics::Metrics;
 
 const VERSION: u64 = 1;
@@ -43,16 +44,8 @@ pub struct Store {
 }
 
 impl Store {
-    pub fn new(
-        api: Api,
-        history: Arc<History>,
-        metrics: Arc<Metrics>,
-        namespace: &str,
-        scheduler: &str,
-    ) -> Self {
-        let name = scheduler.to_lowercase().replace(|c: char| !c.is_ascii_alphanumeric(), "-");
-        let prefix = format!("{name:.200}-node-history-").trim_start_matches('-').to_owned();
-        let collection = format!("/api/v1/namespaces/{namespace}/configmaps");
+    pub fn new(api: Api, history: Arc<History>, metrics: Arc<Metrics>, home: &Home) -> Self {
+        let (prefix, collection) = (home.name("node-history-"), home.config_maps());
         Self {
             api,
             history,
@@ -81,7 +74,9 @@ impl Store {
             deliver(Stored::new()).await;
         }
         while loaded.is_err() {
-            tokio::time::sleep(RETRY_TIME).await;
+            if tokio::time::timeout(RETRY_TIME, deliveries.closed()).await.is_ok() {
+                return;
+            }
             loaded = self.load().await;
         }
         if !deliver(loaded.unwrap_or_default()).await {

@@ -77,7 +77,7 @@ impl Scene {
         let pods: Vec<Pod> = (0..count).map(|_| self.pod(job, requests)).collect();
         pods.iter().for_each(|pod| self.apply(Change::Pod(pod.clone())));
         let mut bound = Vec::new();
-        for placement in planner::plan(&self.cluster, &Default::default()).placements {
+        for placement in planner::plan(&self.cluster, &Default::default(), 0).placements {
             self.health.placed(&self.cluster, &placement, self.now);
             self.cluster.reserve(&placement);
             self.wait(0);

@@ -24,7 +24,12 @@ pub fn within_limit(mut message: String) -> String {
 /// time, and each change would be a write for each waiting pod.
 pub fn same_cause(a: &Condition, b: &Condition) -> bool {
     fn words(condition: &Condition) -> impl Iterator<Item = &str> {
-        let is_count = |word: &str| word.bytes().all(|byte| byte.is_ascii_digit() || byte == b'/');
+        // A number, or a quantity. A time has colons, and is news.
+        let is_count = |word: &str| {
+            let number = word.trim_end_matches(['m', 'K', 'M', 'G', 'T', 'i']);
+            !number.is_empty()
+                && number.bytes().all(|byte| byte.is_ascii_digit() || b"/.".contains(&byte))
+        };
         condition.message.split(' ').filter(move |word| !is_count(word))
     }
     a.reason == b.reason && words(a).eq(words(b))
@@ -41,10 +46,13 @@ pub async fn write(api: &Api, pod: &Pod, condition: &Condition) -> Result<(), Fa
         entry["lastTransitionTime"] = format!("{:.0}", jiff::Timestamp::now()).into();
     }
     // The version keeps this from landing after a bind.
-    let patch = json!({
+    let mut patch = json!({
         "metadata": {"resourceVersion": pod.resource_version},
         "status": {"conditions": [entry]},
     });
+    if pod.nominated != pod.nominated_in_status {
+        patch["status"]["nominatedNodeName"] = json!(pod.nominated);
+    }
     api.patch(&format!("{}/status", pod_path(pod)), &patch).await
 }
 

@@ -160,9 +160,16 @@ impl Events {
 fn repeats(old: &Notice, new: &Notice) -> bool {
     let says_the_same = match (old, new) {
         (
-            Notice::Waiting(old @ (Reason::NoNode { .. } | Reason::Obstacle(_))),
-            Notice::Waiting(new),
-        ) => condition::same_cause(&condition::of(old), &condition::of(new)),
+            Notice::Waiting(
+                Reason::BindFailed(_) | Reason::Provisioning | Reason::ProvisioningFailed(_),
+            ),
+            _,
+        ) => true,
+        (Notice::Waiting(old), Notice::Waiting(new)) => {
+            let is_kept = |reason: &Reason| matches!(reason, Reason::Kept(..));
+            is_kept(old) == is_kept(new)
+                && condition::same_cause(&condition::of(old.core()), &condition::of(new.core()))
+        }
         _ => true,
     };
     says_the_same && old.heading() == new.heading() && old.annotations() == new.annotations()

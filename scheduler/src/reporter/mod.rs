@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 pub use events::Subject;
 use events::{Event, Events};
 use indexmap::IndexSet;
-use model::{Class, Cluster, Condition, Notice, Obstacle, Pod, Reason, Standing, Text, Uid};
+use model::{Class, Cluster, Condition, Notice, Obstacle, Plan, Pod, Reason, Standing, Text, Uid};
 use tokio::task::{JoinError, JoinSet};
 use tracing::warn;
 
@@ -25,6 +25,8 @@ const REQUESTS_WHEN_IDLE: usize = 16;
 const REQUESTS_BESIDE_BINDS: usize = 2;
 /// Beside binds, events only trickle.
 const EVENT_GAP_BESIDE_BINDS: Duration = Duration::from_millis(100);
+/// So do conditions in which only figures have changed, at any time.
+const RECOUNT_GAP: Duration = Duration::from_millis(100);
 const RETRY_REFUSED: Duration = Duration::from_secs(15);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
 
@@ -33,6 +35,11 @@ pub struct Reporter {
     metrics: Arc<Metrics>,
     /// What the pods of each waiting class should say.
     conditions: BTreeMap<Class, Arc<Saying>>,
+    /// What single pods should say instead.
+    exceptions: BTreeMap<Uid, Arc<Saying>>,
+    /// Members of gangs whose condition has old figures.
+    miscounted: IndexSet<Uid>,
+    last_recount: Instant,
     /// Waiting pods whose condition may be out of date.
     due: IndexSet<Uid>,
     /// The version of each pod that was last patched. Its next one tells whether that worked.
@@ -58,6 +65,11 @@ struct Saying {
 }
 
 impl Saying {
+    /// How many members fit is what the owner of a gang wants to know.
+    fn has_telling_figures(&self) -> bool {
+        matches!(self.reason.core(), Reason::Gang(..) | Reason::OverCap { .. })
+    }
+
     fn of(reason: Reason) -> Arc<Self> {
         Arc::new(Self { condition: condition::of(&reason), reason })
     }
@@ -70,6 +82,9 @@ impl Reporter {
             events: Events::new(metrics.dropped_events.clone()),
             metrics,
             conditions: BTreeMap::new(),
+            exceptions: BTreeMap::new(),
+            miscounted: IndexSet::new(),
+            last_recount: Instant::now(),
             due: IndexSet::new(),
             patched: HashMap::new(),
             refused: VecDeque::new(),
@@ -81,20 +96,36 @@ impl Reporter {
     }
 
     /// Takes the reasons of a new plan, whose placements are reserved already.
-    pub fn planned(&mut self, cluster: &Cluster, waiting: BTreeMap<Class, Reason>) {
+    pub fn planned(&mut self, cluster: &Cluster, plan: &mut Plan) {
+        let singled_out = std::mem::take(&mut plan.singled_out).into_iter();
+        let exceptions = singled_out.map(|(uid, reason)| (uid, Saying::of(reason))).collect();
+        let old = std::mem::replace(&mut self.exceptions, exceptions);
+        self.due.extend(old.into_keys().chain(self.exceptions.keys().cloned()));
+
         let old = std::mem::take(&mut self.conditions);
-        for (class, reason) in waiting {
+        for (class, reason) in std::mem::take(&mut plan.waiting) {
             // The API server has told gated pods itself.
             if matches!(reason, Reason::Obstacle(Obstacle::Gated(_))) {
                 continue;
             }
             let saying = Saying::of(reason);
-            if !old
+            let uids = || {
+                cluster
+                    .backlog()
+                    .get(&class)
+                    .into_iter()
+                    .flat_map(|cohort| cohort.pods())
+                    .map(|pod| pod.uid.clone())
+            };
+            match old
                 .get(&class)
-                .is_some_and(|old| condition::same_cause(&old.condition, &saying.condition))
+                .filter(|old| condition::same_cause(&old.condition, &saying.condition))
             {
-                let pods = cluster.backlog().get(&class).into_iter().flat_map(|queue| queue.pods());
-                self.due.extend(pods.map(|pod| pod.uid.clone()));
+                None => self.due.extend(uids()),
+                Some(old) if old.condition != saying.condition && saying.has_telling_figures() => {
+                    self.miscounted.extend(uids());
+                }
+                Some(_) => {}
             }
             self.conditions.insert(class, saying);
         }
@@ -107,6 +138,7 @@ impl Reporter {
 
     pub fn forget(&mut self, uid: &Uid) {
         self.due.swap_remove(uid);
+        self.miscounted.swap_remove(uid);
         self.patched.remove(uid);
         self.events.forget(uid);
     }
@@ -131,7 +163,15 @@ impl Reporter {
             let report = match condition {
                 Some(report) => report,
                 None if self.events.is_empty() => {
-                    return self.refused.front().map(|&(time, _)| time);
+                    let recount = (load.planned && !self.miscounted.is_empty())
+                        .then(|| self.last_recount + RECOUNT_GAP);
+                    return self
+                        .refused
+                        .front()
+                        .map(|&(time, _)| time)
+                        .into_iter()
+                        .chain(recount)
+                        .min();
                 }
                 None if load.binding && now < self.last_event + EVENT_GAP_BESIDE_BINDS => {
                     return Some(self.last_event + EVENT_GAP_BESIDE_BINDS);
@@ -170,30 +210,51 @@ impl Reporter {
     }
 
     fn next_condition(&mut self, cluster: &Cluster, binder: &Binder) -> Option<Report> {
-        while let Some(uid) = self.due.pop() {
+        loop {
+            let may_recount = self.last_recount + RECOUNT_GAP <= Instant::now();
+            let (uid, recounts) = match self.due.pop() {
+                Some(uid) => (uid, false),
+                None => (may_recount.then(|| self.miscounted.swap_remove_index(0))??, true),
+            };
             let Some((pod, standing)) = cluster.pod(&uid) else { continue };
+            let planned = || {
+                self.exceptions.get(&uid).or_else(|| self.conditions.get(&cluster.class_of(pod)))
+            };
             let saying = match (binder.reason(&uid), standing) {
                 (Some(reason), _) => Some(Saying::of(reason)),
-                (None, Standing::Waiting) => self.conditions.get(&cluster.class_of(pod)).cloned(),
+                (None, Standing::Waiting) => planned().cloned(),
                 (None, _) => None,
             };
             let Some(saying) = saying else { continue };
-            let is_said = pod
-                .condition
-                .as_ref()
-                .is_some_and(|old| condition::same_cause(old, &saying.condition));
-            if !is_said && self.patched.get(&uid) != Some(&pod.resource_version) {
-                self.patched.insert(uid, pod.resource_version.clone());
-                return Some(Report::Condition(pod.clone(), saying));
+            let old = pod.condition.as_deref().filter(|_| pod.nominated == pod.nominated_in_status);
+            if old == Some(&saying.condition)
+                || self.patched.get(&uid) == Some(&pod.resource_version)
+            {
+                continue;
             }
+            if !recounts && old.is_some_and(|old| condition::same_cause(old, &saying.condition)) {
+                self.miscounted.extend(saying.has_telling_figures().then_some(uid));
+                continue;
+            }
+            if recounts {
+                self.last_recount = Instant::now();
+            }
+            self.patched.insert(uid, pod.resource_version.clone());
+            return Some(Report::Condition(pod.clone(), saying));
         }
-        None
     }
 
     fn finish(&mut self, report: Report, result: Result<(), Failure>) {
         let now = Instant::now();
         match (report, result) {
             (Report::Condition(pod, saying), Ok(())) => {
+                if pod
+                    .condition
+                    .as_ref()
+                    .is_some_and(|old| condition::same_cause(old, &saying.condition))
+                {
+                    return;
+                }
                 if saying.condition.reason == "Unschedulable" {
                     self.metrics.count_attempt(&pod, "unschedulable");
                 }

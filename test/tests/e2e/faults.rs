@@ -10,35 +10,45 @@ use crate::scene::{FORBIDDEN, POLICIES, Scene, forbid};
 
 const BOUND: &str = r#"weir_binds_total{outcome="bound"}"#;
 const UNSCHEDULABLE: &str = r#"scheduler_pending_pods{queue="unschedulable"}"#;
-const INFORMERS: usize = 12;
+const INFORMERS: usize = 16;
 const OWN_PODS: &str = "schedulerName%3Dweir";
 
-/// Three binds are done but unseen when more room appears. Exactly one more pod fits.
+/// Three binds are done but unseen when the limit rises. Exactly one more pod fits.
 #[tokio::test]
 async fn bind_in_flight() {
-    let names = ["a", "b", "c", "d", "e"];
-    let (mut scene, proxy) = Scene::proxied(names.map(|name| pod(name, 2))).await;
-    for name in names {
-        scene.event(name, "FailedScheduling").await;
-    }
-    proxy.hold(OWN_PODS);
-    scene.create([node("n1", 6)]).await;
-    scene.weir().metric_reaches(BOUND, 3.0).await.unwrap();
-    scene
-        .api
-        .patch(&format!("{NODES}/n1/status"), json!({"status": {"allocatable": {"cpu": 8}}}))
-        .await
-        .unwrap();
-    scene.runs("d").await;
-    assert_eq!(scene.weir().metric(UNSCHEDULABLE).await.unwrap(), 1.0);
+    let capped = |cpu| format!("queues: [{{name: default, cap: {{cpu: {cpu}}}}}]");
+    for limit in ["node", "queue"] {
+        let names = ["a", "b", "c", "d", "e"];
+        let (mut scene, proxy) = Scene::configured(
+            &capped(if limit == "queue" { 6 } else { 99 }),
+            names.map(|name| pod(name, 2)),
+        )
+        .await;
+        for name in names {
+            scene.event(name, "FailedScheduling").await;
+        }
+        proxy.hold(OWN_PODS);
+        scene.create([node("n1", if limit == "node" { 6 } else { 99 })]).await;
+        scene.weir().metric_reaches(BOUND, 3.0).await.unwrap();
+        if limit == "node" {
+            let patch = json!({"status": {"allocatable": {"cpu": 8}}});
+            scene.api.patch(&format!("{NODES}/n1/status"), patch).await.unwrap();
+        } else {
+            scene.configure(&capped(8));
+        }
+        scene.runs("d").await;
+        assert_eq!(scene.weir().metric(UNSCHEDULABLE).await.unwrap(), 1.0);
 
-    proxy.release();
-    scene.waits("e", "insufficient cpu").await;
-    // Once the watch has caught up, no pod is counted twice: the room of one is room for one.
-    scene.delete("a").await;
-    scene.runs("e").await;
-    assert_eq!(proxy.requests("/binding"), 5);
-    scene.verify().await;
+        proxy.release();
+        scene
+            .waits("e", if limit == "node" { "insufficient cpu" } else { "capped at 8 cpu" })
+            .await;
+        // Once the watch has caught up, no pod is counted twice: the room of one is room for one.
+        scene.delete("a").await;
+        scene.runs("e").await;
+        assert_eq!(proxy.requests("/binding"), 5);
+        scene.verify().await;
+    }
 }
 
 #[tokio::test]

@@ -11,7 +11,7 @@ use weir_test::{items, text, until};
 use crate::health::broken_gpus;
 use crate::scene::Scene;
 
-const STORE: &str = "/api/v1/namespaces/kube-system/configmaps";
+const STORE: &str = "/api/v1/namespaces/weir-system/configmaps";
 
 async fn shards(scene: &Scene) -> Vec<Value> {
     scene.api.list(&format!("{STORE}?labelSelector=weir/store")).await.unwrap()
@@ -64,7 +64,7 @@ async fn damaged_and_newer_data_is_reported_and_kept() {
     let stored = [("18", "{\"version\": 2}"), ("44", "{\"vers")];
     let shard = |(number, text): (&str, &str)| {
         let shard = object("v1", "ConfigMap", &format!("weir-node-history-{number}"))
-            .namespace("kube-system");
+            .namespace("weir-system");
         shard.label("weir/store", "node-history").with(json!({"data": {"history.json": text}}))
     };
     let nodes = ["n1", "n2", "n3"];
@@ -122,7 +122,7 @@ async fn a_mass_failure_is_saved_in_batches_and_ranked() {
             .then_some(())
     };
     until("every node to be saved", all_saved).await.unwrap();
-    assert!(proxy.requests("POST /api/v1/namespaces/kube-system") + proxy.requests("PATCH") <= 65);
+    assert!(proxy.requests("POST /api/v1/namespaces/weir-system") + proxy.requests("PATCH") <= 65);
 
     let weir = scene.weir();
     let page = weir.api("history?limit=3").await.unwrap();

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use weir_test::api::{Api, PODS};
+use weir_test::api::{Api, NODES, PODS};
 use weir_test::process::Process;
 use weir_test::until;
 
@@ -22,7 +22,19 @@ fn output(mut command: Command) -> String {
 #[test]
 fn the_races_run() {
     let table = output(lab(&["race", "--percent=4"]));
-    assert_eq!(table.matches(", 0 violations").count(), 8, "{table}");
+    assert_eq!(table.matches(", 0 violations").count(), 12, "{table}");
+}
+
+#[test]
+fn a_short_soak_finds_no_violation() {
+    let report = output(lab(&["soak", "--seconds=15", "--quick"]));
+    assert!(report.ends_with(", 0 violations\n"), "{report}");
+}
+
+#[test]
+fn failover_is_measured() {
+    let report = output(lab(&["failover", "--pods=16", "--lease=4", "--times=1"]));
+    assert_eq!(report.matches("scheduling again").count(), 2, "{report}");
 }
 
 #[test]
@@ -53,10 +65,9 @@ fn packing_is_compared_with_the_bound() {
 }
 
 #[tokio::test]
-async fn the_playground_runs_the_example_job_and_cleans_up() {
+async fn the_playground_runs_the_example_job_and_the_portable_suite() {
     let folder = tempfile::tempdir().unwrap();
-    let mut playground =
-        Process::start(&mut lab(&["playground"]), folder.path().join("log")).unwrap();
+    let mut playground = Process::start(lab(&["playground"]), folder.path().join("log")).unwrap();
     let printed = async || {
         Some(playground.log().split_once("export KUBECONFIG=")?.1.split_once('\n')?.0.to_owned())
     };
@@ -68,7 +79,30 @@ async fn the_playground_runs_the_example_job_and_cleans_up() {
         ))?)
         .await?;
         let running = format!("{PODS}?fieldSelector=status.phase=Running");
-        until("24 pods", async || (api.list(&running).await.ok()?.len() == 24).then_some(())).await
+        until("24 pods", async || (api.list(&running).await.ok()?.len() == 24).then_some(()))
+            .await?;
+
+        let leftovers = async || -> anyhow::Result<String> {
+            let mut all = String::new();
+            for path in
+                [NODES, PODS, "/api/v1/namespaces", "/apis/scheduling.k8s.io/v1/priorityclasses"]
+            {
+                all.extend(api.list(path).await?.iter().map(|object| {
+                    format!("{}{}", object["metadata"]["name"], object["metadata"]["labels"])
+                }));
+            }
+            Ok(all)
+        };
+        let before = leftovers().await?;
+        let report =
+            lab(&["portable", "--kubeconfig", &kubeconfig, "--allow-node-changes"]).output()?;
+        let printed = String::from_utf8_lossy(&report.stdout);
+        anyhow::ensure!(
+            report.status.success() && printed.matches("passed").count() == 7,
+            "{report:?}"
+        );
+        anyhow::ensure!(leftovers().await? == before, "the suite left something behind");
+        Ok(())
     };
     let outcome = outcome.await;
     playground.signal("INT").unwrap();

@@ -45,10 +45,16 @@ async fn a_waiting_pod_says_why_in_its_condition_and_in_events() {
 async fn quiet_at_rest() {
     let (mut scene, proxy) = Scene::proxied([node("n1", 4)]).await;
     proxy.fail_next("huge/status", Fault::Status(500));
-    scene.create([pod("huge", 64)]).await;
+    scene
+        .create([pod("huge", 64), pod("one", 1).gang("pair", 2), pod("other", 1).gang("pair", 2)])
+        .await;
     scene.event("huge", "FailedScheduling").await;
+    scene.event("one", "Scheduled").await;
+    let of_gang =
+        async |scene: &Scene| (proxy.requests("pods/one/"), scene.events("one").await.len());
     scene.create([node("n2", 4), pod("a", 1).selects(HOSTNAME, "n2")]).await;
     scene.event("a", "Scheduled").await;
+    let before = of_gang(&scene).await;
     for beat in 0..20 {
         let ready =
             json!({"type": "Ready", "lastHeartbeatTime": format!("2026-01-01T00:00:{beat:02}Z")});
@@ -67,9 +73,13 @@ async fn quiet_at_rest() {
     scene.start_weir(Some(&proxy), &[]);
     scene.create([pod("b", 1)]).await;
     scene.event("b", "Scheduled").await;
+    assert_eq!(of_gang(&scene).await, before);
     assert_eq!((proxy.requests("huge/status"), scene.events("huge").await.len()), (2, 1));
     assert_eq!(
-        (scene.events("huge").await[0].get("series"), proxy.requests("configmaps/")),
+        (
+            scene.events("huge").await[0].get("series"),
+            proxy.requests("POST /api/v1/namespaces/weir-system")
+        ),
         (None, 0)
     );
     scene.verify().await;

@@ -7,7 +7,7 @@ use weir_test::kubelet::Kubelet;
 use weir_test::objects::{Object, object};
 use weir_test::proxy::Proxy;
 use weir_test::weir::Weir;
-use weir_test::{checker, items, text, until};
+use weir_test::{account, checker, items, text, until};
 
 pub const FORBIDDEN: &str = "not on my watch";
 pub const POLICIES: &str = "admissionregistration.k8s.io/v1";
@@ -21,6 +21,23 @@ pub struct Scene {
 
 pub fn path(pod: &str) -> String {
     format!("/api/v1/namespaces/default/pods/{pod}")
+}
+
+/// Pods named `app-0`, `app-1` and so on, and labelled with their app.
+pub fn several(count: usize, pod: Object) -> Vec<Object> {
+    let app = checker::name(&pod.0).to_owned();
+    let named = |at| {
+        pod.clone().label("app", &app).with(json!({"metadata": {"name": format!("{app}-{at}")}}))
+    };
+    (0..count).map(named).collect()
+}
+
+pub fn is_bound(pod: &Value) -> bool {
+    pod["spec"]["nodeName"].is_string()
+}
+
+pub fn is_terminating(pod: &Value) -> bool {
+    pod["metadata"]["deletionTimestamp"].is_string()
 }
 
 /// The `PodScheduled=False` condition.
@@ -79,10 +96,55 @@ impl Scene {
 
     /// Kills the weir that runs, if one does.
     pub fn start_weir(&mut self, proxy: Option<&Proxy>, flags: &[&str]) -> &mut Weir {
-        self.weir = None;
+        if self.weir.take().is_some() {
+            // As if its lease had run out.
+            let mut kubectl = weir_test::process::tool("kubectl").unwrap();
+            kubectl
+                .args(["delete", "--raw", account::LEASE])
+                .env("KUBECONFIG", self.control_plane.kubeconfig());
+            kubectl.output().unwrap();
+        }
         let kubeconfig =
-            proxy.map_or(self.control_plane.kubeconfig(), |proxy| proxy.kubeconfig.clone());
+            proxy.map_or(self.control_plane.weir_kubeconfig(), |proxy| proxy.kubeconfig.clone());
         self.weir.insert(Weir::start(&kubeconfig, "debug", flags).unwrap())
+    }
+
+    /// Writes the config file, and returns the flag that names it.
+    pub fn configure(&self, yaml: &str) -> String {
+        let path = self.control_plane.file("config.yaml");
+        std::fs::write(&path, format!("version: 1\n{yaml}")).unwrap();
+        format!("--config={}", path.display())
+    }
+
+    /// A cluster with these objects, and weir running behind a proxy with this config.
+    pub async fn configured(
+        yaml: &str,
+        objects: impl IntoIterator<Item = Object>,
+    ) -> (Self, Proxy) {
+        let mut scene = Self::without_weir(objects).await;
+        let (proxy, flag) =
+            (Proxy::start(&scene.control_plane).await.unwrap(), scene.configure(yaml));
+        scene.start_weir(Some(&proxy), &[&flag]).ready().await.unwrap();
+        (scene, proxy)
+    }
+
+    /// Returns once a pod that is created now has been through the planner.
+    pub async fn barrier(&self) {
+        let name = format!("barrier-{}", fastrand::u32(..));
+        self.create([weir_test::objects::pod(&name, 0).selects("no-node", "has-this")]).await;
+        self.waits(&name, "").await;
+        self.api.delete_now(&path(&name)).await.unwrap();
+    }
+
+    /// The pods of an app that pass a test.
+    pub async fn count(&self, app: &str, passes: impl Fn(&Value) -> bool) -> usize {
+        let pods = self.api.list(&format!("{PODS}?labelSelector=app={app}")).await.unwrap();
+        pods.into_iter().filter(passes).count()
+    }
+
+    /// Deletes every pod of the namespace `default` at once.
+    pub async fn clear(&self) {
+        self.api.delete_now("/api/v1/namespaces/default/pods").await.unwrap();
     }
 
     pub fn weir(&mut self) -> &mut Weir {
@@ -186,6 +248,8 @@ impl Scene {
             (self.api.list(NODES).await.unwrap(), self.api.list(PODS).await.unwrap());
         assert_eq!(checker::violations(&nodes, &pods), [""; 0]);
         assert_eq!(self.kubelet.take_complaints(), [""; 0]);
+        let log = self.weir().process.log();
+        assert!(!log.contains("these permissions") && !log.contains("is forbidden: User"), "{log}");
         assert!(self.weir().process.exit_status().is_none_or(|status| status.success()));
     }
 }

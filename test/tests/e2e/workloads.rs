@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use weir_test::api::{NODES, PODS};
 use weir_test::kubelet::RUNS_FOR;
 use weir_test::objects::*;
-use weir_test::{checker, until};
+use weir_test::{account, checker, until};
 
 use crate::scene::{Scene, unscheduled};
 
@@ -31,6 +31,10 @@ async fn a_pod_a_deployment_a_replica_set_and_a_job_run() {
 #[tokio::test]
 async fn only_pods_that_name_weir_are_touched() {
     let mut scene = Scene::without_weir([node("n1", 4)]).await;
+    // Its lease has another name than the manifest allows.
+    account::grant(&scene.api, &scene.control_plane.account, "coordination.k8s.io", "leases")
+        .await
+        .unwrap();
     scene.start_weir(None, &["--scheduler-name=one", "--scheduler-name=two"]);
     let theirs = ["weir", "default-scheduler"];
     scene.create(theirs.map(|name| pod(name, 1).scheduler(name))).await;

@@ -1,23 +1,43 @@
 //! Annotations that the API server does not check, and that must be right before a pod is bound.
 
-use model::{Form, Obstacle};
+use model::{Form, Obstacle, StartLink, Text};
 
-use crate::decode::Metadata;
 use crate::decode::quantity::Quantity;
+use crate::decode::{Metadata, parse_duration};
 
+pub const GANG_MINIMUM: &str = "weir/gang-minimum";
+pub const REQUIRED_TOPOLOGY: &str = "weir/required-topology";
+pub const PREFERRED_TOPOLOGY: &str = "weir/preferred-topology";
+pub const RUNTIME: &str = "weir/runtime";
+pub const DO_NOT_PREEMPT: &str = "weir/do-not-preempt";
 const BANDWIDTHS: [&str; 2] = ["kubernetes.io/ingress-bandwidth", "kubernetes.io/egress-bandwidth"];
 
 /// A bad bandwidth would leave the pod in ContainerCreating, holding its room. A mistyped annotation
 /// of weir's would silently do nothing.
 pub fn obstacle(metadata: &Metadata) -> Option<Obstacle> {
     metadata.annotations.iter().find_map(|(key, value)| {
-        let expected = if BANDWIDTHS.contains(&key.as_str()) {
-            (!is_bandwidth(value)).then_some(Form::Bandwidth)
-        } else {
-            key.starts_with("weir/").then_some(Form::Absent)
+        let (is_right, expected) = match key.as_str() {
+            key if BANDWIDTHS.contains(&key) => (is_bandwidth(value), Form::Bandwidth),
+            RUNTIME => (parse_duration(value).is_some_and(|seconds| seconds > 0), Form::Duration),
+            DO_NOT_PREEMPT => (value == "true" || value == "false", Form::Boolean),
+            REQUIRED_TOPOLOGY => (is_label_key(value), Form::LabelKey),
+            PREFERRED_TOPOLOGY => {
+                (value.split(',').map(str::trim).all(is_label_key), Form::LabelKeys)
+            }
+            GANG_MINIMUM | StartLink::ANNOTATION => return None,
+            key => (!key.starts_with("weir/"), Form::Absent),
         };
-        Some(Obstacle::Annotation { expected: expected?, key: key.clone(), value: value.clone() })
+        (!is_right).then(|| invalid(key, value, expected))
     })
+}
+
+pub fn invalid(key: &str, value: &Text, expected: Form) -> Obstacle {
+    Obstacle::Annotation { key: key.into(), value: value.clone(), expected }
+}
+
+fn is_label_key(key: &str) -> bool {
+    (1..=317).contains(&key.len())
+        && key.chars().all(|c| c.is_ascii_alphanumeric() || "-_./".contains(c))
 }
 
 fn is_bandwidth(value: &str) -> bool {

@@ -1,6 +1,7 @@
 //! Pods.
 
 mod annotations;
+mod gang;
 mod mounts;
 mod requests;
 mod rules;
@@ -8,7 +9,10 @@ mod rules;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use model::{Change, Condition, Failure, Obstacle, Owner, Shape, Text, Uid};
+use model::{
+    Change, Condition, Failure, GroupKind, Membership, Obstacle, Owner, QueueName, Shape,
+    StartLink, Text, Uid,
+};
 use requests::{ContainerStatus, Requirements};
 use rules::{Affinity, Port, SpreadConstraint, Toleration};
 use serde::Deserialize;
@@ -16,7 +20,7 @@ use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use super::quantity::ResourceList;
-use super::{Kind, Metadata, Reference, eviction, text_at};
+use super::{Kind, Metadata, Reference, eviction, parse_duration, text_at};
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
@@ -44,8 +48,10 @@ struct Spec {
     os: Option<Named>,
     scheduling_gates: Vec<Named>,
     resource_claims: Vec<IgnoredAny>,
-    scheduling_group: Option<IgnoredAny>,
-    workload_ref: Option<IgnoredAny>,
+    scheduling_group: Option<gang::SchedulingGroup>,
+    workload_ref: Option<gang::WorkloadRef>,
+    active_deadline_seconds: Option<i64>,
+    preemption_policy: Text,
     volumes: Vec<mounts::Volume>,
 }
 
@@ -77,7 +83,8 @@ struct Status {
     reason: Text,
     message: Text,
     qos_class: Text,
-    start_time: Option<IgnoredAny>,
+    start_time: Option<jiff::Timestamp>,
+    nominated_node_name: Text,
     conditions: Vec<PodCondition>,
     container_statuses: Vec<ContainerStatus>,
     init_container_statuses: Vec<ContainerStatus>,
@@ -130,14 +137,42 @@ impl Kind for Pod {
                 starvation,
             });
         }
+        let (gang, misdeclared) = match gang::membership(&metadata, &spec) {
+            Ok(gang) => (gang.map(Arc::new), None),
+            Err(obstacle) => (None, Some(obstacle)),
+        };
+        let pod = model::Pod { gang, ..outline(&metadata, &spec.scheduler_name, &spec.node_name) };
+        if status.phase == "Succeeded" && pod.gang.is_some() {
+            return Change::PodSucceeded(pod);
+        }
         if is_finished(&status.phase) {
             return Self::gone(Self::key(&metadata));
         }
-        let condition = unscheduled(&status);
-        let pod = outline(&metadata, &spec.scheduler_name, &spec.node_name);
-        let priority = spec.priority;
-        let admitted = status.start_time.is_some() || status.phase == "Running";
-        let obstacle = || obstacle(&spec).or_else(|| annotations::obstacle(&metadata));
+        let stated_runtime =
+            metadata.annotation(annotations::RUNTIME).and_then(|text| parse_duration(text));
+        let nominated =
+            Some(&status.nominated_node_name).filter(|node| !node.is_empty() && pod.node.is_none());
+        let link = metadata.annotation(StartLink::ANNOTATION).filter(|_| pod.node.is_some());
+        let pod = model::Pod {
+            priority: spec.priority,
+            condition: unscheduled(&status),
+            admitted: status.start_time.is_some() || status.phase == "Running",
+            started: status.start_time.map(|time| time.as_second()),
+            runtime: stated_runtime.into_iter().chain(spec.active_deadline_seconds).min(),
+            is_ready: status.condition("Ready").is_some_and(|ready| ready.status == "True"),
+            start_link: link.and_then(|text| StartLink::parse(text)).map(Box::new),
+            leads: gang::leads(&metadata),
+            queue: queue(&metadata, pod.gang.as_deref()),
+            never_preempts: spec.preemption_policy == "Never",
+            is_protected: metadata
+                .annotation(annotations::DO_NOT_PREEMPT)
+                .is_some_and(|value| value == "true"),
+            nominated: nominated.cloned(),
+            nominated_in_status: nominated.cloned(),
+            ..pod
+        };
+        let obstacle =
+            || obstacle(&spec).or_else(|| annotations::obstacle(&metadata)).or(misdeclared);
         let shape = Shape {
             requests: requests::effective(&spec, &status),
             mounts: mounts::mounts(&spec.volumes, &pod),
@@ -145,7 +180,7 @@ impl Kind for Pod {
             obstacle: pod.node.is_none().then(obstacle).flatten(),
             ..rules::shape(spec, &status, &metadata)
         };
-        Change::Pod(model::Pod { priority, condition, admitted, shape: Arc::new(shape), ..pod })
+        Change::Pod(model::Pod { shape: Arc::new(shape), ..pod })
     }
 
     fn gone(uid: Text) -> Change {
@@ -194,7 +229,22 @@ fn outline(metadata: &Metadata, scheduler: &Text, node: &Text) -> model::Pod {
             Arc::new(Owner { api_version, kind, name, uid: Uid(uid) })
         }),
         terminating: metadata.deletion_timestamp.is_some(),
+        gone_by: metadata.deletion_timestamp.map(|time| time.as_second()),
         ..model::Pod::default()
+    }
+}
+
+fn queue(metadata: &Metadata, gang: Option<&Membership>) -> QueueName {
+    let volcano =
+        gang.map(|gang| &gang.gang.group).filter(|group| group.kind == GroupKind::Volcano);
+    let borrowed = (metadata.label("kai.scheduler/queue"))
+        .or(metadata.annotation("scheduling.volcano.sh/queue-name"))
+        .or(metadata.label("volcano.sh/queue-name"));
+    match (metadata.label("weir/queue"), volcano, borrowed) {
+        (Some(name), ..) => QueueName::Own(name.clone()),
+        (None, Some(group), _) => QueueName::OfGroup(Box::new(group.clone())),
+        (None, None, Some(name)) => QueueName::Borrowed(name.clone()),
+        (None, None, None) => QueueName::None,
     }
 }
 
@@ -203,10 +253,6 @@ fn obstacle(spec: &Spec) -> Option<Obstacle> {
         Some(Obstacle::Gated(spec.scheduling_gates.iter().map(|gate| gate.name.clone()).collect()))
     } else if !spec.resource_claims.is_empty() {
         Some(Obstacle::ResourceClaims)
-    } else if spec.scheduling_group.is_some() {
-        Some(Obstacle::Unsupported("spec.schedulingGroup".into()))
-    } else if spec.workload_ref.is_some() {
-        Some(Obstacle::Unsupported("spec.workloadRef".into()))
     } else {
         None
     }

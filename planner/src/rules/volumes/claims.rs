@@ -2,6 +2,7 @@
 
 use model::{AccessMode, Claim, ClaimProblem, ClaimState, Mount, Obstacle, Storage, Text, Volume};
 
+#[derive(Default)]
 pub struct Claims<'a> {
     pub mounts: &'a [Mount],
     pub bound: Vec<&'a Volume>,

@@ -28,6 +28,16 @@ pub struct Books<'a> {
     mounted: BTreeMap<&'a Text, BTreeSet<&'a Mount>>,
 }
 
+/// One pod's volumes.
+#[derive(Clone)]
+pub struct Entry<'a> {
+    pub choices: Vec<VolumeChoice>,
+    /// The choices and mounts that no earlier pod had.
+    new: Vec<VolumeChoice>,
+    node: &'a Text,
+    mounts: Vec<&'a Mount>,
+}
+
 impl<'a> Books<'a> {
     pub fn new(storage: &'a Storage) -> Self {
         let mut books = Self {
@@ -63,10 +73,33 @@ impl<'a> Books<'a> {
         Ok(choices)
     }
 
-    pub fn record(&mut self, claims: &Claims<'a>, node: &'a Text, choices: &[VolumeChoice]) {
-        self.promise(node, choices);
+    pub fn record(
+        &mut self,
+        claims: &Claims<'a>,
+        node: &'a Text,
+        choices: Vec<VolumeChoice>,
+    ) -> Entry<'a> {
+        let new = choices
+            .iter()
+            .filter(|choice| !self.promised.contains_key(&choice.claim))
+            .cloned()
+            .collect();
+        self.promise(node, &choices);
         self.held.extend(&claims.exclusive);
-        self.mounted.entry(node).or_default().extend(claims.mounts);
+        let mounted = self.mounted.entry(node).or_default();
+        let mounts = claims.mounts.iter().filter(|&mount| mounted.insert(mount)).collect();
+        Entry { choices, new, node, mounts }
+    }
+
+    /// Undoes the latest record.
+    pub fn erase(&mut self, claims: &Claims<'a>, entry: &Entry<'a>) {
+        for VolumeChoice { claim, volume } in &entry.new {
+            self.promised.remove(claim);
+            volume.iter().for_each(|volume| _ = self.taken.remove(volume));
+        }
+        claims.exclusive.iter().for_each(|key| _ = self.held.remove(key));
+        let mounted = self.mounted.entry(entry.node).or_default();
+        entry.mounts.iter().for_each(|mount| _ = mounted.remove(mount));
     }
 
     fn promise(&mut self, node: &'a Text, choices: &[VolumeChoice]) {

@@ -1,10 +1,13 @@
 //! The playground and the benchmarks. `test/lab` builds and runs this.
 
 mod bound;
+mod failover;
 mod packing;
 mod playground;
+mod portable;
 mod race;
 mod rejections;
+mod soak;
 
 use clap::Parser;
 
@@ -19,6 +22,12 @@ enum Command {
     Packing(packing::Args),
     /// Count the pods that a Job loses to a node that rejects everything
     Rejections(rejections::Args),
+    /// Measure how long scheduling stops when the leader does
+    Failover(failover::Args),
+    /// Mix faults under churn, and check the cluster after each
+    Soak(soak::Args),
+    /// Test the weir that is installed in any cluster
+    Portable(portable::Args),
 }
 
 #[tokio::main]
@@ -28,5 +37,8 @@ async fn main() -> anyhow::Result<()> {
         Command::Race(args) => race::run(args).await,
         Command::Packing(args) => packing::run(args),
         Command::Rejections(args) => rejections::run(args).await,
+        Command::Failover(args) => failover::run(args).await,
+        Command::Soak(args) => soak::run(args).await,
+        Command::Portable(args) => portable::run(args).await,
     }
 }

@@ -32,7 +32,7 @@ pub async fn run(args: Args) -> Result<()> {
     });
     control_plane.api.create_all(nodes).await?;
     let flags: Vec<&str> = args.flags.iter().map(String::as_str).collect();
-    let weir = Weir::start(&control_plane.kubeconfig(), "debug", &flags)?;
+    let weir = Weir::start(&control_plane.weir_kubeconfig(), "debug", &flags)?;
     weir.ready().await?;
 
     let kubectl = tool("kubectl").map_or("kubectl".into(), |found| found.get_program().to_owned());

@@ -16,11 +16,12 @@ use tokio::task::JoinSet;
 use weir_test::api::{Api, NODES, PODS};
 use weir_test::checker;
 use weir_test::control_plane::ControlPlane;
-use weir_test::objects::{HOSTNAME, Object, ZONE, node, pod, term};
+use weir_test::objects::{COSCHEDULING, HOSTNAME, Object, ZONE, crd, node, object, pod, term};
 use weir_test::process::Process;
 use weir_test::weir::Weir;
 
 const JOB_SIZE: usize = 100;
+const GANG_SIZE: usize = 8;
 const WARM_UP_PODS: usize = 20;
 const LONGEST_SILENCE: Duration = Duration::from_secs(120);
 
@@ -47,6 +48,10 @@ enum Race {
     Constrained,
     /// One pod at a time on 2,000 nodes
     Idle,
+    /// 8,000 like pods on 2,000 nodes, for comparison with the next
+    Singles,
+    /// The same pods as 1,000 gangs of 8, each with a PodGroup; kube-scheduler has no gangs
+    Gangs,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -63,7 +68,10 @@ pub async fn run(args: Args) -> Result<()> {
         println!("\n{}: {nodes} nodes, {pods} pods", label(race));
         let mut ceiling = None;
         for &contestant in &args.contestants {
-            if (race, contestant) == (Race::Idle, Contestant::Ceiling) {
+            let is_for_gangs = matches!(race, Race::Singles | Race::Gangs);
+            if (race, contestant) == (Race::Idle, Contestant::Ceiling)
+                || (is_for_gangs && contestant == Contestant::KubeScheduler)
+            {
                 continue;
             }
             let control_plane = ControlPlane::start().await?;
@@ -71,6 +79,14 @@ pub async fn run(args: Args) -> Result<()> {
             let figures = match race {
                 Race::Idle => trickle(&control_plane, contestant, pods).await?,
                 _ => {
+                    if race == Race::Gangs {
+                        control_plane.api.install(crd(COSCHEDULING, "PodGroup")).await?;
+                        let group = |at| {
+                            object(COSCHEDULING, "PodGroup", &format!("gang-{at}"))
+                                .spec(json!({"minMember": GANG_SIZE}))
+                        };
+                        control_plane.api.create_all((0..pods / GANG_SIZE).map(group)).await?;
+                    }
                     control_plane.api.create_all((0..pods).map(|index| race.pod(index))).await?;
                     let (rate, figures) = burst(&control_plane, contestant, nodes, pods).await?;
                     ceiling = ceiling.or((contestant == Contestant::Ceiling).then_some(rate));
@@ -97,6 +113,7 @@ impl Race {
             Self::Uniform => (scaled(5000), scaled(10_000)),
             Self::Constrained => (scaled(2000), scaled(5000)),
             Self::Idle => (scaled(2000), scaled(300)),
+            Self::Singles | Self::Gangs => (scaled(2000), scaled(8000).next_multiple_of(GANG_SIZE)),
         }
     }
 
@@ -109,6 +126,9 @@ impl Race {
             }
             (Self::Constrained, _) => {
                 pod.label("app", &job).spreads(term(&job, ZONE), 1, "DoNotSchedule")
+            }
+            (Self::Gangs, _) => {
+                pod.label("scheduling.x-k8s.io/pod-group", &format!("gang-{}", index / GANG_SIZE))
             }
             _ => pod,
         }

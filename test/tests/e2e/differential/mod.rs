@@ -57,7 +57,7 @@ async fn weir_and_kube_scheduler_agree_on_every_probe_and_node() {
         forbid(api, "any", &resources, "request.operation == 'UPDATE' || object.kind == 'Binding'")
             .await;
         let _oracle = control_plane.start_kube_scheduler("oracle").unwrap();
-        let _weir = Weir::start(&control_plane.kubeconfig(), "info", &[]).unwrap();
+        let _weir = Weir::start(&control_plane.weir_kubeconfig(), "info", &[]).unwrap();
 
         for index in 0..PROBES_PER_WORLD {
             let probe = world.probe();

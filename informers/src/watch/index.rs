@@ -1,0 +1,236 @@
+//! From a watcher's events to batches of changes.
+
+use std::borrow::Cow;
+use std::collections::HashSet;
+use std::marker::PhantomData;
+
+use kube::api::ObjectMeta;
+use kube::runtime::watcher;
+use model::{Change, GroupKey, Text};
+use serde::{Deserialize, Deserializer};
+use serde_json::value::RawValue;
+use tracing::warn;
+
+use super::Batch;
+use crate::decode::{self, Decoded, Decoder, Kind};
+
+/// Reduces a watcher's events to batches. It keeps keys only, to work out what a relist lacks.
+pub struct Index<K> {
+    decoder: Decoder,
+    /// `None` before the first list.
+    pub keys: Option<HashSet<Text>>,
+    /// The list that is under way.
+    pub list: Option<(HashSet<Text>, Vec<Change>)>,
+    /// The API version that is being watched.
+    pub version: &'static str,
+    /// Planning waits for its next list.
+    pub is_awaited: bool,
+    kind: PhantomData<fn() -> K>,
+}
+
+impl<K: Kind> Index<K> {
+    pub fn new(decoder: Decoder) -> Self {
+        Self {
+            decoder,
+            keys: None,
+            list: None,
+            version: K::VERSIONS[0],
+            is_awaited: !K::IS_NEWS,
+            kind: PhantomData,
+        }
+    }
+
+    pub fn reduce(&mut self, event: watcher::Event<Object<K>>) -> Option<Batch> {
+        let single = |change| Some(Batch { changes: vec![change], is_awaited: false });
+        match event {
+            watcher::Event::Init => {
+                self.list = Some(Default::default());
+                None
+            }
+            watcher::Event::InitApply(object) => {
+                let (key, change) = self.finish(object);
+                let is_old = self.keys.as_ref().is_none_or(|keys| keys.contains(&key));
+                let (keys, changes) = self.list.as_mut()?;
+                keys.insert(key);
+                changes.extend((!(K::IS_NEWS && is_old)).then_some(change));
+                None
+            }
+            watcher::Event::InitDone => {
+                let (keys, mut changes) = self.list.take()?;
+                let vanished = self.keys.iter().flat_map(|old| old.difference(&keys));
+                changes.extend(vanished.cloned().map(K::gone).chain(K::listed(true)));
+                self.keys = Some(keys);
+                Some(Batch { changes, is_awaited: std::mem::take(&mut self.is_awaited) })
+            }
+            watcher::Event::Apply(object) => {
+                let (key, change) = self.finish(object);
+                let is_old = !self.keys.as_mut()?.insert(key);
+                single(change).filter(|_| !(K::IS_NEWS && is_old))
+            }
+            watcher::Event::Delete(object) => {
+                self.keys.as_mut()?.remove(&object.decoded.key);
+                single(K::gone(object.decoded.key))
+            }
+        }
+    }
+
+    /// Lets planning go on without a list, and with `forgets`, without the objects known so far.
+    pub fn give_up(&mut self, forgets: bool) -> Batch {
+        let is_awaited = std::mem::take(&mut self.is_awaited);
+        let keys = self.keys.get_or_insert_default();
+        let vanished = if forgets { std::mem::take(keys) } else { HashSet::new() };
+        self.list = None;
+        Batch {
+            changes: vanished.into_iter().map(K::gone).chain(K::listed(false)).collect(),
+            is_awaited,
+        }
+    }
+
+    fn finish(&mut self, object: Object<K>) -> (Text, Change) {
+        let Decoded { key, mut change, problem, .. } = object.decoded;
+        if let Change::Group(GroupKey { namespace, name, .. }, Some(group)) = &mut change {
+            let (api, plural) = (format!("{}/{}", K::GROUP, self.version), K::PLURAL);
+            group.path = format!("/apis/{api}/namespaces/{namespace}/{plural}/{name}").into();
+        }
+        if let Some(problem) = problem {
+            warn!("cannot decode {problem}");
+        }
+        (key, self.decoder.finish(change))
+    }
+}
+
+/// What kube's watcher carries: an object that is decoded already. Any JSON makes one, so an odd
+/// object can neither fail its list nor lose its event.
+pub struct Object<K> {
+    meta: ObjectMeta,
+    decoded: Decoded,
+    kind: PhantomData<fn() -> K>,
+}
+
+impl<'de, K: Kind> Deserialize<'de> for Object<K> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let decoded = decode::decode::<K>(<&RawValue>::deserialize(deserializer)?.get());
+        let resource_version = Some(decoded.resource_version.to_string());
+        let meta = ObjectMeta { resource_version, ..ObjectMeta::default() };
+        Ok(Self { meta, decoded, kind: PhantomData })
+    }
+}
+
+impl<K> Clone for Object<K> {
+    fn clone(&self) -> Self {
+        Self { meta: self.meta.clone(), decoded: self.decoded.clone(), kind: PhantomData }
+    }
+}
+
+impl<K> std::fmt::Debug for Object<K> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.decoded.fmt(f)
+    }
+}
+
+impl<K: Kind> kube::Resource for Object<K> {
+    /// The API version.
+    type DynamicType = &'static str;
+    type Scope = kube::core::DynamicResourceScope;
+
+    fn kind<'a>(_: &'a &'static str) -> Cow<'a, str> {
+        K::KIND.into()
+    }
+
+    fn group<'a>(_: &'a &'static str) -> Cow<'a, str> {
+        K::GROUP.into()
+    }
+
+    fn version<'a>(version: &'a &'static str) -> Cow<'a, str> {
+        (*version).into()
+    }
+
+    fn plural<'a>(_: &'a &'static str) -> Cow<'a, str> {
+        K::PLURAL.into()
+    }
+
+    fn meta(&self) -> &ObjectMeta {
+        &self.meta
+    }
+
+    fn meta_mut(&mut self) -> &mut ObjectMeta {
+        &mut self.meta
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use model::{Cluster, Effect, Standing, Uid};
+    use serde_json::{Value, json};
+    use watcher::Event::{self, Apply, Delete, Init, InitApply, InitDone};
+
+    use super::*;
+
+    type Pod = Object<decode::Pod>;
+
+    fn pod(uid: &str, node: &str, cpu: Value) -> Pod {
+        let container = json!({"resources": {"requests": {"cpu": cpu}}});
+        let object = json!({
+            "metadata": {"name": "same-name", "uid": uid, "resourceVersion": "7"},
+            "spec": {"schedulerName": "weir", "nodeName": node, "containers": [container]},
+        });
+        serde_json::from_str(&object.to_string()).unwrap()
+    }
+
+    fn cluster(events: impl IntoIterator<Item = Event<Pod>>) -> Cluster {
+        let mut index = Index::new(Decoder::new(&["weir".into()]));
+        let batches = events.into_iter().filter_map(|event| index.reduce(event));
+        batches.flat_map(|batch| batch.changes).collect()
+    }
+
+    fn used(cluster: &Cluster, node: &str) -> u128 {
+        cluster.host(node).map_or(0, |host| host.usage.get("cpu"))
+    }
+
+    #[test]
+    fn a_relist_drops_what_vanished_even_under_a_reused_name() {
+        let first = [Init, InitApply(pod("a", "n1", json!(1))), InitDone];
+        let watched = [Apply(pod("b", "n1", json!(2)))];
+        let second = [Init, InitApply(pod("c", "n2", json!(4))), InitDone];
+        let cluster = cluster(first.into_iter().chain(watched).chain(second));
+        assert_eq!((used(&cluster, "n1"), used(&cluster, "n2"), cluster.pod_count()), (0, 4000, 1));
+    }
+
+    #[test]
+    fn a_list_counts_only_once_it_is_whole() {
+        let mut index = Index::new(Decoder::new(&[]));
+        for event in [Init, InitApply(pod("a", "n1", json!(1))), Init] {
+            assert_eq!(index.reduce(event), None);
+        }
+        assert_eq!(index.reduce(InitDone), Some(Batch { changes: vec![], is_awaited: true }));
+        index.reduce(Init);
+        assert_eq!(index.reduce(InitDone), Some(Batch { changes: vec![], is_awaited: false }));
+    }
+
+    #[test]
+    fn an_undecodable_pod_closes_its_node_until_it_is_gone() {
+        let odd = || pod("odd", "n1", json!("lots"));
+        assert_eq!(odd().meta.resource_version.as_deref(), Some("7"));
+        let listed = || [Init, InitApply(odd()), InitApply(pod("a", "n1", json!(1))), InitDone];
+        assert!(cluster(listed()).host("n1").unwrap().is_unreadable());
+        let after = cluster(listed().into_iter().chain([Delete(odd())]));
+        assert!(!after.host("n1").unwrap().is_unreadable());
+        assert_eq!(used(&after, "n1"), 1000);
+    }
+
+    #[test]
+    fn a_relist_keeps_a_reservation_that_it_does_not_show_yet() {
+        let mut cluster = cluster([Init, InitApply(pod("a", "", json!(1))), InitDone]);
+        cluster.set_standing(&Uid("a".into()), Standing::Reserved("n1".into()));
+        let mut index = Index::new(Decoder::new(&["weir".into()]));
+        let mut effect = Effect::default();
+        let events = [Init, InitApply(pod("a", "", json!(1))), InitDone];
+        for event in events.into_iter().chain([Apply(pod("a", "n1", json!(1)))]) {
+            for change in index.reduce(event).into_iter().flat_map(|batch| batch.changes) {
+                cluster.apply(change, &mut effect);
+            }
+            assert_eq!(used(&cluster, "n1"), 1000);
+        }
+        assert!(!effect.replan);
+    }
+}

@@ -1,0 +1,126 @@
+//! Informers: each lists one kind, watches it, and sends plain changes.
+//!
+//! A broken watch resumes where it stopped, with back-off. When it cannot, the kind is listed again,
+//! and the list goes out as one batch together with the deletions that were missed meanwhile.
+//!
+//! An optional kind that is not served, or that weir may not list, counts as having no objects until
+//! that changes.
+
+mod discovery;
+mod index;
+mod informer;
+
+use discovery::Served;
+use index::Index;
+use informer::Informer;
+use kube::Client;
+use kube::runtime::watcher;
+use model::{Change, Text};
+use tokio::sync::{mpsc, watch};
+use tokio::task::JoinSet;
+
+use crate::decode::{self, Decoder, Kind, KindVisitor};
+
+/// The server ends a watch after this long, so one that hangs silently is noticed soon after.
+const WATCH_SECONDS: u32 = 60;
+const PAGE_SIZE: u32 = 1000;
+/// Informers stop reading while this many batches are waiting.
+const QUEUED_BATCHES: usize = 4096;
+
+#[derive(Debug, PartialEq)]
+struct Batch {
+    changes: Vec<Change>,
+    /// Whether this is a list that planning waits for.
+    is_awaited: bool,
+}
+
+/// All of weir's informers, as one stream of changes.
+pub struct Informers {
+    batches: mpsc::Receiver<Batch>,
+    tasks: JoinSet<()>,
+    unlisted: usize,
+    /// Of the pod informers, the foreign one last: a message has it list again.
+    relists: Vec<mpsc::Sender<()>>,
+}
+
+impl Informers {
+    pub fn start(client: &Client, scheduler_names: &[Text]) -> Self {
+        let (sender, batches) = mpsc::channel(QUEUED_BATCHES);
+        let decoder = Decoder::new(scheduler_names);
+        let (discovered, served) = watch::channel(None);
+        let mut starter =
+            Starter { client, decoder, sender, served, tasks: JoinSet::new(), awaited: 0 };
+        starter.tasks.spawn(discovery::discover(client.clone(), discovered));
+        // A pod's scheduler name never changes, so no pod moves from one watch to another.
+        // Field selectors have no OR, hence a watch for each name.
+        let mut foreign = "spec.nodeName!=".to_owned();
+        let mut relists = Vec::new();
+        for name in scheduler_names {
+            relists.push(starter.start::<decode::Pod>(&format!("spec.schedulerName={name}")));
+            foreign += &format!(",spec.schedulerName!={name}");
+        }
+        relists.push(starter.start::<decode::Pod>(&foreign));
+        starter.start::<decode::Event>("reason=Evicted,involvedObject.kind=Pod");
+        decode::visit_kinds(&mut starter);
+        Self { batches, unlisted: starter.awaited, tasks: starter.tasks, relists }
+    }
+
+    /// Has weir's own pods listed afresh, and the others if asked. Call it only once all have listed.
+    pub fn list_pods_again(&mut self, with_foreign: bool) {
+        let informers = &self.relists[..self.relists.len() - usize::from(!with_foreign)];
+        self.unlisted += informers.iter().filter(|relist| relist.try_send(()).is_ok()).count();
+    }
+
+    /// Whether every list that planning waits for has been handed out.
+    pub fn have_listed(&self) -> bool {
+        self.unlisted == 0
+    }
+
+    /// Waits for changes and returns all that have come. `None` if an informer has died.
+    /// Cancelling it loses nothing.
+    pub async fn changes(&mut self) -> Option<Vec<Change>> {
+        let mut batches = Vec::new();
+        tokio::select! {
+            _ = self.batches.recv_many(&mut batches, QUEUED_BATCHES) => {}
+            _ = self.tasks.join_next() => return None,
+        }
+        self.unlisted -= batches.iter().filter(|batch| batch.is_awaited).count();
+        Some(batches.into_iter().flat_map(|batch| batch.changes).collect())
+    }
+}
+
+struct Starter<'a> {
+    client: &'a Client,
+    decoder: Decoder,
+    sender: mpsc::Sender<Batch>,
+    served: watch::Receiver<Served>,
+    tasks: JoinSet<()>,
+    /// How many lists planning must wait for. It can do without news.
+    awaited: usize,
+}
+
+impl KindVisitor for Starter<'_> {
+    fn visit<K: Kind>(&mut self) {
+        self.start::<K>("");
+    }
+}
+
+impl Starter<'_> {
+    fn start<K: Kind>(&mut self, fields: &str) -> mpsc::Sender<()> {
+        let mut config = watcher::Config::default().timeout(WATCH_SECONDS).page_size(PAGE_SIZE);
+        config.field_selector = (!fields.is_empty()).then(|| fields.to_owned());
+        let index = Index::<K>::new(self.decoder.clone());
+        self.awaited += usize::from(!K::IS_NEWS);
+        let (client, sender) = (self.client.clone(), self.sender.clone());
+        let (relist, relists) = mpsc::channel(1);
+        let informer = Informer::new(client, config, index, sender);
+        self.tasks.spawn(informer.run(self.served.clone(), relists));
+        relist
+    }
+}
+
+/// The innermost error of a chain, which is the one that says what went wrong.
+pub fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
+    let innermost = std::iter::successors(Some(error), |error| error.source()).last();
+    innermost.unwrap_or(error).to_string()
+}

@@ -1,0 +1,137 @@
+//! What plans depend on and the cluster's objects do not show. This is a stored format.
+//!
+//! Jobs are named by a pod's UID or by [`GangKey::id`](crate::GangKey::id). Times are seconds since
+//! the Unix epoch.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Text;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Memory {
+    pub holds: BTreeMap<Text, HoldRecord>,
+    /// The gangs that have some pods placed, and too few.
+    pub stalls: BTreeMap<Text, Stall>,
+    /// The jobs that have had pods evicted for them.
+    pub preemptors: BTreeMap<Text, Preemptor>,
+    /// The rate limit's clock, in milliseconds. Each preemption moves it on.
+    pub preemption_clock: i64,
+    pub usage: RecentUsage,
+}
+
+impl Memory {
+    /// Adds what an earlier process stored. What this one has found out since prevails.
+    pub fn absorb(&mut self, mut stored: Self) {
+        stored.holds.append(&mut self.holds);
+        stored.stalls.append(&mut self.stalls);
+        stored.preemptors.append(&mut self.preemptors);
+        if stored.usage.shares.is_empty() {
+            stored.usage = std::mem::take(&mut self.usage);
+        }
+        *self =
+            Self { preemption_clock: self.preemption_clock.max(stored.preemption_clock), ..stored };
+    }
+
+    /// How many preemptions the rate limit allows now: at most ten seconds' worth, or one.
+    pub fn preemptions_allowed(&self, per_minute: u32, now: i64) -> i64 {
+        let (gap, now) = (preemption_gap(per_minute), now.saturating_mul(1000));
+        let debt = self.preemption_clock.saturating_sub(now).max(0);
+        (gap.max(10_000) - debt).max(0) / gap
+    }
+
+    pub fn count_preemption(&mut self, per_minute: u32, now: i64) {
+        let start = self.preemption_clock.max(now.saturating_mul(1000));
+        self.preemption_clock = start.saturating_add(preemption_gap(per_minute));
+    }
+}
+
+fn preemption_gap(per_minute: u32) -> i64 {
+    (60_000 / i64::from(per_minute.max(1))).max(1)
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct HoldRecord {
+    /// Empty once it has lapsed.
+    pub nodes: Vec<Text>,
+    /// When those were chosen from the whole cluster.
+    pub chosen: i64,
+    /// The fewest pods that it has had to wait for.
+    pub awaited: usize,
+    /// When it lapses unless it makes progress, or when it did.
+    pub lapses: i64,
+    /// It is the first in line, and so not capped.
+    pub is_first: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Stall {
+    pub since: i64,
+    /// It is known for certain never to have run whole.
+    pub never_ran: bool,
+    pub is_reported: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Preemptor {
+    pub attempts: u32,
+    /// `None` while its victims leave. If it then loses their room, nothing more is evicted for it
+    /// before this time.
+    pub rests_until: Option<i64>,
+}
+
+/// The shares that queues have had, averaged with a half-life.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct RecentUsage {
+    pub time: i64,
+    /// By a queue's path.
+    pub shares: BTreeMap<Text, f64>,
+}
+
+impl RecentUsage {
+    /// Too little to be worth keeping.
+    const NEGLIGIBLE: f64 = 1e-6;
+
+    /// Moves the averages on to `now`, with the shares that have been in force meanwhile.
+    pub fn advance(&mut self, shares: &BTreeMap<Text, f64>, half_life: i64, now: i64) {
+        let elapsed = now.saturating_sub(self.time).max(0);
+        let kept = 0.5_f64.powf(elapsed as f64 / half_life.max(1) as f64);
+        self.shares.values_mut().for_each(|average| *average *= kept);
+        for (path, share) in shares.iter().filter(|_| elapsed > 0) {
+            *self.shares.entry(path.clone()).or_default() += share * (1.0 - kept);
+        }
+        self.shares
+            .retain(|path, average| *average > Self::NEGLIGIBLE || shares.contains_key(path));
+        self.time = now;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn preemptions_come_in_short_bursts_at_the_set_rate() {
+        let mut memory = Memory::default();
+        assert_eq!([600, 2].map(|rate| memory.preemptions_allowed(rate, 1000)), [100, 1]);
+        memory.count_preemption(2, 1000);
+        assert_eq!([1000, 1029, 1030].map(|now| memory.preemptions_allowed(2, now)), [0, 0, 1]);
+    }
+
+    #[test]
+    fn usage_halves_with_each_half_life_and_is_forgotten_in_the_end() {
+        let mut usage = RecentUsage::default();
+        usage.advance(&[("a".into(), 1.0)].into(), 100, 100);
+        assert_eq!(usage.shares["a"], 0.5);
+        usage.advance(&BTreeMap::new(), 100, 300);
+        assert_eq!(usage.shares["a"], 0.125);
+        usage.advance(&BTreeMap::new(), 100, 3000);
+        assert!(usage.shares.is_empty());
+    }
+}

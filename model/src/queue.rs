@@ -1,0 +1,62 @@
+//! Queues: how teams share a cluster.
+
+use crate::{GroupKey, Node, Resources, Text};
+
+/// A queue of the config file.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Queue {
+    pub name: Text,
+    /// An index into the policy's queues, lower than this one's.
+    pub parent: Option<usize>,
+    pub weight: f64,
+    /// Who may use it and the queues below it. `None` for everyone.
+    pub namespaces: Option<Vec<Text>>,
+    pub quotas: Vec<Quota>,
+}
+
+/// What a queue is promised and allowed of one resource.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Quota {
+    pub resource: Text,
+    /// It counts only on the nodes with this label and value, such as those of one GPU model.
+    pub nodes: Option<(Text, Text)>,
+    pub guarantee: u64,
+    pub cap: Option<u64>,
+}
+
+impl Quota {
+    /// Whether it counts on a node. With none, whether it counts on all.
+    pub fn counts_on(&self, node: Option<&Node>) -> bool {
+        let has = |(key, value): &(Text, Text)| {
+            node.is_some_and(|node| node.labels.get(key) == Some(value))
+        };
+        self.nodes.as_ref().is_none_or(has)
+    }
+}
+
+/// How a pod names its queue.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum QueueName {
+    /// It does not, so its namespace decides.
+    #[default]
+    None,
+    Own(Text),
+    /// In the words of another scheduler.
+    Borrowed(Text),
+    OfGroup(Box<GroupKey>),
+}
+
+/// Where a queue stands.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct QueueStanding {
+    /// The names from the top of the tree down, joined by `/`.
+    pub path: Text,
+    pub weight: f64,
+    /// From 0 to 1: the largest part that it has of any resource.
+    pub share: f64,
+    /// What its weight entitles it to, among the queues that have any work.
+    pub fair_share: f64,
+    pub used: Resources,
+    pub waiting: Resources,
+    pub quotas: Vec<(Quota, u64)>,
+}

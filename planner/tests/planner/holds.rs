@@ -1,0 +1,163 @@
+//! Holds and backfill.
+
+use model::*;
+
+use crate::build::*;
+use crate::world::*;
+
+/// Two nodes of 4 CPUs with 2 free on each. That on n0 frees at 100, the other at 500.
+fn half_full(waiting: impl IntoIterator<Item = Vec<P>>) -> World {
+    let running =
+        vec![pod("soon", 2).on("n0").runs_for(100), pod("late", 2).on("n1").runs_for(500)];
+    World::new(nodes(2, 4, 1), [running].into_iter().chain(waiting))
+}
+
+fn later(pod: P) -> Vec<P> {
+    vec![pod.with(|pod| pod.created = 20)]
+}
+
+#[test]
+fn a_job_that_is_passed_over_gets_the_nodes_that_free_soonest() {
+    let world = half_full([vec![pod("big", 4)], later(pod("small", 2)), later(pod("small", 2))]);
+    assert_eq!((count(&world.plan(), "small"), world.plan().wake), (2, Some(30)));
+
+    let world = world.at(30);
+    let plan = world.plan();
+    assert_eq!(
+        (nodes_of(&plan, "small"), &plan.holds[0].nodes, plan.holds[0].expected_start),
+        (vec!["n1"], &vec!["n0".into()], Some(100))
+    );
+    assert!(world.says(&plan, "big").ends_with(
+        "Room is held for it on 1 node(s), and it should start by 1970-01-01T00:02:00Z."
+    ));
+    assert!(world.says(&plan, "small").contains("1 held for a job ahead in line"));
+}
+
+#[test]
+fn only_work_that_ends_in_time_uses_held_room() {
+    let small = |name, seconds: Option<i64>| {
+        later(pod(name, 1).only(HOST, &["n0"]).with(|pod| pod.runtime = seconds))
+    };
+    let mut world = half_full([
+        vec![pod("big", 4)],
+        small("a-unknown", None),
+        small("b-long", Some(70)),
+        small("c-short", Some(69)),
+    ])
+    .at(30);
+    assert_eq!(
+        ["a-unknown", "b-long", "c-short"].map(|name| count(&world.plan(), name)),
+        [0, 0, 1]
+    );
+    world.policy.holds.backfill = false;
+    assert_eq!(world.plan().placements.len(), 0);
+}
+
+#[test]
+fn a_short_gang_backfills_and_a_higher_priority_takes_held_room() {
+    let gang = pod("gang", 1).gang(3).runs_for(10).with(|pod| pod.created = 20).times(3);
+    assert_eq!(count(&half_full([vec![pod("big", 4)], gang]).at(30).plan(), "gang"), 3);
+    let urgent = || later(pod("urgent", 2).priority(1));
+    assert_eq!(
+        count(&half_full([vec![pod("big", 4)], urgent(), urgent()]).at(30).plan(), "urgent"),
+        2
+    );
+}
+
+#[test]
+fn no_hold_is_for_a_job_that_cannot_fit_or_waits_on_pods_that_never_end() {
+    assert_eq!(
+        half_full([vec![pod("huge", 5)], pod("wide", 4).gang(3).times(3)]).at(99).plan().holds,
+        []
+    );
+    let mut world = half_full([vec![pod("big", 4)]]).at(30);
+    world.scene.pods[0].owner =
+        Some(Owner { kind: "ReplicaSet".into(), ..Owner::default() }.into());
+    assert_eq!(world.plan().holds[0].nodes, ["n1"]);
+}
+
+#[test]
+fn holds_behind_the_first_are_capped() {
+    let mut world = half_full([vec![pod("first", 4), pod("second", 3)]]).at(30);
+    assert_eq!(world.plan().holds.len(), 1);
+    world.policy.holds.further_percent = 50;
+    assert_eq!(world.plan().holds.len(), 2);
+}
+
+#[test]
+fn a_hold_without_progress_lapses_and_is_tried_again_later() {
+    let running = vec![pod("unknown", 2).on("n0")];
+    let mut world = World::new(
+        nodes(1, 4, 1),
+        [running, vec![pod("big", 4)], later(pod("small", 1).runs_for(5))],
+    )
+    .at(30);
+    let plan = world.step();
+    assert_eq!((count(&plan, "small"), plan.holds[0].expected_start), (0, None));
+    world.wait(899);
+    assert_eq!(world.step().holds.len(), 1);
+    world.wait(1);
+    assert_eq!(count(&world.step(), "small"), 1);
+    world.wait(899);
+    assert_eq!(world.step().holds.len(), 0);
+    world.wait(1);
+    assert_eq!(world.step().holds.len(), 1);
+}
+
+#[test]
+fn part_of_a_cap_is_held_like_room() {
+    let running = pod("old", 2).on("n0").runs_for(100).times(1);
+    let world = World::new(nodes(2, 40, 1), [running, vec![pod("big", 4)], later(pod("small", 1))]);
+    let world = world.queues([queue("ns", [cap("cpu", 4)])]).at(30);
+    let plan = world.plan();
+    assert!(
+        world.says(&plan, "small").ends_with("what is left is kept for a job ahead of this one.")
+    );
+    assert_eq!(plan.holds[0].expected_start, Some(100));
+}
+
+#[test]
+fn big_gang() {
+    for (states_runtime, forgets) in [(true, false), (false, false), (true, true), (false, true)] {
+        let small = |at: i64| pod("small", 1).runs_for(20).with(move |pod| pod.started = Some(-at));
+        let full = (0..16).map(|at| vec![small(at).on(&format!("n{}", at % 4))]);
+        let mut world = World::new(nodes(4, 4, 1), full.chain([pod("gang", 4).gang(4).times(4)]));
+        while world.running("gang") == 0 {
+            assert!(world.now <= 30 + 20, "it starts within the wait for a hold and one runtime");
+            world.wait(1);
+            world.add(pod("small", 1).runs_for(20).times(2));
+            if forgets {
+                world.memory = Memory::default();
+            }
+            let runtimes: Vec<_> = world.scene.pods.iter().map(|pod| pod.runtime).collect();
+            world
+                .scene
+                .pods
+                .iter_mut()
+                .for_each(|pod| pod.runtime = pod.runtime.filter(|_| states_runtime));
+            world.step();
+            world
+                .scene
+                .pods
+                .iter_mut()
+                .zip(runtimes)
+                .for_each(|(pod, runtime)| pod.runtime = runtime);
+        }
+        assert!(world.now > 30);
+    }
+}
+
+#[test]
+fn pods_that_no_hold_can_help_keep_none_from_others() {
+    let hopeless =
+        (0..6).map(|at| vec![pod(&format!("a{at}"), 1).near(&format!("nobody-{at}"), ZONE)]);
+    assert_eq!(half_full(hopeless.chain([vec![pod("big", 4)]])).at(30).plan().holds.len(), 1);
+}
+
+#[test]
+fn the_first_hold_stays_when_a_gang_must_be_mended() {
+    let mut world = half_full([vec![pod("big", 4)]]).at(30);
+    world.step();
+    world.add([pod("member", 1).gang(2).on("n1"), pod("member", 3).gang(2)]);
+    assert_eq!(world.plan().holds.len(), 2);
+}

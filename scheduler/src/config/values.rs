@@ -1,0 +1,38 @@
+//! Values that are checked as they are read, so that an error has its line.
+
+use model::Text;
+use serde::Deserialize;
+
+/// Each is read as text, so that a number needs no quotes.
+macro_rules! value {
+    ($name:ident($inner:ty), $expected:literal, $parse:expr) => {
+        #[derive(Deserialize)]
+        #[serde(try_from = "String")]
+        pub struct $name(pub $inner);
+
+        impl TryFrom<String> for $name {
+            type Error = String;
+
+            fn try_from(text: String) -> Result<Self, String> {
+                let parse: fn(&str) -> Option<$inner> = $parse;
+                parse(&text).map(Self).ok_or_else(|| format!("{text:?} is not {}", $expected))
+            }
+        }
+    };
+}
+
+value!(Seconds(i64), "a duration such as 0s, 90s or 1h30m", informers::parse_duration);
+value!(PositiveSeconds(i64), "a duration above zero, such as 90s or 1h30m", |text| {
+    informers::parse_duration(text).filter(|&seconds| seconds > 0)
+});
+value!(Percent(u8), "a whole number from 0 to 100", |text| text
+    .parse()
+    .ok()
+    .filter(|&percent| percent <= 100));
+value!(Weight(f64), "a weight from 0.001 to 1000000", |text| {
+    text.parse().ok().filter(|weight| (1e-3..=1e6).contains(weight))
+});
+value!(NodeLabel((Text, Text)), "a node label as KEY=VALUE", |text| {
+    let (key, value) = text.split_once('=').filter(|(key, _)| !key.trim().is_empty())?;
+    Some((key.trim().into(), value.trim().into()))
+});

@@ -1,0 +1,110 @@
+//! What the loop publishes of its state: the gauges, and the memory for its store.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use model::{Cluster, Plan, Policy, QueueStanding, Text};
+
+use super::{Engine, now};
+
+/// Gauges that take a pass over the nodes or the backlog are refreshed no more often.
+const INTERVAL: Duration = Duration::from_secs(1);
+/// Recent usage changes all the time, and is saved only after so many seconds.
+const USAGE_INTERVAL: u64 = 30;
+
+#[derive(Default)]
+pub struct Gauges {
+    is_stale: bool,
+    refreshed: Option<Instant>,
+    standings: Vec<QueueStanding>,
+    /// By queue, its share now.
+    pub shares: BTreeMap<Text, f64>,
+    /// By the reason of their condition, how many pods the last plan left waiting.
+    waiting: BTreeMap<&'static str, usize>,
+    /// For jobs that were passed over, and for pods to come.
+    holds: [usize; 2],
+}
+
+impl Gauges {
+    pub fn touch(&mut self) {
+        self.is_stale = true;
+    }
+
+    /// The plan's placements must be reserved already.
+    pub fn planned(&mut self, cluster: &Cluster, plan: &Plan) {
+        self.touch();
+        self.waiting.clear();
+        for (class, reason) in &plan.waiting {
+            *self.waiting.entry(reason.code()).or_default() +=
+                cluster.backlog().get(class).map_or(0, |cohort| cohort.count());
+        }
+        self.holds = [false, true]
+            .map(|kind| plan.holds.iter().filter(|hold| hold.is_for_pods_to_come == kind).count());
+    }
+
+    pub fn weigh(&mut self, cluster: &Cluster, policy: &Policy) {
+        self.standings = planner::standings(cluster, policy);
+        self.shares =
+            self.standings.iter().map(|queue| (queue.path.clone(), queue.share)).collect();
+    }
+}
+
+impl Engine {
+    /// Returns when to call again.
+    pub(super) fn publish(&mut self) -> Option<Instant> {
+        let (waiting, gated) = self.cluster.waiting_and_gated();
+        let queues = [
+            ("active", self.binder.queued()),
+            ("backoff", self.binder.resting()),
+            ("unschedulable", waiting - gated),
+            ("gated", gated),
+        ];
+        for (queue, pods) in queues {
+            self.metrics.pending_pods.with_label_values(&[queue]).set(pods as i64);
+        }
+        let due =
+            self.gauges.refreshed.map(|time| time + INTERVAL).filter(|&due| due > Instant::now());
+        if !self.gauges.is_stale || due.is_some() {
+            return due.filter(|_| self.gauges.is_stale);
+        }
+
+        self.gauges.refreshed = Some(Instant::now());
+        self.age_usage(now());
+        self.gauges.weigh(&self.cluster, &self.policy);
+        let (metrics, memory) = (&self.metrics, &self.cluster.memory);
+        self.gauges.is_stale = !metrics.set_queues(&self.gauges.standings);
+        metrics.set_waiting(&self.gauges.waiting);
+        let tracked = [
+            ("pods", self.cluster.pod_count()),
+            ("gangs", self.cluster.gangs().size() + self.keeper.counts().iter().sum::<usize>()),
+            ("binds", self.binder.size()),
+            ("memory", memory.holds.len() + memory.stalls.len() + memory.preemptors.len()),
+        ];
+        let gangs = ["waiting", "incomplete", "started"].into_iter().zip(self.keeper.counts());
+        let holds = ["passed-over", "min-resources"].into_iter().zip(self.gauges.holds);
+        let series = (tracked.into_iter().map(|one| (&metrics.tracked, one)))
+            .chain(gangs.map(|one| (&metrics.gangs, one)))
+            .chain(holds.map(|one| (&metrics.holds, one)));
+        for (gauges, (label, count)) in series {
+            gauges.with_label_values(&[label]).set(count as i64);
+        }
+        self.save_memory(false);
+        self.gauges.is_stale.then(|| Instant::now() + INTERVAL)
+    }
+
+    pub(super) fn save_memory(&mut self, is_last: bool) {
+        self.age_usage(now());
+        let Some(memories) = self.memories.as_ref().filter(|_| self.has_remembered) else { return };
+        let new = &self.cluster.memory;
+        memories.send_if_modified(|old| {
+            let is_due = (&old.holds, &old.stalls, &old.preemptors)
+                != (&new.holds, &new.stalls, &new.preemptors)
+                || (old.usage != new.usage
+                    && (is_last || new.usage.time.abs_diff(old.usage.time) >= USAGE_INTERVAL));
+            if is_due {
+                *old = new.clone();
+            }
+            is_due
+        });
+    }
+}

@@ -1,0 +1,177 @@
+//! Keeps the scheduler's [`Memory`] in a ConfigMap, so that holds and recent usage survive a restart.
+//!
+//! weir writes nothing before it has read what is there, and never over what it cannot read.
+
+use std::time::Duration;
+
+use model::Memory;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use tokio::sync::{mpsc, watch};
+use tracing::{error, warn};
+
+use crate::api::{Api, Failure};
+use crate::home::Home;
+
+const VERSION: u64 = 1;
+const KEY: &str = "memory.json";
+/// A ConfigMap holds 1 MiB.
+const MOST_BYTES: usize = 900_000;
+const BATCH_TIME: Duration = Duration::from_secs(1);
+const RETRY_TIME: Duration = Duration::from_secs(10);
+
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    version: u64,
+    #[serde(flatten)]
+    memory: Memory,
+}
+
+/// Sends what is stored, then saves each new state until their sender is dropped. If the first read
+/// fails it sends an empty memory at once, so that scheduling goes on, and the real one when it can.
+pub async fn keep(
+    api: Api,
+    home: Home,
+    stored: mpsc::Sender<Memory>,
+    mut states: watch::Receiver<Memory>,
+) {
+    let (name, collection) = (home.name("memory"), home.config_maps());
+    let path = format!("{collection}/{name}");
+    let mut first = read(&api, &path).await;
+    if let Err(failure) = &first {
+        warn!(%failure, "cannot read the stored holds and usage, so they are not saved either for now");
+        _ = stored.send(Memory::default()).await;
+    }
+    while first.is_err() {
+        if tokio::time::timeout(RETRY_TIME, stored.closed()).await.is_ok() {
+            return;
+        }
+        first = read(&api, &path).await;
+    }
+    let old = first.ok().flatten().map_or(Ok(Memory::default()), |(text, _)| decode(&text));
+    if let Err(cause) = &old {
+        error!(name, cause, "leaving a ConfigMap as it is; holds and usage are not saved");
+    }
+    let mut saved = old.unwrap_or_default();
+    states.mark_unchanged();
+    _ = stored.send(saved.clone()).await;
+
+    while states.changed().await.is_ok() {
+        // This ends early once the sender is gone.
+        _ = tokio::time::timeout(BATCH_TIME, states.wait_for(|_| false)).await.map(drop);
+        loop {
+            let memory = states.borrow_and_update().clone();
+            if memory == saved {
+                break;
+            }
+            match write(&api, &collection, &name, &memory).await {
+                Ok(()) => {
+                    saved = memory;
+                    break;
+                }
+                Err(failure) => warn!(%failure, "cannot save the holds and usage"),
+            }
+            if tokio::time::timeout(RETRY_TIME, states.wait_for(|_| false)).await.map(drop).is_ok()
+            {
+                return;
+            }
+        }
+        if states.has_changed().is_err() && *states.borrow() != saved {
+            let last = states.borrow().clone();
+            _ = write(&api, &collection, &name, &last).await;
+        }
+    }
+}
+
+/// The text, and the object's version.
+async fn read(api: &Api, path: &str) -> Result<Option<(String, serde_json::Value)>, Failure> {
+    match api.get(path).await {
+        Ok(mut object) => {
+            let text = object["data"][KEY].as_str().unwrap_or_default().to_owned();
+            Ok(Some((text, object["metadata"]["resourceVersion"].take())))
+        }
+        Err(Failure::Refused { code: 404, .. }) => Ok(None),
+        Err(failure) => Err(failure),
+    }
+}
+
+/// Reads first, since a newer weir may have written meanwhile.
+async fn write(api: &Api, collection: &str, name: &str, memory: &Memory) -> Result<(), Failure> {
+    let path = format!("{collection}/{name}");
+    let mut object = json!({"metadata": {"name": name, "labels": {"weir/store": "memory"}}, "data": {KEY: encode(memory.clone())}});
+    match read(api, &path).await? {
+        None => api.create(collection, &object).await,
+        Some((old, _)) if decode(&old).is_err() => Ok(()),
+        Some((_, version)) => {
+            object["metadata"]["resourceVersion"] = version;
+            api.patch(&path, &object).await
+        }
+    }
+}
+
+fn decode(text: &str) -> Result<Memory, String> {
+    let object: serde_json::Value =
+        serde_json::from_str(text).map_err(|error| error.to_string())?;
+    match object["version"].as_u64() {
+        Some(VERSION) => Memory::deserialize(object).map_err(|error| error.to_string()),
+        Some(other) => {
+            Err(format!("it has version {other}, and this weir reads version {VERSION}"))
+        }
+        None => Err("it has no version".into()),
+    }
+}
+
+/// A memory that would be too large sheds first what a restart can best do without.
+fn encode(memory: Memory) -> String {
+    let mut stored = Stored { version: VERSION, memory };
+    loop {
+        let text = json!(stored).to_string();
+        let Memory { holds, stalls, preemptors, usage, .. } = &mut stored.memory;
+        if text.len() <= MOST_BYTES {
+            return text;
+        } else if !preemptors.is_empty() {
+            preemptors.clear();
+        } else if holds.values().any(|hold| hold.nodes.len() > 1) {
+            holds.values_mut().for_each(|hold| hold.nodes.truncate(1));
+        } else if !stalls.is_empty() || !holds.is_empty() {
+            stalls.clear();
+            holds.clear();
+        } else {
+            let mut shares: Vec<_> = std::mem::take(&mut usage.shares).into_iter().collect();
+            shares.sort_by(|a, b| b.1.total_cmp(&a.1));
+            shares.truncate(shares.len() / 2);
+            usage.shares = shares.into_iter().collect();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::Value;
+
+    use super::*;
+
+    const VERSION_1: &str = include_str!("../tests/formats/memory-v1.json");
+
+    /// Users have stored this format: the sample must open, whole, in every later release.
+    #[test]
+    fn version_1_opens_whole() {
+        let json = |text: &str| serde_json::from_str::<Value>(text).unwrap();
+        assert_eq!(json(&encode(decode(VERSION_1).unwrap())), json(VERSION_1));
+        assert!(
+            decode(&VERSION_1.replace("\"version\": 1", "\"version\": 2"))
+                .unwrap_err()
+                .contains("version 2")
+        );
+        assert!(decode(&VERSION_1[..90]).is_err());
+    }
+
+    #[test]
+    fn usage_is_the_last_to_go_when_there_is_too_much() {
+        let mut memory = decode(VERSION_1).unwrap();
+        memory.holds.values_mut().for_each(|hold| hold.nodes = vec!["n".repeat(200).into(); 5000]);
+        let text = encode(memory.clone());
+        assert!(text.len() <= MOST_BYTES);
+        assert_eq!(decode(&text).unwrap().usage, memory.usage);
+    }
+}

@@ -1,0 +1,220 @@
+//! Two replicas of weir under load, and the faults that can befall them.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+
+use crate::api::{NODES, PODS};
+use crate::control_plane::ControlPlane;
+use crate::kubelet::Kubelet;
+use crate::objects::{Object, node, pod};
+use crate::proxy::{Fault, Proxy};
+use crate::weir::Weir;
+use crate::{checker, text, until};
+
+pub const GANG_SIZE: usize = 4;
+pub const CPUS_PER_NODE: usize = 8;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Trouble {
+    Kill,
+    Terminate,
+    /// The leader is stopped until the other has taken over and placed all that fits.
+    Freeze,
+    RestartApiServer,
+    RestartEtcd,
+    /// Watches lose events and end with 410 Gone.
+    Compaction,
+    Throttling,
+    ServerErrors,
+    LostReplies,
+    /// Watches stay open and say nothing.
+    HungWatches,
+}
+
+impl Trouble {
+    pub const ALL: [Self; 10] = [
+        Self::Kill,
+        Self::Terminate,
+        Self::Freeze,
+        Self::RestartApiServer,
+        Self::RestartEtcd,
+        Self::Compaction,
+        Self::Throttling,
+        Self::ServerErrors,
+        Self::LostReplies,
+        Self::HungWatches,
+    ];
+}
+
+pub struct Rig {
+    pub replicas: Vec<Weir>,
+    pub proxy: Proxy,
+    pub kubelet: Kubelet,
+    pub control_plane: ControlPlane,
+    flags: Vec<String>,
+    jobs: usize,
+}
+
+impl Rig {
+    pub async fn start(nodes: usize, lease: Duration) -> Result<Self> {
+        let control_plane = ControlPlane::start().await?;
+        control_plane
+            .api
+            .create_all((0..nodes).map(|at| node(&format!("n{at}"), CPUS_PER_NODE)))
+            .await?;
+        let (kubelet, proxy) =
+            (Kubelet::start(&control_plane.api).await?, Proxy::start(&control_plane).await?);
+        let flags = vec![format!("--lease-duration={}s", lease.as_secs())];
+        let mut rig = Self { replicas: Vec::new(), proxy, kubelet, control_plane, flags, jobs: 0 };
+        rig.replenish().await?;
+        Ok(rig)
+    }
+
+    /// The pods of so many new jobs, each of one CPU: by turns a gang, and as many single pods.
+    pub fn jobs(&mut self, count: usize) -> Vec<Object> {
+        self.jobs += count;
+        let job = |job: usize| {
+            (0..GANG_SIZE).map(move |at| match pod(&format!("job-{job}-{at}"), 1) {
+                pod if job.is_multiple_of(2) => pod.gang(&format!("gang-{job}"), GANG_SIZE),
+                pod => pod,
+            })
+        };
+        (self.jobs - count..self.jobs).flat_map(job).collect()
+    }
+
+    /// Replaces the replicas that have ended.
+    pub async fn replenish(&mut self) -> Result<()> {
+        self.replicas.retain_mut(|weir| weir.process.exit_status().is_none());
+        while self.replicas.len() < 2 {
+            let flags: Vec<&str> = self.flags.iter().map(String::as_str).collect();
+            self.replicas.push(Weir::start(&self.proxy.kubeconfig, "info", &flags)?);
+            self.replicas[self.replicas.len() - 1].ready().await?;
+        }
+        Ok(())
+    }
+
+    /// Waits for a replica other than `not` to lead, and returns its index.
+    pub async fn leader(&self, not: Option<usize>) -> Result<usize> {
+        let leader = async || {
+            for (index, weir) in
+                self.replicas.iter().enumerate().filter(|&(index, _)| Some(index) != not)
+            {
+                if weir.metric("weir_leader").await.is_ok_and(|leads| leads == 1.0) {
+                    return Some(index);
+                }
+            }
+            None
+        };
+        until("a leader", leader).await
+    }
+
+    pub async fn inflict(&mut self, trouble: Trouble) -> Result<()> {
+        let leader = self.leader(None).await?;
+        let storm = |fault, parts: &[&str]| {
+            parts.iter().cycle().take(24).for_each(|part| self.proxy.fail_next(part, fault));
+        };
+        match trouble {
+            Trouble::Kill => drop(self.replicas.remove(leader)),
+            Trouble::Terminate => {
+                self.replicas[leader].process.signal("TERM")?;
+                ensure!(self.ending(leader).await?.success(), "SIGTERM is no failure");
+            }
+            Trouble::Freeze => {
+                self.replicas[leader].process.signal("STOP")?;
+                self.leader(Some(leader)).await?;
+                self.proxy.release();
+                until("the new leader to place all", async || {
+                    self.flaws(None).await.ok()?.is_empty().then_some(())
+                })
+                .await?;
+                self.replicas[leader].process.signal("CONT")?;
+                let (status, log) =
+                    (self.ending(leader).await?, self.replicas[leader].process.log_tail());
+                ensure!(
+                    !status.success() && log.contains("lost the lease"),
+                    "the old leader went on:\n{log}"
+                );
+            }
+            Trouble::RestartApiServer => self.control_plane.restart_api_server().await?,
+            Trouble::RestartEtcd => self.control_plane.restart_etcd().await?,
+            Trouble::Compaction => self.proxy.expire_watches(),
+            Trouble::Throttling => {
+                storm(Fault::Status(429), &["/binding", "/binding", "/status", "/api/v1/pods"])
+            }
+            Trouble::ServerErrors => {
+                storm(Fault::Status(500), &["/binding", "/binding", "/status", "/leases"])
+            }
+            Trouble::LostReplies => {
+                storm(Fault::LoseReply, &["/binding", "/binding", "/binding", "/leases"])
+            }
+            Trouble::HungWatches => self.proxy.hang_watches(),
+        }
+        self.proxy.release();
+        self.replenish().await
+    }
+
+    /// Waits until nothing is amiss, and fails at once on what no waiting can mend.
+    pub async fn settle(&mut self) -> Result<()> {
+        let mut last = Vec::new();
+        let is_settled = async || {
+            self.replenish().await.ok()?;
+            last = self.flaws(Some(self.leader(None).await.ok()?)).await.ok()?;
+            last.is_empty().then_some(())
+        };
+        let settled =
+            crate::until_within(Duration::from_secs(180), "the cluster to settle", is_settled)
+                .await;
+        let logs: Vec<_> = self.replicas.iter().map(|weir| weir.process.log_tail()).collect();
+        settled.with_context(|| format!("{last:?}\n{}", logs.join("\n---\n")))?;
+        let complaints = self.kubelet.take_complaints();
+        ensure!(complaints.is_empty(), "the kubelet rejected pods: {complaints:?}");
+        Ok(())
+    }
+
+    /// Overcommitted nodes, jobs that wait though they fit, partial gangs, and where a replica's state
+    /// differs from a fresh list.
+    async fn flaws(&self, replica: Option<usize>) -> Result<Vec<String>> {
+        tokio::time::sleep(Duration::from_millis(100)).await;
+        let api = &self.control_plane.api;
+        let (nodes, pods) = (api.list(NODES).await?, api.list(PODS).await?);
+        let mut flaws = checker::violations(&nodes, &pods);
+        let is_bound = |pod: &&Value| pod["spec"]["nodeName"].is_string();
+        let (bound, waiting): (Vec<_>, Vec<_>) =
+            pods.iter().filter(|pod| !checker::is_finished(pod)).partition(is_bound);
+        let free = (nodes.len() * CPUS_PER_NODE).saturating_sub(bound.len());
+        let gang = |pod: &Value| text(&pod["metadata"]["labels"]["weir/gang"]).to_owned();
+        let mut lacking = BTreeMap::<String, usize>::new();
+        waiting.iter().for_each(|pod| *lacking.entry(gang(pod)).or_default() += 1);
+        for (name, &count) in &lacking {
+            if free >= if name.is_empty() { 1 } else { count } {
+                flaws.push(format!("{count} pods of {name:?} wait, with {free} CPUs free"));
+            } else if !name.is_empty() && count < GANG_SIZE {
+                flaws.push(format!("{name} is partial"));
+            }
+        }
+        let expected = [
+            (r#"weir_tracked_objects{kind="pods"}"#, bound.len() + waiting.len()),
+            (r#"weir_tracked_objects{kind="binds"}"#, 0),
+            (r#"weir_queue_used{queue="default",resource="cpu"}"#, bound.len()),
+            (r#"scheduler_pending_pods{queue="unschedulable"}"#, waiting.len()),
+        ];
+        for (weir, (series, count)) in
+            replica.iter().flat_map(|&index| expected.map(|one| (&self.replicas[index], one)))
+        {
+            let value = weir.metric(series).await.unwrap_or(0.0);
+            // The binder remembers a pod that it sent back for as long as that waits.
+            if value != count as f64 && !(series.contains("binds") && value <= waiting.len() as f64)
+            {
+                flaws.push(format!("{series} is {value}, not {count}"));
+            }
+        }
+        Ok(flaws)
+    }
+
+    async fn ending(&mut self, replica: usize) -> Result<std::process::ExitStatus> {
+        until("a replica to end", async || self.replicas[replica].process.exit_status()).await
+    }
+}
