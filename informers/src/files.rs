@@ -147,16 +147,15 @@ impl Reader {
             let Entry { mut change, priority_class } = entry;
             match &mut change {
                 Change::Pod(pod) => {
-                    match priority_class {
-                        Some(class) => match self.priorities.get(&class) {
+                    if let Some(class) = priority_class {
+                        match self.priorities.get(&class) {
                             Some(&(priority, never_preempts)) => {
                                 pod.priority = priority;
                                 pod.never_preempts |= never_preempts;
                             }
                             None if class.is_empty() => {}
                             None => *unknown_classes.entry(class).or_insert(0) += 1,
-                        },
-                        None => {}
+                        }
                     }
                     // Pods without a creation time are created in the order of the files.
                     pod.created = pod.created.min(i64::MAX / 2 + position as i64);

@@ -227,8 +227,7 @@ impl<'a> Board<'a> {
     /// Lets some victims stay after all, if every stage has the room for all of them.
     pub fn restore(&mut self, residents: &[Resident<'a>]) -> bool {
         let (round, stages) = (self.round, AFTER_EVICTIONS..self.stages.len());
-        let mut restored = 0;
-        for &(pod, index) in residents {
+        for (restored, &(pod, index)) in residents.iter().enumerate() {
             let (requests, node) = (&pod.shape.requests, index.map(|node| round.nodes[node].0));
             let more = |quota: &Quota| {
                 if quota.counts_on(node) { requests.get(&quota.resource) } else { 0 }
@@ -254,7 +253,6 @@ impl<'a> Board<'a> {
                 return false;
             }
             self.count(&Step::Vacate((pod, index)), stages.clone(), -1);
-            restored += 1;
         }
         true
     }

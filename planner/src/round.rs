@@ -38,9 +38,11 @@ pub struct Round<'a> {
     penalties: Vec<Vec<u16>>,
     /// By label keys.
     domains: RefCell<BTreeMap<Vec<Text>, Rc<Domains>>>,
-    /// By set of node rules, and label.
-    confinements: RefCell<BTreeMap<(usize, Option<(Text, Text)>), bool>>,
+    confinements: RefCell<BTreeMap<Confinement, bool>>,
 }
+
+/// A set of node rules, and a label.
+type Confinement = (usize, Option<(Text, Text)>);
 
 /// The nodes that agree in some labels. A node that lacks one is in no domain.
 pub struct Domains {
