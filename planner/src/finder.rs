@@ -6,6 +6,8 @@ use std::collections::BinaryHeap;
 use crate::board::{Board, Guest};
 use crate::pack::{self, Score};
 
+const MOST_KEPT: usize = 1024;
+
 /// Remembers the best few nodes for one kind of guest, and looks at all again when those are full.
 pub struct Finder {
     best: BinaryHeap<Reverse<(u32, Score)>>,
@@ -14,7 +16,7 @@ pub struct Finder {
 
 impl Finder {
     pub fn new(pods: u64) -> Self {
-        Self { best: BinaryHeap::new(), keeps: pods.clamp(8, 1024) as usize }
+        Self { best: BinaryHeap::new(), keeps: pods.clamp(8, MOST_KEPT as u64) as usize }
     }
 
     /// Seats a guest on the best of some nodes. Each comes with a tier that outranks its score.
@@ -35,6 +37,8 @@ impl Finder {
             open.shrink_to_fit();
         }
         self.best = open.into();
+        // The lanes of many queues share a finder, so it may be asked far more often than it was told.
+        self.keeps = (self.keeps * 2).min(MOST_KEPT);
         self.seat_on_known(board, guest)
     }
 

@@ -47,6 +47,12 @@ pub struct Crew<'a> {
     pub owed: Option<(Resources, i64)>,
 }
 
+impl<'a> Crew<'a> {
+    fn new(gang: Gang<'a>, queue: QueueId, priority: i32, since: i64) -> Self {
+        Self { gang, queue, priority, since, entries: Vec::new(), awaits_pods: false, owed: None }
+    }
+}
+
 impl<'a> Backlog<'a> {
     /// Puts the reasons of those that cannot start into `waiting`.
     pub fn new(
@@ -152,15 +158,7 @@ impl<'a> Backlog<'a> {
         let (queue, crew) = (entries[0].queue, Some(self.crews.len()));
         self.entries.extend(entries.into_iter().map(|entry| Entry { crew, ..entry }));
         let priority = cluster.priority_of_gang(gang);
-        self.crews.push(Crew {
-            gang,
-            queue,
-            priority,
-            since,
-            entries: Vec::new(),
-            awaits_pods: false,
-            owed: None,
-        });
+        self.crews.push(Crew::new(gang, queue, priority, since));
     }
 
     /// Of a gang whose lost members have not been replaced yet: new work must not get their room first.
@@ -180,15 +178,7 @@ impl<'a> Backlog<'a> {
         let (queue, priority) = (queues.paying_for(model)?, cluster.priority_of_gang(gang));
         let owed = Some((lost.resources(), since.saturating_add(timeout)));
         self.crews.retain(|crew| crew.gang.key != key);
-        self.crews.push(Crew {
-            gang,
-            queue,
-            priority,
-            since,
-            entries: Vec::new(),
-            awaits_pods: false,
-            owed,
-        });
+        self.crews.push(Crew { owed, ..Crew::new(gang, queue, priority, since) });
         Some(())
     }
 
@@ -216,15 +206,7 @@ impl<'a> Backlog<'a> {
         match queue {
             Ok(queue) if group.obstacle.is_none() => {
                 let (priority, since) = (cluster.priority_of_gang(gang), group.created);
-                self.crews.push(Crew {
-                    gang,
-                    queue,
-                    priority,
-                    since,
-                    entries: Vec::new(),
-                    awaits_pods,
-                    owed: None,
-                });
+                self.crews.push(Crew { awaits_pods, ..Crew::new(gang, queue, priority, since) });
             }
             // Its pods will say what is wrong.
             _ => self.admitted.push(key),
