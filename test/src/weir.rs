@@ -61,6 +61,12 @@ impl Weir {
         Ok(value.with_context(|| format!("no series {series}"))?.parse()?)
     }
 
+    /// A metric may trail the effect that it counts.
+    pub async fn metric_becomes(&self, series: &str, value: f64) -> Result<()> {
+        let has_become = async || (self.metric(series).await.ok()? == value).then_some(());
+        until(&format!("{series} to become {value}"), has_become).await
+    }
+
     pub async fn metric_reaches(&self, series: &str, value: f64) -> Result<()> {
         let has_reached = async || (self.metric(series).await.ok()? >= value).then_some(());
         until(&format!("{series} to reach {value}"), has_reached).await

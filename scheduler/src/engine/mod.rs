@@ -128,7 +128,8 @@ impl Engine {
             self.probes.beat();
             let leads = *role.borrow_and_update() == Role::Leader;
             if self.informers.have_listed() {
-                self.probes.set_ready(true);
+                // A replica that leads from the start is ready once it has read its stores too.
+                self.probes.set_ready(has_waited);
                 match (leads, must_relist) {
                     (true, false) => return Ok(()),
                     // A list is read from the store, which has every bind that was answered.
@@ -157,6 +158,7 @@ impl Engine {
         self.restore(stored.history.recv().await.context("the history store crashed")?);
         self.remember(stored.memory.recv().await.context("the memory store crashed")?);
         self.reconfigure();
+        self.probes.set_ready(true);
         info!(nodes = self.cluster.nodes().count(), pods = self.cluster.pod_count(), "ready");
         loop {
             self.probes.beat();

@@ -37,7 +37,7 @@ async fn bind_in_flight() {
             scene.configure(&capped(8));
         }
         scene.runs("d").await;
-        assert_eq!(scene.weir().metric(UNSCHEDULABLE).await.unwrap(), 1.0);
+        scene.weir().metric_becomes(UNSCHEDULABLE, 1.0).await.unwrap();
 
         proxy.release();
         scene

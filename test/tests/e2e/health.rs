@@ -26,7 +26,7 @@ async fn two_schedulers() {
     assert_eq!(scene.fate("second").await, "OutOfcpu on n2");
     scene.create([ours("replacement")]).await;
     assert_eq!(scene.runs("replacement").await, "n3");
-    assert_eq!(scene.weir().metric(r#"weir_rejections_total{fault="race"}"#).await.unwrap(), 1.0);
+    scene.weir().metric_becomes(r#"weir_rejections_total{fault="race"}"#, 1.0).await.unwrap();
 
     // The failed pod holds nothing, and the foreign one is counted.
     proxy.release();
@@ -81,7 +81,7 @@ async fn black_hole() {
     assert!(
         text(&event["note"]).starts_with("Node n1 is avoided for pods that request nvidia.com/gpu")
     );
-    assert_eq!(scene.weir().metric("weir_avoided_nodes").await.unwrap(), 1.0);
+    scene.weir().metric_becomes("weir_avoided_nodes", 1.0).await.unwrap();
 
     // A broken GPU does not stop other pods.
     scene.create([pod("cpu", 1).selects(HOSTNAME, "n1")]).await;
@@ -203,9 +203,6 @@ async fn an_annotated_eviction_names_the_offender_and_moves_its_replacement() {
         .await;
     scene.create([worker("replacement", "train"), worker("other", "other")]).await;
     assert_eq!([scene.runs("replacement").await, scene.runs("other").await], ["wide", "tight"]);
-    assert_eq!(
-        scene.weir().metric(r#"weir_kubelet_evictions_total{resource="memory"}"#).await.unwrap(),
-        1.0
-    );
+    scene.weir().metric_becomes(r#"weir_kubelet_evictions_total{resource="memory"}"#, 1.0).await.unwrap();
     scene.verify().await;
 }

@@ -43,7 +43,7 @@ async fn history_and_back_offs_survive_a_restart() {
     assert_eq!(scene.episode("n1", json!({})).await, before);
     scene.episode("n3", json!({"type": "machineDeletion"})).await;
     assert_eq!(scene.weir().api("history/n1").await.unwrap()["avoided"], true);
-    assert_eq!(scene.weir().metric("weir_avoided_nodes").await.unwrap(), 1.0);
+    scene.weir().metric_becomes("weir_avoided_nodes", 1.0).await.unwrap();
 
     // What has not been saved yet is saved on the way out.
     scene
@@ -132,7 +132,7 @@ async fn a_mass_failure_is_saved_in_batches_and_ranked() {
         (&json!("n77"), &json!(2))
     );
     assert_eq!(weir.api("history?offset=1").await.unwrap()["nodes"][0], page["nodes"][1]);
-    assert_eq!(weir.metric(r#"weir_node_recent_episodes{node="n77"}"#).await.unwrap(), 2.0);
+    weir.metric_becomes(r#"weir_node_recent_episodes{node="n77"}"#, 2.0).await.unwrap();
     assert_eq!(weir.get("/metrics").await.unwrap().1.matches("{node=").count(), 10);
 
     let mut socket = std::net::TcpStream::connect(("127.0.0.1", weir.ui_port)).unwrap();

@@ -183,7 +183,7 @@ async fn metrics_and_probes_are_served() {
         ("weir_events_dropped_total", 0.0),
     ];
     for (series, value) in expected {
-        assert_eq!(weir.metric(series).await.unwrap(), value, "{series}");
+        weir.metric_becomes(series, value).await.unwrap();
     }
     scene.verify().await;
 }

@@ -158,10 +158,8 @@ async fn the_config_is_reloaded_and_a_bad_one_is_refused() {
     until("the refusal", async || weir.process.log().contains("did you mean `cap`?").then_some(()))
         .await
         .unwrap();
-    assert!(
-        weir.process.log().contains("line 4")
-            && weir.metric("weir_config_valid").await.unwrap() == 0.0
-    );
+    assert!(weir.process.log().contains("line 4"));
+    weir.metric_becomes("weir_config_valid", 0.0).await.unwrap();
     scene.create([pod("third", 1).annotation("scheduling.volcano.sh/queue-name", "team")]).await;
     scene.waits("third", "capped at 2 cpu").await;
     scene.verify().await;
@@ -247,10 +245,7 @@ async fn reclaim_settles() {
         ),
         (4, 0, 3)
     );
-    assert_eq!(
-        scene.weir().metric(r#"weir_preemptions_total{cause="guarantee"}"#).await.unwrap(),
-        3.0
-    );
+    scene.weir().metric_becomes(r#"weir_preemptions_total{cause="guarantee"}"#, 3.0).await.unwrap();
     scene.verify().await;
 }
 
