@@ -5,8 +5,12 @@
 
 mod decode;
 mod files;
+mod redact;
 mod watch;
 
-pub use decode::{Decoder, KindInfo, Quantity, kinds, parse_duration, read_group};
-pub use files::{FileError, Reader, Reading, read_text};
+pub use decode::{KindInfo, Quantity, kinds, parse_duration, read_group};
+pub use files::{
+    FileError, MOST_BYTES, Reader, Reading, SNAPSHOT_KIND, Workload, line_at, open, read_text,
+};
+pub use redact::redact;
 pub use watch::{Informers, root_cause};

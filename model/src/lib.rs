@@ -15,6 +15,7 @@ mod pod;
 mod policy;
 mod queue;
 mod reason;
+mod remedy;
 mod resources;
 mod setbacks;
 mod volumes;
@@ -40,6 +41,7 @@ pub use queue::{Queue, QueueName, QueueStanding, Quota};
 pub use reason::{
     Cause, ClaimProblem, Form, GangTrouble, Keeping, Obstacle, Reason, Shortfall, VolumeTrouble,
 };
+pub use remedy::{Miss, Remedy};
 pub use resources::{Amount, Resources, Usage};
 pub use setbacks::{Advice, Bar, Caution, Concern, Eviction, Failure, Gap, Starvation};
 pub use volumes::{

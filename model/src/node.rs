@@ -20,6 +20,32 @@ pub struct Node {
     pub unreadable: bool,
 }
 
+impl Node {
+    pub const HOSTNAME: &str = "kubernetes.io/hostname";
+
+    /// A new machine of its kind, without the troubles of this one.
+    pub fn copy(&self, number: u32) -> Self {
+        let name = Text::from(format!("{}-new-{number}", self.name));
+        let labels = self.labels.iter().map(|(key, value)| {
+            (key.clone(), if key == Self::HOSTNAME { &name } else { value }.clone())
+        });
+        let taints =
+            self.taints.iter().filter(|taint| !taint.key.starts_with("node.kubernetes.io/"));
+        Self {
+            labels: labels.collect(),
+            allocatable: self.allocatable.clone(),
+            taints: taints.cloned().collect(),
+            name,
+            ..Self::default()
+        }
+    }
+
+    pub fn uncordoned(&self) -> Self {
+        let taints = self.taints.iter().filter(|taint| taint.key != Taint::CORDON);
+        Self { unschedulable: false, taints: taints.cloned().collect(), ..self.clone() }
+    }
+}
+
 /// The `Ready` condition.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Readiness {
@@ -63,6 +89,11 @@ pub struct Taint {
     pub key: Text,
     pub value: Text,
     pub effect: TaintEffect,
+}
+
+impl Taint {
+    /// The key of the one that the node controller adds to a cordoned node.
+    pub const CORDON: &str = "node.kubernetes.io/unschedulable";
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]

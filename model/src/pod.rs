@@ -5,8 +5,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Disk, HostPort, Labels, Mark, Membership, Mount, NodeRules, Obstacle, PodSet, QueueName,
-    Resources, Spread, StartLink, Term, Text,
+    Disk, GangKey, HostPort, Labels, Mark, Membership, Mount, NodeRules, Obstacle, PodSet,
+    QueueName, Resources, Spread, StartLink, Term, Text,
 };
 
 /// A pod's identity. Names are reused; UIDs are not.
@@ -69,6 +69,10 @@ pub struct Owner {
 impl Pod {
     pub fn job(&self) -> Option<&Uid> {
         self.owner.as_ref().map(|owner| &owner.uid)
+    }
+
+    pub fn gang_key(&self) -> Option<&GangKey> {
+        self.gang.as_ref().map(|member| &member.gang)
     }
 
     pub fn is_leaving(&self) -> bool {

@@ -32,6 +32,11 @@ impl Quota {
         };
         self.nodes.as_ref().is_none_or(has)
     }
+
+    /// How much of it some requests take on a node.
+    pub fn asked(&self, requests: &Resources, node: Option<&Node>) -> u64 {
+        if self.counts_on(node) { requests.get(&self.resource) } else { 0 }
+    }
 }
 
 /// How a pod names its queue.

@@ -27,6 +27,8 @@ pub enum Reason {
         /// It would not, but for a job ahead of it for which part of the cap is kept.
         is_kept: bool,
     },
+    /// Its start would let a waiting job evict it.
+    Yielding,
     /// It waits for the inner reason, and room is being made for it.
     Kept(Box<Reason>, Keeping),
 }
@@ -193,7 +195,7 @@ impl Reason {
                 Self::Obstacle(obstacle.clone()).code()
             }
             Self::Gang(..) => "WaitingForGang",
-            Self::OverCap { .. } => "OverQuota",
+            Self::OverCap { .. } | Self::Yielding => "OverQuota",
             Self::Obstacle(Obstacle::UnknownQueue(_) | Obstacle::ClosedQueue(_)) => "InvalidQueue",
             Self::Kept(reason, _) => reason.code(),
             Self::Obstacle(Obstacle::Claim(..))
@@ -233,6 +235,7 @@ impl Reason {
             }
             Self::Gang(..) => "GangIncomplete",
             Self::OverCap { .. } => "QueueCap",
+            Self::Yielding => "Yielding",
             Self::Obstacle(Obstacle::UnknownQueue(_) | Obstacle::ClosedQueue(_)) => "InvalidQueue",
             Self::Kept(reason, _) => return reason.causes(),
         };
@@ -259,6 +262,15 @@ impl Reason {
         }
     }
 
+    /// Of a pod, or of a gang's next member, that no node takes.
+    pub fn nodes_by_cause(&self) -> Option<&BTreeMap<Cause, usize>> {
+        match self.core() {
+            Self::NoNode { causes, .. } => Some(causes),
+            Self::Gang(_, GangTrouble::NoRoom(shortfall)) => shortfall.next.nodes_by_cause(),
+            _ => None,
+        }
+    }
+
     /// The reason, whether or not room is being made.
     pub fn core(&self) -> &Self {
         if let Self::Kept(reason, _) = self { reason } else { self }
@@ -266,7 +278,8 @@ impl Reason {
 }
 
 impl Cause {
-    fn name(&self) -> &'static str {
+    /// Its public name.
+    pub fn name(&self) -> &'static str {
         match self {
             Self::Insufficient(_) => "InsufficientResource",
             Self::HostPort => "HostPort",

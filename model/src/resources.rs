@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use serde::{Serialize, Serializer};
+
 use crate::Text;
 
 /// What a pod asks for or a node offers. An absent resource is zero.
@@ -45,6 +47,26 @@ impl<N: Into<Text>> FromIterator<(N, u64)> for Resources {
         let sorted: BTreeMap<Text, u64> =
             amounts.into_iter().map(|(name, amount)| (name.into(), amount)).collect();
         Self(sorted.into_iter().filter(|&(_, amount)| amount > 0).collect())
+    }
+}
+
+/// Without the pod's own slot, as in `2 cpu, 4Gi memory`.
+impl fmt::Display for Resources {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let amounts =
+            self.iter().filter(|&(name, amount)| (name.as_str(), amount) != (Self::PODS, 1));
+        f.write_str(
+            &amounts
+                .map(|(name, amount)| format!("{} {name}", Amount(name, amount)))
+                .collect::<Vec<_>>()
+                .join(", "),
+        )
+    }
+}
+
+impl Serialize for Resources {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.iter())
     }
 }
 

@@ -13,6 +13,19 @@ const MOST_CAUSES: usize = 8;
 /// Of a value that a user wrote, so that the rest of its sentence is never cut off.
 const MOST_QUOTED_CHARACTERS: usize = 60;
 
+const PROVISIONING: &str = "The pod has a node, and waits for its volumes there.";
+const PROVISIONING_FAILED: &str = "The pod did not get its volumes";
+const BIND_FAILED: &str = "The API server did not accept the bind";
+
+impl Reason {
+    /// Whether these are the words of a reason that no plan knows, since it arose after one.
+    pub fn is_of_binding(message: &str) -> bool {
+        [PROVISIONING, PROVISIONING_FAILED, BIND_FAILED]
+            .iter()
+            .any(|start| message.starts_with(start))
+    }
+}
+
 impl fmt::Display for Reason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -32,12 +45,12 @@ impl fmt::Display for Reason {
                 }
             }
             Self::Obstacle(obstacle) => obstacle.fmt(f),
-            Self::Provisioning => write!(f, "The pod has a node, and waits for its volumes there."),
+            Self::Provisioning => f.write_str(PROVISIONING),
             Self::ProvisioningFailed(trouble) => {
-                write!(f, "The pod did not get its volumes: {trouble}.")
+                write!(f, "{PROVISIONING_FAILED}: {trouble}.")
             }
             Self::BindFailed(words) => {
-                write!(f, "The API server did not accept the bind: {}.", clause(words))
+                write!(f, "{BIND_FAILED}: {}.", clause(words))
             }
             Self::Gang(group, trouble) => gang_trouble(f, group, trouble),
             Self::OverCap { queue, quota, asked, is_kept } => {
@@ -52,6 +65,9 @@ impl fmt::Display for Reason {
                     true => write!(f, ", and what is left is kept for a job ahead of this one."),
                     false => write!(f, ", which leaves no room for {amount} more."),
                 }
+            }
+            Self::Yielding => {
+                write!(f, "If it started now, a job that waits would evict it at once.")
             }
             Self::Kept(reason, Keeping::Preemption) => {
                 write!(f, "{reason} Pods are leaving to make room for it.")

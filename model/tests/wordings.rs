@@ -81,7 +81,11 @@ fn reasons() -> Vec<Reason> {
         problems.map(|problem| Reason::Obstacle(Obstacle::Claim("ns/data".into(), problem))),
     );
     reasons.extend(troubles.map(Reason::ProvisioningFailed));
-    reasons.extend([Reason::Provisioning, Reason::BindFailed("denied:\n\tnot today. ".into())]);
+    reasons.extend([
+        Reason::Yielding,
+        Reason::Provisioning,
+        Reason::BindFailed("denied:\n\tnot today. ".into()),
+    ]);
     reasons.extend(of_gangs_and_queues());
     reasons
 }

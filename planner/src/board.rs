@@ -229,9 +229,7 @@ impl<'a> Board<'a> {
         let (round, stages) = (self.round, AFTER_EVICTIONS..self.stages.len());
         for (restored, &(pod, index)) in residents.iter().enumerate() {
             let (requests, node) = (&pod.shape.requests, index.map(|node| round.nodes[node].0));
-            let more = |quota: &Quota| {
-                if quota.counts_on(node) { requests.get(&quota.resource) } else { 0 }
-            };
+            let more = |quota: &Quota| quota.asked(requests, node);
             let has_room = |stage: &Stage<'_>| {
                 let mut needs = requests
                     .iter()
@@ -286,9 +284,7 @@ impl<'a> Board<'a> {
         }
         self.queues.all[guest.queue].binding.first()?;
         let requests = &self.round.classes[guest.class].key.shape.requests;
-        let more = |quota: &Quota| {
-            if quota.counts_on(Some(node)) { requests.get(&quota.resource) } else { 0 }
-        };
+        let more = |quota: &Quota| quota.asked(requests, Some(node));
         let (quota, _) = self.breach_in(self.reach(guest, index), guest.queue, more)?;
         Some(Cause::Capped(self.queues.all[self.queues.quotas[quota].0].name.clone()))
     }

@@ -279,7 +279,7 @@ impl<'a> Ledger<'a> {
         Reason::NoNode { nodes: round.nodes.len(), causes }
     }
 
-    fn caution(&self, demand: &Demand<'_>, node: usize) -> Option<Cause> {
+    pub fn caution(&self, demand: &Demand<'_>, node: usize) -> Option<Cause> {
         let admits = |gap: &Gap| *gap == Gap::One && !self.tried.contains(&node);
         caution::check(&demand.key.shape, self.round.nodes[node].1, admits)
     }
@@ -289,7 +289,7 @@ impl<'a> Ledger<'a> {
         caution::check(&demand.key.shape, self.round.nodes[node].1, |_| false).is_some()
     }
 
-    fn coupling_cause(&self, class: usize, node: usize) -> Option<Cause> {
+    pub fn coupling_cause(&self, class: usize, node: usize) -> Option<Cause> {
         let demand = self.class(class);
         let skews = &demand.couplings.skews;
         (skews.iter().find_map(|skew| skew.misses_label(self.round.nodes[node].0)))

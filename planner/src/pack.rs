@@ -148,7 +148,7 @@ pub fn lone_score(ledger: &Ledger<'_>, class: usize, node: usize) -> Score {
     (ledger.penalty(class, node, |_| true), idles_devices.into(), leftover, node)
 }
 
-fn score(ledger: &Ledger<'_>, class: usize, node: usize, mix: &[f64]) -> Score {
+pub fn score(ledger: &Ledger<'_>, class: usize, node: usize, mix: &[f64]) -> Score {
     let (round, free) = (ledger.round, ledger.free(node));
     let per_host = |counter| ledger.counter(counter).topology.per_host;
     let penalty = ledger.penalty(class, node, |leaning| per_host(leaning.counter));

@@ -45,8 +45,8 @@ pub enum Failure {
 }
 
 impl Api {
-    pub async fn connect(kubeconfig: Option<&Path>) -> Result<Self> {
-        let mut config = config(kubeconfig).await?;
+    pub async fn connect(kubeconfig: Option<&Path>, context: Option<String>) -> Result<Self> {
+        let mut config = config(kubeconfig, context).await?;
         // kube would repeat a POST by itself, and a bind could land minutes after it was given up.
         config.default_retry = false;
         let agent = HeaderValue::from_static(concat!("weir/", env!("CARGO_PKG_VERSION")));
@@ -169,17 +169,17 @@ pub fn pod_path(pod: &Pod) -> String {
     format!("/api/v1/namespaces/{}/pods/{}", pod.namespace, pod.name)
 }
 
-async fn config(path: Option<&Path>) -> Result<Config> {
+async fn config(path: Option<&Path>, context: Option<String>) -> Result<Config> {
     let kubeconfig = match path {
         Some(path) => Kubeconfig::read_from(path),
-        None if has_default_kubeconfig() => Kubeconfig::read(),
+        None if has_default_kubeconfig() || context.is_some() => Kubeconfig::read(),
         None => {
             return Config::incluster().map_err(|_| {
                 anyhow!("found no cluster: pass --kubeconfig, set KUBECONFIG, or run weir in a pod")
             });
         }
     };
-    let options = KubeConfigOptions::default();
+    let options = KubeConfigOptions { context, ..KubeConfigOptions::default() };
     let config = async { Config::from_custom_kubeconfig(kubeconfig?, &options).await };
     config.await.map_err(|error| {
         // A parse error goes on to quote the file, which holds credentials.

@@ -7,6 +7,9 @@ mod config;
 mod election;
 mod engine;
 mod evictor;
+mod explain;
+#[cfg(test)]
+mod fuzz;
 mod gangs;
 mod health;
 mod home;
@@ -16,6 +19,10 @@ mod memory;
 mod metrics;
 mod permissions;
 mod reporter;
+mod settings;
+mod simulation;
+mod snapshot;
+mod view;
 
 use std::process::ExitCode;
 
@@ -27,8 +34,14 @@ use clap::{CommandFactory, Parser};
 enum Command {
     /// Schedule the pods that say `schedulerName: weir`
     Run(commands::run::Args),
-    /// Show where the pending pods in some files would go, and change nothing
+    /// Say why a pod, job or gang waits, or how a node or a queue stands
+    Explain(commands::explain::Args),
+    /// Show where pending pods and new workloads would go, and change nothing
     Plan(commands::plan::Args),
+    /// Print all that a plan of the live cluster depends on, without its secrets
+    Snapshot(commands::snapshot::Args),
+    /// Replay jobs in virtual time, and compare policies
+    Simulate(commands::simulate::Args),
     /// Print the script that completes weir's commands in a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -36,7 +49,10 @@ enum Command {
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Run(args) => return commands::run::run(args),
+        Command::Explain(args) => commands::explain::run(args),
         Command::Plan(args) => commands::plan::run(args),
+        Command::Snapshot(args) => commands::snapshot::run(args),
+        Command::Simulate(args) => commands::simulate::run(args),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Command::command(), "weir", &mut script);

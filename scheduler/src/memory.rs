@@ -14,7 +14,7 @@ use crate::api::{Api, Failure};
 use crate::home::Home;
 
 const VERSION: u64 = 1;
-const KEY: &str = "memory.json";
+pub const KEY: &str = "memory.json";
 /// A ConfigMap holds 1 MiB.
 const MOST_BYTES: usize = 900_000;
 const BATCH_TIME: Duration = Duration::from_secs(1);
@@ -109,16 +109,8 @@ async fn write(api: &Api, collection: &str, name: &str, memory: &Memory) -> Resu
     }
 }
 
-fn decode(text: &str) -> Result<Memory, String> {
-    let object: serde_json::Value =
-        serde_json::from_str(text).map_err(|error| error.to_string())?;
-    match object["version"].as_u64() {
-        Some(VERSION) => Memory::deserialize(object).map_err(|error| error.to_string()),
-        Some(other) => {
-            Err(format!("it has version {other}, and this weir reads version {VERSION}"))
-        }
-        None => Err("it has no version".into()),
-    }
+pub fn decode(text: &str) -> Result<Memory, String> {
+    crate::home::decode(text, VERSION, Memory::deserialize)
 }
 
 /// A memory that would be too large sheds first what a restart can best do without.

@@ -5,6 +5,7 @@
 
 pub mod account;
 pub mod api;
+pub mod browser;
 pub mod checker;
 pub mod control_plane;
 pub mod kubelet;

@@ -102,7 +102,9 @@ pub fn visit_kinds(visitor: &mut impl KindVisitor) {
 /// A kind that weir lists and watches.
 pub struct KindInfo {
     pub group: &'static str,
+    pub kind: &'static str,
     pub plural: &'static str,
+    pub versions: &'static [&'static str],
     pub is_required: bool,
     /// It says how large a gang is.
     pub is_group: bool,
@@ -120,7 +122,9 @@ impl KindVisitor for Vec<KindInfo> {
     fn visit<K: Kind>(&mut self) {
         self.push(KindInfo {
             group: K::GROUP,
+            kind: K::KIND,
             plural: K::PLURAL,
+            versions: K::VERSIONS,
             is_required: K::PRESENCE == Presence::Required && !K::IS_NEWS,
             is_group: matches!(K::gone(Text::default()), Change::Group(..)),
         });
@@ -282,6 +286,12 @@ impl Decoder {
     pub(crate) fn finish(&mut self, mut change: Change) -> Change {
         if let Change::Pod(pod) | Change::PodSucceeded(pod) = &mut change {
             pod.scheduler.take_if(|name| !self.scheduler_names.contains(name));
+        }
+        self.share_shape(change)
+    }
+
+    pub(crate) fn share_shape(&mut self, mut change: Change) -> Change {
+        if let Change::Pod(pod) | Change::PodSucceeded(pod) = &mut change {
             pod.shape = self.share(&pod.shape);
         }
         change

@@ -127,6 +127,14 @@ impl Cluster {
         }
     }
 
+    /// Looks at the cluster as it would be without some pods.
+    pub fn without<T>(&mut self, uids: &[Uid], look: impl FnOnce(&Self) -> T) -> T {
+        let taken: Vec<_> = uids.iter().filter_map(|uid| self.remove(uid)).collect();
+        let seen = look(self);
+        taken.into_iter().for_each(|(pod, standing)| self.insert(pod, standing));
+        seen
+    }
+
     /// Notes that weir is deleting a pod, or no longer is.
     pub fn set_doomed(&mut self, uid: &Uid, is_doomed: bool) {
         self.edit_pod(uid, |pod| pod.is_doomed = is_doomed);
@@ -149,6 +157,11 @@ impl Cluster {
 
     pub fn pod(&self, uid: &Uid) -> Option<(&Arc<Pod>, &Standing)> {
         self.pods.get(uid).map(|(pod, standing)| (pod, standing))
+    }
+
+    /// In no order.
+    pub fn pods(&self) -> impl Iterator<Item = &Arc<Pod>> {
+        self.pods.values().map(|(pod, _)| pod)
     }
 
     pub fn pod_count(&self) -> usize {

@@ -67,9 +67,7 @@ impl Victims<'_, '_> {
             return false;
         };
         let node = node.map(|node| self.round.nodes[node].0);
-        let asks = |quota: &Quota| {
-            if quota.counts_on(node) { pod.shape.requests.get(&quota.resource) } else { 0 }
-        };
+        let asks = |quota: &Quota| quota.asked(&pod.shape.requests, node);
         let tabs = &board.stage().tabs;
         let own = self.queues.lineage(queue).filter(|queue| self.sheltering.contains(queue));
         self.queues
@@ -133,11 +131,8 @@ impl<'a> Leavers<'a> for Victims<'_, 'a> {
             all = gang.placed().map(|(pod, node)| (pod, self.round.index_of(node))).collect();
             all.retain(|(pod, _)| !board.stage().gone.contains_key(&pod.uid));
         }
-        // A gang that reaches beyond its queue's guarantee is not covered by it in part.
-        let is_shielded = |one: &Resident<'a>| {
-            (one.0.uid == pod.uid || one.0.is_protected) && self.is_shielded(board, *one)
-        };
-        !all.iter().any(|one| self.price(one.0).is_none() || is_shielded(one))
+        // A launcher that asks for nothing guaranteed is still no way to evict its sheltered gang.
+        !all.iter().any(|one| self.price(one.0).is_none() || self.is_shielded(board, *one))
             && board.attempt(|board| {
                 all.iter().all(|&resident| {
                     let is_allowed = self.budgets.allow(resident.0, board);

@@ -17,7 +17,8 @@ mod unit;
 mod waits;
 
 use model::Work;
-use network::{Flow, Route};
+use network::Route;
+pub use network::{Flow, Vertex};
 
 use crate::ledger::Ledger;
 use crate::pools::Pool;

@@ -29,8 +29,17 @@ pub struct Route {
     points: f64,
 }
 
+/// What a vertex stands for.
+pub enum Vertex {
+    Sink,
+    Class(usize),
+    Domain,
+    Pool { pool: usize, resource: usize, unit: u64 },
+}
+
 pub struct Flow {
     pub routes: Vec<Route>,
+    pub vertices: Vec<Vertex>,
     solver: Solver,
     /// From points for a unit to integer costs.
     scale: f64,
@@ -87,12 +96,24 @@ impl Flow {
         let pods = |route: &Route| solution.flow(route.arc) as f64 / route.units_per_pod;
         Some(self.routes.iter().map(pods).collect())
     }
+
+    /// The ends, flow and capacity of each arc, solved without prices.
+    pub fn solved_arcs(&mut self) -> Vec<((usize, usize), i64, i64)> {
+        self.solve(|_| 0.0);
+        let Ok(solution) = self.solver.solve() else { return Vec::new() };
+        let arcs = self.solver.network().arcs().enumerate();
+        arcs.map(|(id, (tail, head, arc))| {
+            ((tail, head), solution.flow(ArcId::new(id)), arc.upper.unwrap_or(0))
+        })
+        .collect()
+    }
 }
 
 struct Builder<'a, 'round> {
     ledger: &'a Ledger<'round>,
     pools: &'a [Pool],
     network: Network,
+    vertices: Vec<Vertex>,
     sink: VertexId,
     supply: i64,
     routes: Vec<Route>,
@@ -104,7 +125,13 @@ impl<'a, 'round> Builder<'a, 'round> {
     fn new(ledger: &'a Ledger<'round>, pools: &'a [Pool]) -> Self {
         let mut network = Network::default();
         let sink = network.add_vertex(0);
-        Self { ledger, pools, network, sink, supply: 0, routes: Vec::new(), fixed: Vec::new() }
+        let (vertices, routes, fixed) = (vec![Vertex::Sink], Vec::new(), Vec::new());
+        Self { ledger, pools, network, vertices, sink, supply: 0, routes, fixed }
+    }
+
+    fn add_vertex(&mut self, vertex: Vertex, supply: i64) -> VertexId {
+        self.vertices.push(vertex);
+        self.network.add_vertex(supply)
     }
 
     /// Adds the classes that flow in one resource, and their vertices of the pools.
@@ -134,7 +161,7 @@ impl<'a, 'round> Builder<'a, 'round> {
 
         let mut vertices = BTreeMap::new();
         for (&pool, capacity) in guests.keys().zip(capacities) {
-            let vertex = self.network.add_vertex(0);
+            let vertex = self.add_vertex(Vertex::Pool { pool, resource, unit: unit.amount }, 0);
             vertices.insert(pool, vertex);
             let nodes = &self.pools[pool].nodes;
             let steps = match ledger.round.policy.strategy {
@@ -164,7 +191,7 @@ impl<'a, 'round> Builder<'a, 'round> {
         pools: &BTreeMap<usize, VertexId>,
     ) {
         let supply = (source.pods * units) as i64;
-        let class = self.network.add_vertex(supply);
+        let class = self.add_vertex(Vertex::Class(source.class), supply);
         self.supply += supply;
         for wait in waits {
             self.add_fixed(class, self.sink, wait.pods * units, wait.points / units as f64);
@@ -177,7 +204,7 @@ impl<'a, 'round> Builder<'a, 'round> {
                 let mut members = self.pools[offer.pool].nodes.iter().copied();
                 let node = members.find(|&node| ladder.counter.at(node).is_some()).unwrap_or(node);
                 *domains.entry(ladder.counter.topology.domain(node)).or_insert_with(|| {
-                    let domain = self.network.add_vertex(0);
+                    let domain = self.add_vertex(Vertex::Domain, 0);
                     for step in ladder.steps(node, source.pods) {
                         let points = step.points as f64 / units as f64;
                         self.add_fixed(class, domain, step.pods * units, points);
@@ -210,7 +237,13 @@ impl<'a, 'round> Builder<'a, 'round> {
         for (arc, points) in self.fixed {
             self.network.set_cost(arc, (points * scale) as i64);
         }
-        Some(Flow { routes: self.routes, solver: Solver::new(self.network).ok()?, scale, dearest })
+        Some(Flow {
+            routes: self.routes,
+            vertices: self.vertices,
+            solver: Solver::new(self.network).ok()?,
+            scale,
+            dearest,
+        })
     }
 }
 

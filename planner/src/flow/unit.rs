@@ -9,7 +9,7 @@ const MOST_UNITS_PER_POD: u64 = 1024;
 /// One unit of flow: an amount of one resource.
 pub struct Unit {
     resource: usize,
-    amount: u64,
+    pub amount: u64,
     /// Every request is a whole number of units.
     exact: bool,
 }

@@ -64,13 +64,7 @@ pub fn withhold(board: &mut Board<'_>, request: &Request<'_>, mut rest: Resource
                 (name.clone(), amount.min(free(board, node, name)))
             });
             let amounts: Resources = amounts.collect();
-            let more = |quota: &Quota| {
-                if quota.counts_on(Some(round.nodes[node].0)) {
-                    amounts.get(&quota.resource)
-                } else {
-                    0
-                }
-            };
+            let more = |quota: &Quota| quota.asked(&amounts, Some(round.nodes[node].0));
             if !amounts.is_empty() && board.breach(request.queue, more).is_none() {
                 rest = rest.minus(&amounts);
                 board.withhold(request.queue, node, amounts);

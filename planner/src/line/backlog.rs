@@ -1,23 +1,23 @@
 //! Sorts the waiting pods into those that cannot start whatever the nodes are like, and the rest.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use model::{
     Class, Closeness, Cluster, Cohort, Gang, GangKey, GangTrouble, Obstacle, Policy, Reason,
-    Resources, Text, Uid, Usage,
+    Resources, Text, Usage,
 };
 
 use crate::queues::{QueueId, Queues, Tabs};
 use crate::round::Want;
 use crate::rules::volumes::Claims;
+use crate::settle::Restraints;
 
 pub struct Backlog<'a> {
     /// The highest priority first.
     pub entries: Vec<Entry<'a>>,
     pub crews: Vec<Crew<'a>>,
     pub tabs: Tabs,
-    /// Pods that go last, with those behind them in their class.
-    pub deferred: &'a BTreeSet<Uid>,
+    pub restraints: &'a Restraints,
     /// Groups with nothing to wait for.
     pub admitted: Vec<&'a GangKey>,
 }
@@ -59,7 +59,7 @@ impl<'a> Backlog<'a> {
         cluster: &'a Cluster,
         policy: &Policy,
         queues: &Queues<'_>,
-        deferred: &'a BTreeSet<Uid>,
+        restraints: &'a Restraints,
         waiting: &mut BTreeMap<Class, Reason>,
     ) -> Self {
         let mut entries = Vec::new();
@@ -87,7 +87,7 @@ impl<'a> Backlog<'a> {
         });
 
         let (crews, admitted) = Default::default();
-        let mut backlog = Self { entries, crews, tabs: Tabs::new(queues), deferred, admitted };
+        let mut backlog = Self { entries, crews, tabs: Tabs::new(queues), restraints, admitted };
         for (key, _) in cluster.gangs().pod_groups().filter(|(key, _)| !members.contains_key(key)) {
             backlog.add_promise(cluster, policy, queues, key);
         }

@@ -224,7 +224,9 @@ impl<'a> Line<'a> {
                 && requests.iter().any(|(name, _)| self.progress[id].to_come.get(name) > 0)
             {
                 let (mark, single) = (self.board.mark(), self.single(lane));
-                if gang::muster(&mut self.board, &single) {
+                if self.is_restrained(Task::Lane(lane)) {
+                    break;
+                } else if gang::muster(&mut self.board, &single) {
                     self.confirm(mark);
                 } else if self.preempt(Task::Lane(lane), &Job::Pod(head.clone()), &single) {
                     self.single_out(lane, head, Keeping::Preemption);

@@ -22,7 +22,7 @@ pub use backlog::Backlog;
 use crews::Progress;
 use holds::Holds;
 use lanes::Lane;
-use model::{Closeness, GangKey, Placement, Plan, Pod, Quota, Resources};
+use model::{Closeness, GangKey, Placement, Plan, Pod, Quota, Resources, Uid};
 use order::{Claim, Order, Phase, Rank, Task, Ticket};
 use preemption::Preemptions;
 use slots::Slots;
@@ -57,6 +57,8 @@ struct Line<'a> {
     seated: Vec<&'a Arc<Pod>>,
     /// Those that got nothing, and might once others have.
     retries: Vec<Task>,
+    /// Only once no other job can gain.
+    serves_deferred: bool,
     plan: Plan,
 }
 
@@ -90,12 +92,15 @@ pub fn serve<'a>(
         preemptions: Preemptions::new(round, now),
         seated: Vec::new(),
         retries: Vec::new(),
+        serves_deferred: false,
         plan,
     };
     let singles = (0..line.lanes.len()).filter(|&lane| backlog.entries[lane].crew.is_none());
     line.retries =
         singles.map(Task::Lane).chain((0..backlog.crews.len()).map(Task::Crew)).collect();
     while line.pass() {}
+    line.serves_deferred = true;
+    while !backlog.restraints.deferred.is_empty() && line.pass() {}
     line.finish()
 }
 
@@ -116,6 +121,10 @@ impl<'a> Line<'a> {
             let is_misranked = rank.guarantee.0 > 0 && self.rank(task) != rank;
             let next = match task {
                 _ if is_misranked => Some(phase),
+                _ if self.is_restrained(task) => {
+                    self.retries.push(task);
+                    None
+                }
                 Task::Lane(lane) => self.serve_lane(lane, phase),
                 Task::Crew(crew) => {
                     self.serve_crew(crew);
@@ -164,12 +173,7 @@ impl<'a> Line<'a> {
             Claim::PodsToCome | Claim::FirstHold | Claim::None => false,
         };
         if is_first {
-            return Rank {
-                is_deferred: false,
-                guarantee: Reverse(usize::MAX),
-                priority: Reverse(priority),
-                claim,
-            };
+            return Rank { guarantee: Reverse(usize::MAX), priority: Reverse(priority), claim };
         }
         let request = || match task {
             Task::Lane(lane) => self.single(lane),
@@ -178,22 +182,28 @@ impl<'a> Line<'a> {
         let has_quotas = !self.board.queues.all[queue].binding.is_empty();
         let lowest = has_quotas.then(|| self.guarantors(&request()).first().copied()).flatten();
         let depth = self.board.queues.all[lowest.unwrap_or(ROOT)].depth;
-        Rank {
-            is_deferred: self.is_deferred(task),
-            guarantee: Reverse(depth),
-            priority: Reverse(priority),
-            claim,
-        }
+        Rank { guarantee: Reverse(depth), priority: Reverse(priority), claim }
     }
 
-    fn is_deferred(&self, task: Task) -> bool {
-        let deferred = self.backlog.deferred;
+    fn is_restrained(&self, task: Task) -> bool {
+        self.is_withheld(task)
+            || (!self.serves_deferred && self.is_among(task, &self.backlog.restraints.deferred))
+    }
+
+    fn is_withheld(&self, task: Task) -> bool {
+        self.is_among(task, &self.backlog.restraints.withheld)
+    }
+
+    /// A gang that has its minimum is not, though its extra members may be.
+    fn is_among(&self, task: Task, pods: &BTreeSet<Uid>) -> bool {
         let has_one =
-            |&lane: &usize| self.lanes[lane].head.is_some_and(|pod| deferred.contains(&pod.uid));
+            |&lane: &usize| self.lanes[lane].head.is_some_and(|pod| pods.contains(&pod.uid));
         match task {
+            _ if pods.is_empty() => false,
             Task::Lane(lane) => has_one(&lane),
             Task::Crew(crew) => {
-                !deferred.is_empty() && self.backlog.crews[crew].entries.iter().any(has_one)
+                let crew = &self.backlog.crews[crew];
+                crew.entries.iter().any(has_one) && !crew.gang.is_whole(|_| true)
             }
         }
     }

@@ -13,7 +13,6 @@ use crate::queues::{QueueId, Queues, ROOT, Shares};
 /// What outranks a queue's share. Lower goes first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Rank {
-    pub is_deferred: bool,
     /// The depth of the lowest queue whose guarantee covers the job, or 0.
     pub guarantee: Reverse<usize>,
     pub priority: Reverse<i32>,

@@ -86,6 +86,8 @@ impl<'a> Line<'a> {
         let is_nominated = request.parts.iter().any(|part| part.key.nominated.is_some());
         let lowest = round.cluster.accounts().lowest_priority(round.policy.preemption.foreign_pods);
         let has_rights = !guarantors.is_empty() || lowest.is_some_and(|lowest| lowest < priority);
+        // What other jobs' victims leave over is handed out now, or it could bring on more evictions later.
+        let has_rights = has_rights || !self.plan.preemptions.is_empty();
         let may_evict = has_rights && !is_nominated && self.may_evict(job);
         let queue = if queues.has_guarantees() { request.queue } else { ROOT };
         let likeness = self

@@ -41,7 +41,10 @@ impl<'a> Line<'a> {
                     Some(Reason::Gang(crew.gang.key.group.clone(), GangTrouble::Evicted));
             }
             if !self.progress[id].has_started && !crew.entries.is_empty() {
-                let noted = self.progress[id].reason.take();
+                let noted = self.progress[id]
+                    .reason
+                    .take()
+                    .or(self.is_withheld(Task::Crew(id)).then_some(Reason::Yielding));
                 let reason =
                     noted.unwrap_or_else(|| self.gang_reason(id, &self.request(id), &mut known));
                 reasons.extend(crew.entries.iter().map(|&lane| (lane, reason.clone())));
@@ -53,6 +56,7 @@ impl<'a> Line<'a> {
                 && entry.crew.is_none_or(|crew| self.progress[crew].has_started)
             {
                 let noted = lane.reason.clone().filter(|_| lane.head.is_none());
+                let noted = noted.or(self.is_withheld(Task::Lane(id)).then_some(Reason::Yielding));
                 reasons.push((
                     id,
                     noted.unwrap_or_else(|| self.pod_reason(&self.single(id), &mut known)),

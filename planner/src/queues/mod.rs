@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use model::{Cluster, GroupKey, Obstacle, Pod, Policy, QueueName, Quota, Text};
-pub use standings::{Shares, standings};
+pub use standings::{Shares, queue_paths, standings};
 pub use tab::{Tab, Tabs};
 
 pub type QueueId = usize;

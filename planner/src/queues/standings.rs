@@ -1,6 +1,6 @@
 //! Shares: how much of the cluster each queue has.
 
-use model::{Cluster, Policy, QueueStanding, Resources, Usage};
+use model::{Class, Cluster, Policy, QueueStanding, Resources, Text, Usage};
 
 use super::{QueueId, Queues, ROOT, Tabs};
 
@@ -55,6 +55,15 @@ impl<'a> Shares<'a> {
         });
         parts.fold(0.0, f64::max)
     }
+}
+
+/// The waiting classes that have a queue, each with its path.
+pub fn queue_paths<'a>(cluster: &'a Cluster, policy: &Policy) -> Vec<(&'a Class, Text)> {
+    let queues = Queues::new(cluster, policy);
+    let path = |class: &Class| {
+        Some(queues.all[queues.of(&class.namespace, &class.queue).ok()?].path.clone())
+    };
+    cluster.backlog().keys().filter_map(|class| Some((class, path(class)?))).collect()
 }
 
 /// Every queue that is configured or has work, parents first.

@@ -16,7 +16,7 @@ pub mod taints;
 mod unschedulable;
 pub mod volumes;
 
-use model::{Cause, Host, Node, NodeRules};
+use model::{Cause, Host, Node, NodeRules, Taint};
 
 /// Why a node does not take a pod, whatever else runs there.
 pub fn objection(rules: &NodeRules, node: &Node, host: &Host) -> Option<Cause> {
@@ -26,6 +26,16 @@ pub fn objection(rules: &NodeRules, node: &Node, host: &Host) -> Option<Cause> {
         .or_else(|| conditions::check(rules, node))
         .or_else(|| node_affinity::check(rules, node))
         .or_else(|| os::check(rules, node))
+}
+
+/// All such causes. A cordon's taint is not one of its own.
+pub fn objections(rules: &NodeRules, node: &Node, host: &Host) -> Vec<Cause> {
+    let first =
+        [host.is_unreadable().then_some(Cause::Unreadable), unschedulable::check(rules, node)];
+    let taints = taints::check_each(rules, node)
+        .filter(|cause| !node.unschedulable || *cause != Cause::Taint(Taint::CORDON.into()));
+    let last = [conditions::check, node_affinity::check, os::check].map(|check| check(rules, node));
+    first.into_iter().flatten().chain(taints).chain(last.into_iter().flatten()).collect()
 }
 
 /// Whether a node takes pods at all, taints aside.

@@ -5,8 +5,12 @@ use model::{Cause, Node, NodeRules, Taint, TaintEffect, Text, Tolerates};
 const POINTS_PER_SOFT_TAINT: i64 = 3000;
 
 pub fn check(rules: &NodeRules, node: &Node) -> Option<Cause> {
-    let mut hard = node.taints.iter().filter(|taint| taint.effect != TaintEffect::PreferNoSchedule);
-    hard.find(|taint| !is_tolerated(taint, rules)).map(|taint| Cause::Taint(taint.key.clone()))
+    check_each(rules, node).next()
+}
+
+pub fn check_each(rules: &NodeRules, node: &Node) -> impl Iterator<Item = Cause> {
+    let hard = node.taints.iter().filter(|taint| taint.effect != TaintEffect::PreferNoSchedule);
+    hard.filter(|taint| !is_tolerated(taint, rules)).map(|taint| Cause::Taint(taint.key.clone()))
 }
 
 pub fn penalty(rules: &NodeRules, node: &Node) -> i64 {

@@ -1,13 +1,12 @@
 //! A cordoned node takes only pods that tolerate the cordon's taint, which may not be set yet.
 
-use model::{Cause, Node, NodeRules};
+use model::{Cause, Node, NodeRules, Taint};
 
 use super::taints;
 
-const TAINT: &str = "node.kubernetes.io/unschedulable";
-
 pub fn check(rules: &NodeRules, node: &Node) -> Option<Cause> {
-    (node.unschedulable && !taints::would_tolerate(TAINT, rules)).then_some(Cause::Unschedulable)
+    (node.unschedulable && !taints::would_tolerate(Taint::CORDON, rules))
+        .then_some(Cause::Unschedulable)
 }
 
 #[cfg(test)]
@@ -22,7 +21,7 @@ mod tests {
         let mut rules = NodeRules::default();
         assert_eq!(check(&rules, &node), Some(Cause::Unschedulable));
         rules.tolerations.push(Toleration {
-            key: TAINT.into(),
+            key: Taint::CORDON.into(),
             values: Tolerates::Any,
             effect: None,
         });

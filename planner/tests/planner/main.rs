@@ -10,6 +10,7 @@ mod preemption;
 mod preferences;
 mod properties;
 mod queues;
+mod remedies;
 mod volumes;
 mod world;
 mod world_properties;

@@ -12,7 +12,7 @@ use crate::world::*;
 const TEAMS: [&str; 3] = ["a", "b", "c"];
 
 /// `WEIR_SEEDS` multiplies how many are tried.
-fn seeds(usual: u64) -> std::ops::Range<u64> {
+pub fn seeds(usual: u64) -> std::ops::Range<u64> {
     0..usual * std::env::var("WEIR_SEEDS").map_or(1, |times| times.parse().unwrap())
 }
 
@@ -33,7 +33,7 @@ fn random_queues(rng: &mut Rng, with_guarantees: bool) -> Vec<Queue> {
     queues
 }
 
-fn random_jobs(rng: &mut Rng, round: usize, coupled: bool) -> Vec<P> {
+pub fn random_jobs(rng: &mut Rng, round: usize, coupled: bool) -> Vec<P> {
     let mut pods = Vec::new();
     for job in 0..rng.usize(1..6) {
         let (team, priority, runtime) =
@@ -63,7 +63,7 @@ fn random_jobs(rng: &mut Rng, round: usize, coupled: bool) -> Vec<P> {
     pods
 }
 
-fn random_world(rng: &mut Rng, with_guarantees: bool) -> World {
+pub fn random_world(rng: &mut Rng, with_guarantees: bool) -> World {
     let nodes: Vec<_> = (0..rng.usize(1..7)).map(|index| random_node(rng, index)).collect();
     let mut world = World::new(nodes, []).queues(random_queues(rng, with_guarantees));
     world.policy.holds.enabled = rng.bool();
@@ -97,47 +97,60 @@ fn no_plan_splits_a_gang_exceeds_a_cap_or_evicts_for_nothing() {
     );
 }
 
+/// Returns how many preemptions there were.
+fn check_that_it_settles(seed: u64) -> usize {
+    let (rng, mut preemptions) = (&mut Rng::with_seed(seed), 0);
+    let mut world = random_world(rng, seed.is_multiple_of(2));
+    for round in 0..4 {
+        world.add(random_jobs(rng, round, false));
+        let plan = world.plan();
+        let before = world.show(&plan);
+        world.enact(&plan);
+        preemptions += plan.preemptions.len();
+        // The waiting members of an evicted gang are a new job, and so is one that had to yield.
+        let cluster = world.cluster();
+        let is_new = |pod: &Pod| {
+            plan.reason(&cluster.class_of(pod), &pod.uid) == Some(&Reason::Yielding)
+                || victims(&plan)
+                    .any(|victim| pod.gang.is_some() && victim.gang_key() == pod.gang_key())
+        };
+        let has_new_job = |next: &Plan| {
+            let nominees =
+                next.preemptions.iter().flat_map(|one| &one.nominees).map(|(pod, _)| pod);
+            next.placements.iter().map(|one| &one.pod).chain(nominees).any(|pod| is_new(pod))
+        };
+        let replan = |world: &World| {
+            let next = world.plan();
+            let is_calm = victims(&next).next().is_none() || has_new_job(&next);
+            assert!(is_calm, "seed {seed}, round {round}{before}\nthen{}", world.show(&next));
+            next
+        };
+        replan(&world);
+        world.wait(0);
+        let next = replan(&world);
+        for Preemption { job, nominees, victims, .. } in &plan.preemptions {
+            let is_of_job = |pod: &Pod| {
+                pod.uid == nominees[0].0.uid
+                    || pod.gang_key().is_some_and(|key| Job::Gang(key.clone()) == *job)
+            };
+            let starts = next.placements.iter().any(|one| is_of_job(&one.pod));
+            assert!(
+                starts || (victims.is_empty() && has_new_job(&next)),
+                "seed {seed}, round {round}: {} waits on{before}\nthen{}",
+                job.id(),
+                world.show(&next)
+            );
+        }
+        world.enact(&next);
+    }
+    preemptions
+}
+
 #[test]
 fn planning_again_evicts_nothing_and_the_newcomers_get_their_room() {
-    let mut preemptions = 0;
-    for seed in seeds(700) {
-        let rng = &mut Rng::with_seed(seed);
-        let mut world = random_world(rng, seed % 2 == 0);
-        for round in 0..4 {
-            world.add(random_jobs(rng, round, false));
-            let plan = world.step();
-            preemptions += plan.preemptions.len();
-            // The waiting members of a gang that was evicted are a new job.
-            let was_evicted = |job: &Job| {
-                victims(&plan).any(|pod| {
-                    pod.gang.as_ref().is_some_and(|one| Job::Gang(one.gang.clone()) == *job)
-                })
-            };
-            let replan = |world: &World| {
-                let next = world.plan();
-                let is_calm = next.preemptions.iter().all(|one| one.victims.is_empty())
-                    || next.preemptions.iter().any(|one| was_evicted(&one.job));
-                assert!(is_calm, "seed {seed}, round {round}{}", world.show(&next));
-                next
-            };
-            replan(&world);
-            world.wait(0);
-            let next = replan(&world);
-            for Preemption { job, nominees, .. } in &plan.preemptions {
-                let is_of_job = |pod: &Pod| {
-                    pod.uid == nominees[0].0.uid
-                        || pod.gang.as_ref().is_some_and(|one| Job::Gang(one.gang.clone()) == *job)
-                };
-                assert!(
-                    next.placements.iter().any(|one| is_of_job(&one.pod)),
-                    "seed {seed}, round {round}: {} waits on{}",
-                    job.id(),
-                    world.show(&next)
-                );
-            }
-            world.enact(&next);
-        }
-    }
+    // In these, a pod would start only to be evicted, or leftover room would bring on more evictions.
+    let hard = [870, 1806, 2264, 2268, 2328, 2778, 2830, 3858, 4271, 4922, 6540, 7226, 8488, 13146];
+    let preemptions: usize = seeds(700).chain(hard).map(check_that_it_settles).sum();
     assert!(preemptions > 200, "{preemptions}");
 }
 

@@ -204,6 +204,14 @@ impl Binder {
         }
     }
 
+    /// The same, of all pods that no plan counts as waiting.
+    pub fn reasons(&self) -> impl Iterator<Item = (&Arc<Pod>, Reason)> {
+        let stopped = self.binds.iter().filter(|(_, bind)| {
+            matches!(bind.phase, Phase::Resting(_) | Phase::Settling(_) | Phase::Provisioning(_))
+        });
+        stopped.filter_map(|(uid, bind)| Some((&bind.pod, self.reason(uid)?)))
+    }
+
     pub fn next_timer(&self) -> Option<Instant> {
         self.timers.first().map(|&(time, _)| time)
     }

@@ -1,21 +1,29 @@
 //! The commands, and the flags that they share.
 
+pub mod explain;
 pub mod plan;
 pub mod run;
+pub mod simulate;
+pub mod snapshot;
+mod source;
+mod table;
+mod what_if;
 
 use std::io::{self, BufWriter, Write};
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use model::{Policy, Text};
+use model::Text;
 
 use crate::config;
+use crate::settings::Settings;
 
-#[derive(clap::Args)]
+#[derive(Default, clap::Args)]
 pub struct Common {
-    /// The schedulerName to answer to; repeat it for several
-    #[arg(long = "scheduler-name", value_name = "NAME", default_value = "weir", value_parser = scheduler_name)]
+    /// The schedulerName to answer to; repeat it for several [default: weir]
+    #[arg(long = "scheduler-name", value_name = "NAME", value_parser = scheduler_name)]
     scheduler_names: Vec<Text>,
 
     /// The config file
@@ -23,16 +31,28 @@ pub struct Common {
     config: Option<PathBuf>,
 }
 
+#[derive(Clone, clap::ValueEnum)]
+enum Format {
+    Table,
+    Json,
+}
+
 impl Common {
-    fn scheduler_names(&self) -> Vec<Text> {
-        let mut names = self.scheduler_names.clone();
-        names.sort();
-        names.dedup();
-        names
+    /// The one that weir's own objects are named after.
+    fn first_name(&self) -> Text {
+        self.scheduler_names.first().cloned().unwrap_or("weir".into())
     }
 
-    fn policy(&self) -> Result<Policy> {
-        self.config.as_deref().map_or(Ok(Policy::default()), config::load)
+    /// Flags override what was stored.
+    fn over(&self, stored: Settings) -> Result<Settings> {
+        let names = [&self.scheduler_names, &stored.scheduler_names]
+            .into_iter()
+            .find(|names| !names.is_empty());
+        let mut scheduler_names = names.cloned().unwrap_or(vec![self.first_name()]);
+        scheduler_names.sort();
+        scheduler_names.dedup();
+        let config = self.config.as_deref().map(config::load).transpose()?;
+        Ok(Settings { scheduler_names, config: config.or(stored.config) })
     }
 }
 
@@ -45,10 +65,38 @@ fn scheduler_name(name: &str) -> Result<Text, &'static str> {
     Ok(name.into())
 }
 
+/// The name goes into paths.
+fn namespace(name: &str) -> Result<String, &'static str> {
+    let is_allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
+    if name.is_empty() || name.len() > 63 || !name.chars().all(is_allowed) {
+        return Err("a namespace has 1 to 63 lowercase letters, digits or '-'");
+    }
+    Ok(name.into())
+}
+
+/// Also takes `localhost:9347`, and `:9347` for every interface, as Kubernetes components do.
+fn address(text: &str) -> Result<SocketAddr, &'static str> {
+    let text = match text.split_once(':') {
+        Some(("", port)) => format!("0.0.0.0:{port}"),
+        Some(("localhost", port)) => format!("127.0.0.1:{port}"),
+        _ => text.to_owned(),
+    };
+    text.parse().map_err(|_| "expected an address and a port, such as 127.0.0.1:9347")
+}
+
 pub fn exit_code(outcome: Result<()>) -> ExitCode {
     let Err(error) = outcome else { return ExitCode::SUCCESS };
-    eprintln!("weir: {}", printable(&format!("{error:#}")));
+    note(&format!("{error:#}"));
     ExitCode::FAILURE
+}
+
+fn note(text: &str) {
+    _ = writeln!(io::stderr(), "weir: {}", printable(text));
+}
+
+fn write_json(out: &mut dyn Write, value: &impl serde::Serialize) -> io::Result<()> {
+    serde_json::to_writer_pretty(&mut *out, value)?;
+    writeln!(out)
 }
 
 /// Writes to standard output. A reader that has had enough is no error.
@@ -62,5 +110,6 @@ pub fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()>
 
 /// One line that cannot steer a terminal.
 pub fn printable(text: &str) -> String {
-    text.replace(char::is_control, " ")
+    let is_bidirectional = |c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    text.replace(|c: char| c.is_control() || is_bidirectional(c), " ")
 }

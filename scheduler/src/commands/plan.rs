@@ -1,168 +1,155 @@
-//! `weir plan`: one round on the objects in some files.
+//! `weir plan`: one round on a cluster as it is, or as it could be.
 
-use std::fs::File;
+use std::collections::BTreeSet;
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use informers::{Decoder, Reader};
-use model::{Cluster, Notice, Plan, Preemption, Text};
+use model::{Change, Cluster, Notice, Plan, Pod, Preemption, Text};
+use planner::Drawing;
 use serde::Serialize;
 
-use super::{Common, printable};
+use super::source::{self, Source, World};
+use super::what_if::{self, Verdict};
+use super::{Format, printable, table};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Nodes and pods, as `kubectl get -o yaml|json` writes them; a folder, or `-` for standard input
-    #[arg(short, long = "filename", value_name = "FILE", required = true, num_args = 1..)]
-    files: Vec<PathBuf>,
+    #[command(flatten)]
+    source: Source,
+
+    #[command(flatten)]
+    what_if: what_if::Changes,
 
     /// The output format
     #[arg(short, long, value_enum, default_value = "table")]
     output: Format,
 
-    #[command(flatten)]
-    common: Common,
-}
-
-#[derive(Clone, clap::ValueEnum)]
-enum Format {
-    Table,
-    Json,
+    /// Also write the round's flow network to this file, for Graphviz
+    #[arg(long, value_name = "FILE")]
+    dot: Option<PathBuf>,
 }
 
 /// The JSON output. Programs read it: fields may be added, and never changed.
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 struct Output {
-    placements: Vec<Placed>,
-    pending: Vec<Pending>,
-    evictions: Vec<Eviction>,
+    placements: Vec<Row>,
+    pending: Vec<Row>,
+    evictions: Vec<Row>,
+    workloads: Vec<Verdict>,
+    /// Pods that would be placed but for those workloads.
+    displaced: Vec<Row>,
 }
 
 #[derive(Serialize, PartialEq, Eq, PartialOrd, Ord)]
-struct Eviction {
+struct Row {
     namespace: Text,
     pod: Text,
-    node: Text,
-    reason: Text,
-}
-
-#[derive(Serialize, PartialEq, Eq, PartialOrd, Ord)]
-struct Placed {
-    namespace: Text,
-    pod: Text,
-    node: Text,
-}
-
-#[derive(Serialize, PartialEq, Eq, PartialOrd, Ord)]
-struct Pending {
-    namespace: Text,
-    pod: Text,
-    reason: Text,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    node: Option<Text>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reason: Option<Text>,
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let policy = args.common.policy()?;
-    let mut reader = Reader::new(Decoder::new(&args.common.scheduler_names()));
-    for path in &args.files {
-        read(&mut reader, path).with_context(|| format!("cannot read {}", path.display()))?;
+    let World { mut changes, policy, context, workloads } =
+        args.source.load(args.source.session()?.as_ref(), None)?;
+    args.what_if.apply(&mut changes)?;
+    let new: BTreeSet<_> = workloads.iter().map(|workload| &workload.uid).collect();
+    let without = (!new.is_empty()).then(|| {
+        let is_old = |change: &&Change| !matches!(change, Change::Pod(pod) if pod.job().is_some_and(|job| new.contains(job)));
+        source::plan(&mut World::cluster(&context, changes.iter().filter(is_old).cloned()), &policy, context.time)
+    });
+    let mut cluster = World::cluster(&context, changes);
+    if let Some(path) = &args.dot {
+        let text = dot(&planner::draw(&cluster, &policy));
+        std::fs::write(path, text).with_context(|| format!("cannot write {}", path.display()))?;
     }
-    let reading = reader.finish();
-    for note in &reading.notes {
-        eprintln!("weir: {}", printable(note));
-    }
-
-    let mut cluster: Cluster = reading.changes.into_iter().collect();
-    let plan = planner::settled_plan(
-        &mut cluster,
-        &policy,
-        jiff::Timestamp::now().as_second(),
-        &mut |_| {},
-    );
-    let output = Output::new(cluster, plan);
+    let plan = source::plan(&mut cluster, &policy, context.time);
+    plan.placements.iter().for_each(|placement| cluster.reserve(placement));
+    let output = Output {
+        workloads: what_if::verdicts(&workloads, &cluster, &plan),
+        ..Output::new(&cluster, &plan, without)
+    };
+    // Freeing a large cluster piece by piece takes longer than planning it.
+    std::mem::forget((cluster, plan));
     super::print(|out| match args.output {
         Format::Table => output.write_table(out),
-        Format::Json => output.write_json(out),
+        Format::Json => super::write_json(out, &output),
     })
 }
 
-fn read(reader: &mut Reader, path: &Path) -> Result<()> {
-    if path == Path::new("-") {
-        return Ok(reader.read("standard input", io::stdin().lock())?);
+impl Row {
+    fn new(pod: &Pod, node: Option<&Text>, reason: Option<Text>) -> Self {
+        Self {
+            namespace: pod.namespace.clone(),
+            pod: pod.name.clone(),
+            node: node.cloned(),
+            reason,
+        }
     }
-    if !path.is_dir() {
-        return Ok(reader.read(&path.to_string_lossy(), File::open(path)?)?);
-    }
-    let files = path.read_dir()?.map(|entry| Ok(entry?.path()));
-    let mut files = files.collect::<io::Result<Vec<_>>>()?;
-    files.retain(|file| {
-        let is_one = |ending| file.extension().is_some_and(|own| own.eq_ignore_ascii_case(ending));
-        file.is_file() && ["yaml", "yml", "json"].into_iter().any(is_one)
-    });
-    anyhow::ensure!(!files.is_empty(), "the folder has no .yaml, .yml or .json file");
-    files.sort();
-    files.iter().try_for_each(|file| read(reader, file).context(file.display().to_string()))
 }
 
 impl Output {
-    fn new(mut cluster: Cluster, plan: Plan) -> Self {
-        let (mut placements, mut pending) = (Vec::new(), Vec::new());
-        for placement in &plan.placements {
-            cluster.reserve(placement);
-            let model::Placement { pod, node, .. } = placement.clone();
-            placements.push(Placed {
-                namespace: pod.namespace.clone(),
-                pod: pod.name.clone(),
-                node,
-            });
-        }
+    /// The plan's placements must be reserved.
+    fn new(cluster: &Cluster, plan: &Plan, without_workloads: Option<Plan>) -> Self {
+        let mut output = Self::default();
+        output
+            .placements
+            .extend(plan.placements.iter().map(|one| Row::new(&one.pod, Some(&one.node), None)));
         for (class, reason) in &plan.waiting {
             let reason = Text::from(reason.to_string());
-            for pod in cluster.backlog().get(class).into_iter().flat_map(|queue| queue.pods()) {
+            for pod in cluster.backlog().get(class).into_iter().flat_map(|cohort| cohort.pods()) {
                 let own = plan.singled_out.get(&pod.uid).map(|reason| reason.to_string().into());
-                let (namespace, pod) = (pod.namespace.clone(), pod.name.clone());
-                pending.push(Pending {
-                    namespace,
-                    pod,
-                    reason: own.unwrap_or_else(|| reason.clone()),
-                });
+                output.pending.push(Row::new(pod, None, own.or_else(|| Some(reason.clone()))));
             }
         }
-        let mut evictions = Vec::new();
-        for Preemption { job, guarantor, victims, .. } in plan.preemptions {
+        for Preemption { job, guarantor, victims, .. } in &plan.preemptions {
             for (pod, node) in victims {
                 let notice = Notice::Preempted {
                     by: job.clone(),
                     guarantor: guarantor.clone(),
                     node: node.clone(),
                 };
-                let (namespace, pod) = (pod.namespace.clone(), pod.name.clone());
-                evictions.push(Eviction {
-                    namespace,
-                    pod,
-                    node,
-                    reason: notice.to_string().into(),
-                });
+                output.evictions.push(Row::new(pod, Some(node), Some(notice.to_string().into())));
             }
         }
-        evictions.sort();
-        placements.sort();
-        pending.sort();
-        Self { placements, pending, evictions }
-    }
-
-    fn write_json(&self, out: &mut dyn Write) -> io::Result<()> {
-        serde_json::to_writer_pretty(&mut *out, self)?;
-        writeln!(out)
+        let would_run = without_workloads.into_iter().flat_map(|plan| plan.placements);
+        let displaced = would_run.filter(|one| {
+            cluster.pod(&one.pod.uid).is_some_and(|(_, standing)| standing.node().is_none())
+        });
+        output.displaced.extend(displaced.map(|one| Row::new(&one.pod, Some(&one.node), None)));
+        [&mut output.placements, &mut output.pending, &mut output.evictions, &mut output.displaced]
+            .into_iter()
+            .for_each(|rows| rows.sort());
+        output
     }
 
     fn write_table(&self, out: &mut dyn Write) -> io::Result<()> {
-        let placed = self.placements.iter().map(|row| [&*row.namespace, &row.pod, &row.node]);
-        write_rows(out, ["NAMESPACE", "POD", "NODE"], placed)?;
-        let pending = self.pending.iter().map(|row| [&*row.namespace, &row.pod, &row.reason]);
-        write_rows(out, ["NAMESPACE", "POD", "WAITS BECAUSE"], pending)?;
-        let evictions = self.evictions.iter().map(|row| [&*row.namespace, &row.pod, &row.reason]);
-        write_rows(out, ["NAMESPACE", "POD", "WOULD BE EVICTED"], evictions)?;
+        let tables = [
+            ("NODE", &self.placements),
+            ("WAITS BECAUSE", &self.pending),
+            ("WOULD BE EVICTED", &self.evictions),
+            ("WOULD LOSE ITS PLACE ON", &self.displaced),
+        ];
+        for (heading, rows) in tables {
+            let rows = rows.iter().map(|row| {
+                [
+                    &*row.namespace,
+                    &row.pod,
+                    row.reason.as_deref().or(row.node.as_deref()).unwrap_or_default(),
+                ]
+            });
+            table::write(out, ["NAMESPACE", "POD", heading], rows)?;
+        }
+        for verdict in &self.workloads {
+            let Verdict { kind, namespace, name, .. } = verdict;
+            writeln!(
+                out,
+                "{}",
+                printable(&format!("{kind} {namespace}/{name} {}", verdict.in_words()))
+            )?;
+        }
         write!(out, "{} placed, {} pending", self.placements.len(), self.pending.len())?;
         match self.evictions.len() {
             0 => writeln!(out),
@@ -171,21 +158,21 @@ impl Output {
     }
 }
 
-fn write_rows<'a>(
-    out: &mut dyn Write,
-    header: [&'a str; 3],
-    rows: impl ExactSizeIterator<Item = [&'a str; 3]> + Clone,
-) -> io::Result<()> {
-    if rows.len() == 0 {
-        return Ok(());
+/// Each arc shows its flow and its capacity.
+fn dot(Drawing { vertices, arcs }: &Drawing) -> String {
+    let mut text = String::from("digraph round {\n  rankdir=LR;\n  node [shape=box];\n");
+    for (vertex, lines) in vertices.iter().enumerate() {
+        let escaped = |line: &String| {
+            printable(line).replace('\\', "\\\\").replace('"', "\\\"").replace('&', "&amp;")
+        };
+        text += &format!(
+            "  {vertex} [label=\"{}\"];\n",
+            lines.iter().map(escaped).collect::<Vec<_>>().join("\\n")
+        );
     }
-    let rows = std::iter::once(header).chain(rows);
-    // No valid name is longer, and a format width has a limit.
-    let width =
-        |column: usize| rows.clone().map(|row| row[column].len().min(253)).max().unwrap_or(0);
-    let (first, second) = (width(0), width(1));
-    for [a, b, c] in rows.map(|row| row.map(printable)) {
-        writeln!(out, "{a:first$}   {b:second$}   {c}")?;
+    for (tail, head, flow, capacity) in arcs {
+        let style = if *flow > 0 { "bold" } else { "dotted" };
+        text += &format!("  {tail} -> {head} [label=\"{flow}/{capacity}\", style={style}];\n");
     }
-    writeln!(out)
+    text + "}\n"
 }

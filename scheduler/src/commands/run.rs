@@ -15,7 +15,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinSet;
 use tracing::{error, info};
 
-use super::{Common, exit_code};
+use super::{Common, address, exit_code, namespace};
 use crate::api::Api;
 use crate::config::reload;
 use crate::election::{Election, Mandate, Role};
@@ -24,9 +24,10 @@ use crate::health::store::Store;
 use crate::home::Home;
 use crate::http::{admin, ui};
 use crate::metrics::Metrics;
+use crate::settings::{self, Settings};
+use crate::view::View;
 use crate::{logging, memory, permissions};
 
-const USUAL_UI_ADDRESS: &str = "127.0.0.1:9348";
 const OWN_NAMESPACE: &str = "/var/run/secrets/kubernetes.io/serviceaccount/namespace";
 const LAST_SAVE: Duration = Duration::from_secs(5);
 
@@ -40,7 +41,7 @@ pub struct Args {
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:9347", value_parser = address)]
     listen: SocketAddr,
 
-    /// Where to serve /api/v1/, which has no authentication [default: 127.0.0.1:9348, or a free port]
+    /// Where to serve the page and /api/v1/, which have no authentication [default: 127.0.0.1:9348, or a free port]
     #[arg(long, value_name = "ADDR", value_parser = address)]
     ui_listen: Option<SocketAddr>,
 
@@ -86,18 +87,20 @@ pub fn run(args: Args) -> ExitCode {
 }
 
 async fn schedule(args: Args) -> Result<()> {
-    let names = args.common.scheduler_names();
+    let settings = args.common.over(Settings::default())?;
+    let names = settings.scheduler_names.clone();
     ensure!(
         args.replace_default_scheduler || !names.contains(&"default-scheduler".into()),
         "the name default-scheduler would race kube-scheduler for its pods; \
          if that is not running, add --replace-default-scheduler"
     );
-    let (policy, policies) = watch::channel(args.common.policy()?);
+    let (policy, policies) = watch::channel(settings.policy()?);
+    let (settings, to_publish) = watch::channel(settings);
     let mandate = args.leader_elect.then(Mandate::default);
-    let api = Api::connect(args.kubeconfig.as_deref()).await?.under(mandate.clone());
+    let api = Api::connect(args.kubeconfig.as_deref(), None).await?.under(mandate.clone());
     let own_namespace = || namespace(std::fs::read_to_string(OWN_NAMESPACE).ok()?.trim()).ok();
     let namespace = args.namespace.clone().or_else(own_namespace).unwrap_or("kube-system".into());
-    let home = Home::new(namespace, &args.common.scheduler_names[0]);
+    let home = Home::new(namespace, &args.common.first_name());
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let mut stop =
@@ -109,9 +112,12 @@ async fn schedule(args: Args) -> Result<()> {
         metrics: Arc::new(Metrics::new(&names)?),
         probes: Arc::default(),
         history: Arc::default(),
+        views: watch::Sender::new(Arc::new(View::of_standby())),
     };
-    serve(&args, &home, &shared, &mut services).await?;
-    let reloading = reload::follow(args.common.config.clone(), policy, shared.metrics.clone());
+    let (listen, ui) = serve(&args, &shared, &mut services).await?;
+    info!(version = env!("CARGO_PKG_VERSION"), %listen, %ui, namespace = home.namespace, names = names.join(","), "starting");
+    let reloading =
+        reload::follow(args.common.config.clone(), policy, settings, shared.metrics.clone());
     services.spawn(async { match reloading.await {} });
     let (checker, place, elects) = (api.clone(), home.clone(), args.leader_elect);
     services.spawn(async move {
@@ -141,7 +147,10 @@ async fn schedule(args: Args) -> Result<()> {
         let store = Store::new(api.clone(), shared.history.clone(), shared.metrics.clone(), &home);
         stores.spawn(store.run(to_history, history_stops));
         stores.spawn(memory::keep(api.clone(), home.clone(), to_memory, to_save));
-        engine.run(Stored { history, memory }).await
+        tokio::select! {
+            failure = engine.run(Stored { history, memory }) => failure,
+            never = settings::publish(&api, &home, to_publish) => match never {},
+        }
     };
     tokio::select! {
         failure = lead => return failure.map(|never| match never {}),
@@ -163,28 +172,21 @@ async fn schedule(args: Args) -> Result<()> {
     }
 }
 
+/// Returns where the probes and the page are.
 async fn serve(
     args: &Args,
-    home: &Home,
     shared: &Shared,
     services: &mut JoinSet<Result<()>>,
-) -> Result<()> {
-    let listener = listen(args.listen).await?;
-    let ui_listener = match args.ui_listen {
-        Some(address) => listen(address).await?,
-        None => match TcpListener::bind(USUAL_UI_ADDRESS).await {
-            Ok(listener) => listener,
-            Err(_) => listen(([127, 0, 0, 1], 0).into()).await?,
-        },
-    };
-    let (listen, ui) = (listener.local_addr()?, ui_listener.local_addr()?);
-    let names = args.common.scheduler_names().join(",");
-    info!(version = env!("CARGO_PKG_VERSION"), %listen, %ui, namespace = home.namespace, names, "starting");
-    let (admin, ui) =
-        (admin::serve(listener, shared.clone()), ui::serve(ui_listener, shared.history.clone()));
+) -> Result<(SocketAddr, SocketAddr)> {
+    let listener = TcpListener::bind(args.listen)
+        .await
+        .with_context(|| format!("cannot listen on {}", args.listen))?;
+    let site = ui::Site { views: shared.views.subscribe(), history: shared.history.clone() };
+    let (listen, (ui, page)) = (listener.local_addr()?, ui::serve(args.ui_listen, site)?);
+    let admin = admin::serve(listener, shared.clone());
     services.spawn(async { bail!("the metrics server stopped: {:?}", admin.await) });
-    services.spawn(async { bail!("the server of /api/v1/ stopped: {:?}", ui.await) });
-    Ok(())
+    services.spawn(async { bail!("the page's server stopped: {:?}", page.await) });
+    Ok((listen, ui))
 }
 
 /// Returns this replica's role, and where the election says how it ended. It has a thread and
@@ -203,7 +205,7 @@ fn elect(
             _ = resigns.await;
             return Ok(());
         };
-        let api = Api::connect(kubeconfig.as_deref()).await?;
+        let api = Api::connect(kubeconfig.as_deref(), None).await?;
         Election::new(api, &home, duration, mandate).run(role, resigns).await
     };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
@@ -213,32 +215,9 @@ fn elect(
     Ok((roles, ends))
 }
 
-async fn listen(address: SocketAddr) -> Result<TcpListener> {
-    TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))
-}
-
 fn lease_duration(text: &str) -> Result<Duration, &'static str> {
     let seconds = informers::parse_duration(text).filter(|seconds| (2..=3600).contains(seconds));
     seconds
         .map(|seconds| Duration::from_secs(seconds as u64))
         .ok_or("expected a duration from 2s to 1h")
-}
-
-/// The name goes into paths.
-fn namespace(name: &str) -> Result<String, &'static str> {
-    let is_allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
-    if name.is_empty() || name.len() > 63 || !name.chars().all(is_allowed) {
-        return Err("a namespace has 1 to 63 lowercase letters, digits or '-'");
-    }
-    Ok(name.into())
-}
-
-/// Also takes `localhost:9347`, and `:9347` for every interface, as Kubernetes components do.
-fn address(text: &str) -> Result<SocketAddr, &'static str> {
-    let text = match text.split_once(':') {
-        Some(("", port)) => format!("0.0.0.0:{port}"),
-        Some(("localhost", port)) => format!("127.0.0.1:{port}"),
-        _ => text.to_owned(),
-    };
-    text.parse().map_err(|_| "expected an address and a port, such as 127.0.0.1:9347")
 }

@@ -5,14 +5,13 @@ pub mod reload;
 mod values;
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::num::NonZeroU32;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail};
 use model::{GangPolicy, HoldPolicy, Policy, PreemptionPolicy, Release, Strategy, Text};
 use serde::Deserialize;
-use values::{Percent, PositiveSeconds, Seconds};
+use serde_saphyr::Spanned;
+use values::{Percent, Positive, PositiveSeconds, Seconds, Whole};
 
 const VERSION: u32 = 1;
 /// As much as a ConfigMap holds, and some more.
@@ -20,16 +19,16 @@ const MOST_BYTES: u64 = 4 << 20;
 
 #[derive(Deserialize)]
 struct Versioned {
-    version: Option<u32>,
+    version: Option<Whole>,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 struct Config {
     #[serde(rename = "version")]
-    _version: u32,
+    _version: Whole,
     strategy: Option<Strategy>,
-    resource_weights: Option<BTreeMap<Text, u32>>,
+    resource_weights: Option<BTreeMap<Text, Whole>>,
     gangs: Option<Gangs>,
     holds: Option<Holds>,
     queues: Option<Vec<queues::Queue>>,
@@ -62,30 +61,37 @@ struct Preemption {
     enabled: Option<bool>,
     foreign_pods: Option<bool>,
     minimum_runtime: Option<Seconds>,
-    per_minute: Option<NonZeroU32>,
+    per_minute: Option<Positive>,
 }
 
-pub fn load(path: &Path) -> Result<Policy> {
-    read(path)
-        .and_then(|text| parse(&text))
-        .with_context(|| format!("cannot use the config {}", path.display()))
+/// The text of a file that is a valid config.
+pub fn load(path: &Path) -> Result<String> {
+    let text = read(path).and_then(|text| parse(&text).map(|_| text));
+    text.with_context(|| format!("cannot use the config {}", path.display()))
 }
 
 fn read(path: &Path) -> Result<String> {
-    Ok(informers::read_text(File::open(path)?, MOST_BYTES)?)
+    Ok(informers::read_text(informers::open(path, MOST_BYTES)?, MOST_BYTES)?)
 }
 
-fn parse(text: &str) -> Result<Policy> {
+pub fn parse(text: &str) -> Result<Policy> {
     // The version comes first, so that a newer file is not blamed for its newer keys.
-    match yaml::<Option<Versioned>>(text)?.and_then(|file| file.version) {
-        Some(VERSION) => {}
-        Some(other) => bail!("it has version {other}, and this weir reads version {VERSION}"),
+    match yaml::<Versioned>(text)?.and_then(|file| file.version) {
+        Some(Whole(VERSION)) => {}
+        Some(Whole(other)) => {
+            bail!("it has version {other}, and this weir reads version {VERSION}")
+        }
         None => bail!("it needs the line `version: {VERSION}`"),
     }
-    let config: Config = yaml(text)?;
+    let config: Config = yaml(text)?.context("it is empty")?;
     Ok(Policy {
         strategy: config.strategy.unwrap_or_default(),
-        weights: config.resource_weights.unwrap_or_default(),
+        weights: config
+            .resource_weights
+            .into_iter()
+            .flatten()
+            .map(|(name, weight)| (name, weight.0))
+            .collect(),
         gangs: config.gangs.unwrap_or_default().over(GangPolicy::default()),
         holds: config.holds.unwrap_or_default().over(HoldPolicy::default()),
         queues: queues::flatten(config.queues.unwrap_or_default())?,
@@ -127,20 +133,26 @@ impl Preemption {
             enabled: self.enabled.unwrap_or(usual.enabled),
             foreign_pods: self.foreign_pods.unwrap_or(usual.foreign_pods),
             minimum_runtime: self.minimum_runtime.map_or(usual.minimum_runtime, |time| time.0),
-            per_minute: self.per_minute.map_or(usual.per_minute, NonZeroU32::get),
+            per_minute: self.per_minute.map_or(usual.per_minute, |rate| rate.0),
         }
     }
 }
 
-fn yaml<T: serde::de::DeserializeOwned>(text: &str) -> Result<T> {
+/// The one document that is not empty.
+fn yaml<T: serde::de::DeserializeOwned>(text: &str) -> Result<Option<T>> {
     let options = serde_saphyr::options! { with_snippet: false };
-    serde_saphyr::from_str_with_options(text, options).map_err(|error| {
-        let message = error.to_string();
-        match suggestion(&message) {
-            Some(name) => anyhow!("{message}; did you mean `{name}`?"),
-            None => anyhow!("{message}"),
-        }
-    })
+    let documents: Vec<Spanned<T>> = serde_saphyr::from_str_multiple_with_options(text, options)
+        .map_err(|error| {
+            let message = error.to_string();
+            match suggestion(&message) {
+                Some(name) => anyhow!("{message}; did you mean `{name}`?"),
+                None => anyhow!("{message}"),
+            }
+        })?;
+    if let Some(second) = documents.get(1) {
+        bail!("a second document begins at line {}", second.referenced.line());
+    }
+    Ok(documents.into_iter().next().map(|document| document.value))
 }
 
 /// From serde's words for an unknown key or value, the known one that is closest.

@@ -12,6 +12,7 @@ use tracing::{error, info};
 
 use crate::commands::printable;
 use crate::metrics::Metrics;
+use crate::settings::Settings;
 
 const INTERVAL: Duration = Duration::from_secs(1);
 /// A change counts once it has stood for this long, so that half a file is not taken for the whole.
@@ -20,6 +21,7 @@ const SETTLING_TIME: Duration = Duration::from_millis(300);
 pub async fn follow(
     path: Option<PathBuf>,
     policy: watch::Sender<Policy>,
+    settings: watch::Sender<Settings>,
     metrics: Arc<Metrics>,
 ) -> Infallible {
     // A pipe can be read only once.
@@ -41,13 +43,14 @@ pub async fn follow(
         let parsed = known
             .insert(text)
             .clone()
-            .and_then(|text| super::parse(&text).map_err(|error| error.to_string()));
+            .and_then(|text| Ok((super::parse(&text).map_err(|error| error.to_string())?, text)));
         metrics.config_valid.set(parsed.is_ok().into());
         match parsed {
-            Ok(new) if new == *policy.borrow() => {}
-            Ok(new) => {
+            Ok((new, _)) if new == *policy.borrow() => {}
+            Ok((new, text)) => {
                 info!(path = %path.display(), "the config has changed");
                 policy.send_replace(new);
+                settings.send_modify(|settings| settings.config = Some(text));
             }
             Err(cause) => {
                 error!(path = %path.display(), cause = printable(&cause), "keeping the last good config");

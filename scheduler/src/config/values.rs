@@ -25,6 +25,10 @@ value!(Seconds(i64), "a duration such as 0s, 90s or 1h30m", informers::parse_dur
 value!(PositiveSeconds(i64), "a duration above zero, such as 90s or 1h30m", |text| {
     informers::parse_duration(text).filter(|&seconds| seconds > 0)
 });
+value!(Whole(u32), "a whole number", |text| serde_saphyr::from_str(text).ok());
+value!(Positive(u32), "a whole number above zero", |text| serde_saphyr::from_str(text)
+    .ok()
+    .filter(|&number| number > 0));
 value!(Percent(u8), "a whole number from 0 to 100", |text| text
     .parse()
     .ok()

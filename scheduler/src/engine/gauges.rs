@@ -1,16 +1,20 @@
-//! What the loop publishes of its state: the gauges, and the memory for its store.
+//! What the loop publishes of its state: the gauges, the page's view, and the memory for its store.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use model::{Cluster, Plan, Policy, QueueStanding, Text};
 
 use super::{Engine, now};
+use crate::view::View;
 
 /// Gauges that take a pass over the nodes or the backlog are refreshed no more often.
 const INTERVAL: Duration = Duration::from_secs(1);
 /// Recent usage changes all the time, and is saved only after so many seconds.
 const USAGE_INTERVAL: u64 = 30;
+/// In seconds, between the points of the page's plots.
+const SAMPLE_GAP: i64 = 30;
 
 #[derive(Default)]
 pub struct Gauges {
@@ -19,10 +23,8 @@ pub struct Gauges {
     standings: Vec<QueueStanding>,
     /// By queue, its share now.
     pub shares: BTreeMap<Text, f64>,
-    /// By the reason of their condition, how many pods the last plan left waiting.
-    waiting: BTreeMap<&'static str, usize>,
-    /// For jobs that were passed over, and for pods to come.
-    holds: [usize; 2],
+    /// What the last plan left waiting.
+    plan: Plan,
 }
 
 impl Gauges {
@@ -30,16 +32,9 @@ impl Gauges {
         self.is_stale = true;
     }
 
-    /// The plan's placements must be reserved already.
-    pub fn planned(&mut self, cluster: &Cluster, plan: &Plan) {
+    pub fn planned(&mut self, plan: Plan) {
         self.touch();
-        self.waiting.clear();
-        for (class, reason) in &plan.waiting {
-            *self.waiting.entry(reason.code()).or_default() +=
-                cluster.backlog().get(class).map_or(0, |cohort| cohort.count());
-        }
-        self.holds = [false, true]
-            .map(|kind| plan.holds.iter().filter(|hold| hold.is_for_pods_to_come == kind).count());
+        self.plan = plan;
     }
 
     pub fn weigh(&mut self, cluster: &Cluster, policy: &Policy) {
@@ -73,7 +68,12 @@ impl Engine {
         self.gauges.weigh(&self.cluster, &self.policy);
         let (metrics, memory) = (&self.metrics, &self.cluster.memory);
         self.gauges.is_stale = !metrics.set_queues(&self.gauges.standings);
-        metrics.set_waiting(&self.gauges.waiting);
+        let (plan, mut waiting) = (&self.gauges.plan, BTreeMap::new());
+        for (class, reason) in &plan.waiting {
+            *waiting.entry(reason.code()).or_default() +=
+                self.cluster.backlog().get(class).map_or(0, |cohort| cohort.count());
+        }
+        metrics.set_waiting(&waiting);
         let tracked = [
             ("pods", self.cluster.pod_count()),
             ("gangs", self.cluster.gangs().size() + self.keeper.counts().iter().sum::<usize>()),
@@ -81,13 +81,25 @@ impl Engine {
             ("memory", memory.holds.len() + memory.stalls.len() + memory.preemptors.len()),
         ];
         let gangs = ["waiting", "incomplete", "started"].into_iter().zip(self.keeper.counts());
-        let holds = ["passed-over", "min-resources"].into_iter().zip(self.gauges.holds);
+        let holds = [("passed-over", false), ("min-resources", true)].map(|(label, kind)| {
+            (label, plan.holds.iter().filter(|hold| hold.is_for_pods_to_come == kind).count())
+        });
         let series = (tracked.into_iter().map(|one| (&metrics.tracked, one)))
             .chain(gangs.map(|one| (&metrics.gangs, one)))
             .chain(holds.map(|one| (&metrics.holds, one)));
         for (gauges, (label, count)) in series {
             gauges.with_label_values(&[label]).set(count as i64);
         }
+        let mut view = View::new(
+            &self.cluster,
+            plan,
+            &self.gauges.standings,
+            now(),
+            &self.views.borrow(),
+            SAMPLE_GAP,
+        );
+        view.waiting.extend(self.binder.reasons().map(|(pod, reason)| (reason, vec![pod.clone()])));
+        self.views.send_replace(Arc::new(view));
         self.save_memory(false);
         self.gauges.is_stale.then(|| Instant::now() + INTERVAL)
     }

@@ -29,6 +29,7 @@ use crate::health::{Health, History};
 use crate::http::admin::Probes;
 use crate::metrics::Metrics;
 use crate::reporter::{Load, Reporter, Subject};
+use crate::view::View;
 
 const BINDS_IN_FLIGHT: usize = 32;
 const LAST_DELETIONS: Duration = Duration::from_secs(1);
@@ -42,6 +43,7 @@ pub struct Shared {
     pub metrics: Arc<Metrics>,
     pub probes: Arc<Probes>,
     pub history: Arc<History>,
+    pub views: watch::Sender<Arc<View>>,
 }
 
 /// What the stores have read.
@@ -69,6 +71,7 @@ pub struct Engine {
     phases: Phases,
     reporter: Reporter,
     gauges: Gauges,
+    views: watch::Sender<Arc<View>>,
     requests: JoinSet<(Request, Reply)>,
     /// Of the changes since the last step.
     effect: Effect,
@@ -86,7 +89,7 @@ impl Engine {
         informers: Informers,
         mut policies: watch::Receiver<Policy>,
         memories: watch::Sender<Memory>,
-        Shared { metrics, probes, history }: Shared,
+        Shared { metrics, probes, history, views }: Shared,
     ) -> Self {
         let policy = policies.borrow_and_update().clone();
         Self {
@@ -107,6 +110,7 @@ impl Engine {
             binder: Binder::default(),
             keeper: Keeper::default(),
             gauges: Gauges::default(),
+            views,
             requests: JoinSet::new(),
             effect: Effect::default(),
             must_plan: true,
@@ -303,6 +307,7 @@ impl Engine {
         }
         if reply != Reply::Bound && self.cluster.pod(&pod.uid).is_some() {
             self.reporter.touch(&pod.uid);
+            self.gauges.touch();
         }
         self.binder.on_reply(&mut self.cluster, &pod.uid, reply, Instant::now());
     }
@@ -312,7 +317,7 @@ impl Engine {
             return self.reporter.tell(Subject::pod(&pod), notice);
         }
         self.cluster.set_doomed(&pod.uid, false);
-        self.effect.gangs.extend(pod.gang.as_ref().map(|member| member.gang.clone()));
+        self.effect.gangs.extend(pod.gang_key().cloned());
         self.must_plan = true;
     }
 
@@ -369,9 +374,7 @@ impl Engine {
         for uid in &released {
             self.health.left(uid);
             self.reporter.touch(uid);
-            effect.gangs.extend(
-                self.cluster.pod(uid).and_then(|(pod, _)| Some(pod.gang.as_ref()?.gang.clone())),
-            );
+            effect.gangs.extend(self.cluster.pod(uid).and_then(|(pod, _)| pod.gang_key().cloned()));
         }
         for key in &effect.gangs {
             self.keeper.review(&mut self.cluster, key, now());

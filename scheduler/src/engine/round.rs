@@ -27,20 +27,19 @@ impl Engine {
         let mut plan = planner::settled_plan(&mut self.cluster, &self.policy, now, &mut observe);
         let (took, placed) = (started.elapsed(), plan.placements.len());
 
-        for placement in &plan.placements {
-            self.health.placed(&self.cluster, placement, Timestamp::now());
-            self.binder.push(&mut self.cluster, placement.clone());
+        for placement in std::mem::take(&mut plan.placements) {
+            self.health.placed(&self.cluster, &placement, Timestamp::now());
+            self.binder.push(&mut self.cluster, placement);
         }
-        self.gauges.planned(&self.cluster, &plan);
-        self.reporter.planned(&self.cluster, &mut plan);
+        self.reporter.planned(&self.cluster, &plan);
         let outcome =
             self.evictor.carry_out(&mut self.cluster, &mut self.binder, &self.policy, &plan, now);
         outcome.nominees.iter().for_each(|uid| self.reporter.touch(uid));
         self.must_plan = outcome.replan;
         self.plan_expires =
             plan.wake.into_iter().chain(outcome.is_postponed.then_some(now + 1)).min();
-        self.cluster.memory.holds = plan.hold_records;
-        self.phases.planned(plan.admitted);
+        self.cluster.memory.holds = std::mem::take(&mut plan.hold_records);
+        self.phases.planned(std::mem::take(&mut plan.admitted));
         self.next_round = Instant::now() + took * PAUSE_PER_ROUND;
         if has_work {
             observe("dispatch");
@@ -49,6 +48,7 @@ impl Engine {
             self.metrics.flow_solves.inc_by(plan.work.solves);
             debug!(placed, waiting_classes = self.cluster.backlog().len(), ?took, work = ?plan.work, "planned");
         }
+        self.gauges.planned(plan);
     }
 
     pub(super) fn judge_gangs(&mut self) {
@@ -68,7 +68,7 @@ impl Engine {
             self.must_plan = true;
         }
         for (pod, notice) in verdicts.releases {
-            self.effect.gangs.extend(pod.gang.as_ref().map(|member| member.gang.clone()));
+            self.effect.gangs.extend(pod.gang_key().cloned());
             self.evictor.delete(&mut self.cluster, pod, notice);
         }
     }

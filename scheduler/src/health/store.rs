@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use model::Text;
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::sync::{mpsc, oneshot};
 use tracing::{error, warn};
 
@@ -23,7 +23,7 @@ const VERSION: u64 = 1;
 /// There are 64 shards.
 const SHARD_BITS: u32 = 6;
 const LABEL: &str = "weir/store";
-const KEY: &str = "history.json";
+pub const KEY: &str = "history.json";
 /// A ConfigMap holds 1 MiB.
 const MOST_BYTES: usize = 900_000;
 const BATCH_TIME: Duration = Duration::from_secs(2);
@@ -181,17 +181,8 @@ fn shard_of(node: &str) -> u64 {
     hash.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (u64::BITS - SHARD_BITS)
 }
 
-fn decode(text: &str) -> Result<Stored, String> {
-    let mut shard: Value = serde_json::from_str(text).map_err(|error| error.to_string())?;
-    match shard["version"].as_u64() {
-        Some(VERSION) => {
-            Stored::deserialize(shard["nodes"].take()).map_err(|error| error.to_string())
-        }
-        Some(other) => {
-            Err(format!("it has version {other}, and this weir reads version {VERSION}"))
-        }
-        None => Err("it has no version".into()),
-    }
+pub fn decode(text: &str) -> Result<Stored, String> {
+    crate::home::decode(text, VERSION, |shard| Stored::deserialize(&shard["nodes"]))
 }
 
 /// A shard that would be too large sheds its oldest episodes, and as a last resort whole nodes.
@@ -226,7 +217,7 @@ mod tests {
     fn version_1_opens_whole() {
         let records =
             decode(VERSION_1).unwrap().into_iter().map(|(node, record)| (node, Arc::new(record)));
-        let json = |text: &str| serde_json::from_str::<Value>(text).unwrap();
+        let json = |text: &str| serde_json::from_str::<serde_json::Value>(text).unwrap();
         assert_eq!(json(&encode(records.collect())), json(VERSION_1));
         assert_eq!(["n1", "gpu-17"].map(shard_of), [18, 15]);
     }

@@ -60,7 +60,7 @@ impl Probes {
 
 pub async fn serve(
     listener: TcpListener,
-    Shared { metrics, probes, history }: Shared,
+    Shared { metrics, probes, history, .. }: Shared,
 ) -> std::io::Result<()> {
     let liveness = get(async |State(probes): State<Arc<Probes>>| probes.liveness(Instant::now()));
     let metrics =

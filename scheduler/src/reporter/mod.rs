@@ -96,29 +96,32 @@ impl Reporter {
     }
 
     /// Takes the reasons of a new plan, whose placements are reserved already.
-    pub fn planned(&mut self, cluster: &Cluster, plan: &mut Plan) {
-        let singled_out = std::mem::take(&mut plan.singled_out).into_iter();
-        let exceptions = singled_out.map(|(uid, reason)| (uid, Saying::of(reason))).collect();
+    pub fn planned(&mut self, cluster: &Cluster, plan: &Plan) {
+        let exceptions = plan
+            .singled_out
+            .iter()
+            .map(|(uid, reason)| (uid.clone(), Saying::of(reason.clone())))
+            .collect();
         let old = std::mem::replace(&mut self.exceptions, exceptions);
         self.due.extend(old.into_keys().chain(self.exceptions.keys().cloned()));
 
         let old = std::mem::take(&mut self.conditions);
-        for (class, reason) in std::mem::take(&mut plan.waiting) {
+        for (class, reason) in &plan.waiting {
             // The API server has told gated pods itself.
             if matches!(reason, Reason::Obstacle(Obstacle::Gated(_))) {
                 continue;
             }
-            let saying = Saying::of(reason);
+            let saying = Saying::of(reason.clone());
             let uids = || {
                 cluster
                     .backlog()
-                    .get(&class)
+                    .get(class)
                     .into_iter()
                     .flat_map(|cohort| cohort.pods())
                     .map(|pod| pod.uid.clone())
             };
             match old
-                .get(&class)
+                .get(class)
                 .filter(|old| condition::same_cause(&old.condition, &saying.condition))
             {
                 None => self.due.extend(uids()),
@@ -127,7 +130,7 @@ impl Reporter {
                 }
                 Some(_) => {}
             }
-            self.conditions.insert(class, saying);
+            self.conditions.insert(class.clone(), saying);
         }
     }
 

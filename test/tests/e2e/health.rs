@@ -203,6 +203,10 @@ async fn an_annotated_eviction_names_the_offender_and_moves_its_replacement() {
         .await;
     scene.create([worker("replacement", "train"), worker("other", "other")]).await;
     assert_eq!([scene.runs("replacement").await, scene.runs("other").await], ["wide", "tight"]);
-    scene.weir().metric_becomes(r#"weir_kubelet_evictions_total{resource="memory"}"#, 1.0).await.unwrap();
+    scene
+        .weir()
+        .metric_becomes(r#"weir_kubelet_evictions_total{resource="memory"}"#, 1.0)
+        .await
+        .unwrap();
     scene.verify().await;
 }

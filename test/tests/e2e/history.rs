@@ -14,7 +14,7 @@ use crate::scene::Scene;
 const STORE: &str = "/api/v1/namespaces/weir-system/configmaps";
 
 async fn shards(scene: &Scene) -> Vec<Value> {
-    scene.api.list(&format!("{STORE}?labelSelector=weir/store")).await.unwrap()
+    scene.api.list(&format!("{STORE}?labelSelector=weir/store%3Dnode-history")).await.unwrap()
 }
 
 async fn saved(scene: &Scene, words: &str) {
@@ -96,7 +96,7 @@ async fn history_that_is_read_late_is_not_overwritten() {
     scene.set_condition("n1", "DiskPressure", "False").await;
     saved(&scene, "recovered").await;
     let proxy = Proxy::start(&scene.control_plane).await.unwrap();
-    proxy.fail_next("configmaps", Fault::Status(500));
+    proxy.fail_next("node-history", Fault::Status(500));
     scene.start_weir(Some(&proxy), &[]).ready().await.unwrap();
     scene.set_condition("n1", "PIDPressure", "True").await;
     saved(&scene, "PIDPressure").await;
@@ -122,7 +122,8 @@ async fn a_mass_failure_is_saved_in_batches_and_ranked() {
             .then_some(())
     };
     until("every node to be saved", all_saved).await.unwrap();
-    assert!(proxy.requests("POST /api/v1/namespaces/weir-system") + proxy.requests("PATCH") <= 65);
+    // One for each shard, one more for n77, and the settings.
+    assert!(proxy.requests("POST /api/v1/namespaces/weir-system") + proxy.requests("PATCH") <= 66);
 
     let weir = scene.weir();
     let page = weir.api("history?limit=3").await.unwrap();

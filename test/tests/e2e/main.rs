@@ -1,6 +1,7 @@
 //! The end-to-end suite. Each test has a real etcd and kube-apiserver of its own, and the built `weir`.
 
 mod accounting;
+mod answers;
 mod availability;
 mod declarations;
 mod differential;
@@ -11,6 +12,7 @@ mod history;
 mod lab;
 mod monitoring;
 mod neighbours;
+mod page;
 mod reports;
 mod rules;
 mod scene;

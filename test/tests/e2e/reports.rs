@@ -75,13 +75,9 @@ async fn quiet_at_rest() {
     scene.event("b", "Scheduled").await;
     assert_eq!(of_gang(&scene).await, before);
     assert_eq!((proxy.requests("huge/status"), scene.events("huge").await.len()), (2, 1));
-    assert_eq!(
-        (
-            scene.events("huge").await[0].get("series"),
-            proxy.requests("POST /api/v1/namespaces/weir-system")
-        ),
-        (None, 0)
-    );
+    assert_eq!(scene.events("huge").await[0].get("series"), None);
+    // Each of the two processes publishes its settings, and stores nothing else.
+    assert!(proxy.requests("POST /api/v1/namespaces/weir-system") <= 2);
     scene.verify().await;
 }
 

@@ -1,11 +1,16 @@
 //! The commands as users run them, without a cluster.
 
+mod explain;
+mod files;
+mod simulate;
+mod what_if;
+
 use std::io::Write;
 use std::process::{Command, Stdio};
 
 use serde_json::{Value, json};
 
-const EXAMPLE: &str = include_str!("../../examples/backlog.yaml");
+const EXAMPLE: &str = include_str!("../../../examples/backlog.yaml");
 const NODE: &str = "{kind: Node, metadata: {name: n}, status: {capacity: {cpu: 2, pods: 9}}}";
 
 /// Whether it succeeded, its output, and its messages.
@@ -32,6 +37,21 @@ fn plan(input: impl AsRef<[u8]>) -> (Value, String) {
 }
 
 #[track_caller]
+fn ask(args: &[&str], input: impl AsRef<[u8]>) -> Value {
+    let (success, output, messages) = weir(&[args, &["-f", "-", "-o", "json"]].concat(), input);
+    assert!(success, "{messages}");
+    serde_json::from_str(&output).unwrap()
+}
+
+/// A file that lasts as long as the first value, and its path.
+fn file(ending: &str, text: impl AsRef<[u8]>) -> (tempfile::NamedTempFile, String) {
+    let file = tempfile::Builder::new().suffix(ending).tempfile().unwrap();
+    std::fs::write(&file, text).unwrap();
+    let path = file.path().display().to_string();
+    (file, path)
+}
+
+#[track_caller]
 fn error(args: &[&str], input: impl AsRef<[u8]>) -> String {
     let (success, output, messages) = weir(args, input);
     assert!(!success && output.is_empty() && messages.lines().count() == 1, "{messages}");
@@ -42,6 +62,12 @@ fn pod(name: &str, cpu: &str, more: &str) -> String {
     let container = format!("{{resources: {{limits: {{cpu: {cpu}}}}}}}");
     format!(
         "{{kind: Pod, metadata: {{name: {name}}}, spec: {{schedulerName: weir, containers: [{container}], {more}}}}}"
+    )
+}
+
+fn node(name: &str, cpu: u32, spec: &str) -> String {
+    format!(
+        "{{kind: Node, metadata: {{name: {name}}}, spec: {{{spec}}}, status: {{capacity: {{cpu: {cpu}, pods: 9}}}}}}"
     )
 }
 
@@ -57,7 +83,7 @@ fn placed(plan: &Value) -> Vec<&str> {
 fn the_example_prints_what_the_readme_shows() {
     let (success, table, messages) = weir(&["plan", "-f", "-"], EXAMPLE);
     assert!(success && messages.is_empty() && table.ends_with("3 placed, 0 pending\n"));
-    assert!(include_str!("../../README.md").contains(&table), "{table}");
+    assert!(include_str!("../../../README.md").contains(&table), "{table}");
 }
 
 /// Programs parse this output: its fields must stay as they are.
@@ -71,6 +97,8 @@ fn the_json_lists_placements_and_pending_pods() {
             "reason": "0/1 nodes are available: 1 with insufficient cpu.",
         }],
         "evictions": [],
+        "workloads": [],
+        "displaced": [],
     });
     assert_eq!(plan(documents(&[NODE, &pod("b", "1.5", ""), &pod("a", "1500m", "")])).0, expected);
 }
@@ -94,112 +122,6 @@ fn the_version_completions_and_example_config_work() {
     }
     let config = concat!("--config=", env!("CARGO_MANIFEST_DIR"), "/../examples/queues.yaml");
     assert!(weir(&["plan", "-f", "-", config], EXAMPLE).0);
-}
-
-#[test]
-fn every_way_of_saving_a_file_gives_the_same_plan() {
-    let objects: Vec<Value> = serde_saphyr::from_str_multiple(EXAMPLE).unwrap();
-    let typed_list = |kind: &str| {
-        let mut items: Vec<_> =
-            objects.iter().filter(|item| item["kind"] == kind).cloned().collect();
-        items.iter_mut().for_each(|item| item["kind"] = Value::Null);
-        json!({"kind": format!("{kind}List"), "items": items}).to_string()
-    };
-    let utf16 = format!("\u{feff}{EXAMPLE}").encode_utf16().flat_map(u16::to_le_bytes).collect();
-    let variants: [Vec<u8>; 9] = [
-        format!("\u{feff}{}", EXAMPLE.replace('\n', "\r\n")).into(),
-        utf16,
-        EXAMPLE.replace('"', "").replace("busybox", "12e4567").into(),
-        format!("---\n# nothing\n---\n{EXAMPLE}---\n{EXAMPLE}---\n").into(),
-        EXAMPLE
-            .replace("  schedulerName", "  affinity:\n  tolerations: null\n  schedulerName")
-            .into(),
-        json!({"apiVersion": "v1", "kind": "List", "items": objects}).to_string().into(),
-        json!(objects).to_string().into(),
-        objects.iter().map(|object| format!("{object}\n")).collect::<String>().into(),
-        (typed_list("Pod") + &typed_list("Node")).into(),
-    ];
-    for (index, variant) in variants.iter().enumerate() {
-        assert_eq!(plan(variant), plan(EXAMPLE), "variant {index}");
-    }
-}
-
-#[test]
-fn a_folder_is_read_like_its_files() {
-    let folder = tempfile::tempdir().unwrap();
-    for (name, text) in [("nodes.yml", NODE), ("pods.yaml", &pod("a", "1", "")), ("notes.txt", "[")]
-    {
-        std::fs::write(folder.path().join(name), text).unwrap();
-    }
-    let (_, table, _) = weir(&["plan", "-f", folder.path().to_str().unwrap()], "");
-    assert!(table.ends_with("1 placed, 0 pending\n"), "{table}");
-}
-
-#[test]
-fn a_priority_class_in_the_files_is_applied() {
-    let class = "{kind: PriorityClass, metadata: {name: high}, value: 5}";
-    let (first, second) = (pod("a", "2", ""), pod("b", "2", "priorityClassName: high"));
-    assert_eq!(placed(&plan(documents(&[NODE, &first, &second, class])).0), ["b"]);
-    let (without, messages) = plan(documents(&[NODE, &first, &second]));
-    assert_eq!(placed(&without), ["a"]);
-    assert!(messages.contains("PriorityClass high is missing"), "{messages}");
-}
-
-#[test]
-fn what_is_left_out_is_said() {
-    let foreign = pod("theirs", "1", "").replace("schedulerName: weir, ", "");
-    let other_node = "{apiVersion: longhorn.io/v1, kind: Node, metadata: {name: n}}";
-    let (plan, messages) = plan(documents(&[NODE, &foreign, "kind: Service", other_node]));
-    assert_eq!(plan, json!({"placements": [], "pending": [], "evictions": []}));
-    assert_eq!(
-        messages,
-        "weir: left 1 pending pod(s) to other schedulers\nweir: skipped 1 Node, 1 Service\n"
-    );
-    assert_eq!(self::plan("").1, "weir: standard input holds no objects\n");
-}
-
-#[test]
-fn pods_that_cannot_be_checked_wait_and_stop_no_other() {
-    let cases = [
-        (
-            pod("odd", "2 cores", ""),
-            "spec.containers[0].resources.limits.cpu: \"2 cores\" is not a quantity",
-        ),
-        (pod("odd", "1", "resourceClaims: [{name: gpu}]"), "DRA resource claims"),
-        (pod("odd", "1", "schedulingGates: [{name: quota}]"), "scheduling gates: quota"),
-        (pod("odd", "1", "volumes: [{name: v, ephemeral: {}}]"), "Claim odd-v does not exist"),
-        (pod("odd", "1", "nodeSelector: {role: }"), "node affinity or selector"),
-        (pod("odd", "'1e400'", ""), "insufficient cpu"),
-    ];
-    for (odd, expected) in cases {
-        let (plan, _) = plan(documents(&[NODE, &odd, &pod("plain", "1", "")]));
-        assert_eq!(placed(&plan), ["plain"]);
-        assert!(plan["pending"][0]["reason"].as_str().unwrap().contains(expected), "{plan}");
-    }
-}
-
-#[test]
-fn bad_files_get_one_line_that_names_the_cause() {
-    let laughs = (1..12).fold("a0: &a0 [x, x]\n".to_owned(), |text, level| {
-        format!("{text}a{level}: &a{level} [{}]\n", vec![format!("*a{}", level - 1); 9].join(", "))
-    });
-    let cases: [(&[u8], &str); 7] = [
-        (b"kind: Pod\nmetadata: [\n", "not valid YAML"),
-        (b"{\"kind\": \"Pod\",\n\n", "not valid JSON"),
-        (b"kind: Service\n---\nmetadata: {name: a}", "object 2 has no kind"),
-        (b"kind: Pod", "object 1 (a Pod) has no metadata.name"),
-        (b"just words", "expected a Kubernetes object"),
-        (b"\xff\x00\x01", "not UTF-8 or UTF-16"),
-        (laughs.as_bytes(), "not valid YAML"),
-    ];
-    for (input, expected) in cases {
-        let message = error(&["plan", "-f", "-"], input);
-        assert!(message.contains(expected), "{message}");
-    }
-    assert!(
-        error(&["plan", "-f", "absent.yaml"], "")
-            .starts_with("weir: cannot read absent.yaml: No such file")
-    );
 }
 
 #[test]

@@ -1,0 +1,121 @@
+//! Reduces an object to the fields that the decoder reads, for a snapshot that can be shared.
+//!
+//! It lists what to keep and not what to drop, so a field that Kubernetes adds stays out too.
+
+use serde_json::{Map, Value};
+
+enum Keep {
+    All,
+    /// That it is there, and nothing in it.
+    Presence,
+    /// Of an object, or of each in a list.
+    Fields(&'static [(&'static str, Keep)]),
+    Annotations,
+    /// Of a pod. Only what a scheduler has said keeps its message.
+    Condition,
+}
+
+use Keep::{All, Annotations, Condition, Fields, Presence};
+
+const ANNOTATIONS: [&str; 12] = [
+    crate::files::DEFAULT_CLASS,
+    "weir/",
+    "firmament-gang-scheduling",
+    "kubernetes.io/egress-bandwidth",
+    "kubernetes.io/ingress-bandwidth",
+    "kueue.x-k8s.io/podset-",
+    "pv.kubernetes.io/bind-completed",
+    "scheduling.k8s.io/group-name",
+    "scheduling.volcano.sh/queue-name",
+    "volcano.sh/task-spec",
+    "volume.beta.kubernetes.io/storage-class",
+    "volume.kubernetes.io/selected-node",
+];
+
+/// Names that are kept whole, then those that are kept in part.
+macro_rules! fields {
+    ($($name:literal)* $(; $($other:literal: $keep:expr),* $(,)?)?) => {
+        Fields(&[$(($name, All),)* $($(($other, $keep)),*)?])
+    };
+}
+
+const METADATA: Keep = fields!(
+    "name" "namespace" "uid" "generation" "creationTimestamp" "deletionTimestamp" "labels" "ownerReferences";
+    "annotations": Annotations,
+);
+const SOURCE: Keep = fields!("volumeID" "diskURI" "pdName" "volumePath" "volumeHandle" "iqn" "image" "readOnly" "driver" "pool" "monitors");
+const CONTAINER: Keep = fields!("name" "resources" "restartPolicy" "ports");
+const CONTAINER_STATUS: Keep = fields!("name" "resources" "allocatedResources");
+const VOLUME: Keep = fields!(
+    "name" "persistentVolumeClaim" "storageClassName" "volumeAttributesClassName" "volumeMode" "accessModes" "capacity" "claimRef" "nodeAffinity";
+    "ephemeral": Presence, "awsElasticBlockStore": SOURCE, "azureDisk": SOURCE, "cinder": SOURCE, "csi": SOURCE,
+    "gcePersistentDisk": SOURCE, "iscsi": SOURCE, "portworxVolume": SOURCE, "rbd": SOURCE, "vsphereVolume": SOURCE,
+);
+const POD: Keep = fields!(;
+    "spec": fields!(
+        "schedulerName" "nodeName" "priority" "priorityClassName" "preemptionPolicy" "resources" "overhead" "nodeSelector" "affinity" "tolerations"
+        "topologySpreadConstraints" "hostNetwork" "os" "schedulingGates" "schedulingGroup" "workloadRef" "activeDeadlineSeconds";
+        "containers": CONTAINER, "initContainers": CONTAINER, "resourceClaims": Presence, "volumes": VOLUME,
+    ),
+    "status": fields!(
+        "phase" "qosClass" "startTime" "nominatedNodeName" "resources" "allocatedResources" "resize";
+        "conditions": Condition, "containerStatuses": CONTAINER_STATUS, "initContainerStatuses": CONTAINER_STATUS,
+    ),
+);
+const NODE: Keep = fields!(;
+    "spec": fields!("unschedulable" "taints"),
+    "status": fields!("allocatable" "capacity"; "conditions": fields!("type" "status"), "nodeInfo": fields!("bootID")),
+);
+const PERSISTENT_VOLUME: Keep = fields!(; "spec": VOLUME, "status": fields!("phase"));
+/// The other kinds have no field of one name that is harmless in one and not in another.
+const OTHER: Keep = fields!(
+    "value" "globalDefault" "preemptionPolicy" "provisioner" "volumeBindingMode" "allowedTopologies" "storageClassName" "nodeTopology"
+    "capacity" "maximumVolumeSize";
+    "spec": fields!(
+        "storageClassName" "volumeAttributesClassName" "volumeMode" "accessModes" "resources" "selector" "volumeName"
+        "storageCapacity" "nodeName" "parallelism" "completions" "activeDeadlineSeconds" "replicas" "minMember" "minTaskMember"
+        "minResources" "scheduleTimeoutSeconds" "queue" "priorityClassName" "priority" "preemptionPolicy" "networkTopology"
+        "schedulingPolicy" "schedulingConstraints" "disruptionMode" "parentCompositePodGroupName" "podGroups";
+        "subGroupPolicy": Presence, "resourceClaims": Presence, "drivers": fields!("name" "allocatable"), "source": fields!("persistentVolumeName"),
+    ),
+    "status": fields!("phase" "succeeded" "startTime" "observedGeneration" "disruptionsAllowed" "currentHealthy"),
+);
+
+/// Lists leave the version and kind out of their items, so those are put in.
+pub fn redact(api_version: &str, kind: &str, mut object: Value) -> Value {
+    let metadata =
+        apply(&METADATA, object.get_mut("metadata").map(Value::take).unwrap_or_default());
+    let keep = match kind {
+        "Pod" => &POD,
+        "Node" => &NODE,
+        "PersistentVolume" => &PERSISTENT_VOLUME,
+        _ => &OTHER,
+    };
+    let Value::Object(mut fields) = apply(keep, object) else { return Value::Null };
+    fields.extend(
+        [("apiVersion", api_version.into()), ("kind", kind.into()), ("metadata", metadata)]
+            .map(|(name, value)| (name.into(), value)),
+    );
+    fields.into()
+}
+
+fn apply(keep: &Keep, value: Value) -> Value {
+    match (keep, value) {
+        (All, value) => value,
+        (_, Value::Array(items)) => items.into_iter().map(|item| apply(keep, item)).collect(),
+        (Presence, _) => Map::new().into(),
+        (Fields(kept), Value::Object(mut fields)) => kept
+            .iter()
+            .filter_map(|(name, keep)| Some((*name, apply(keep, fields.remove(*name)?))))
+            .collect(),
+        (Condition, condition) if condition["type"] == "PodScheduled" => {
+            apply(&fields!("type" "status" "reason" "message"), condition)
+        }
+        (Condition, condition) => apply(&fields!("type" "status" "reason"), condition),
+        (Annotations, Value::Object(mut all)) => {
+            all.retain(|key, _| ANNOTATIONS.iter().any(|prefix| key.starts_with(prefix)));
+            all.into()
+        }
+        _ => Value::Null,
+    }
+}

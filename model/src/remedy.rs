@@ -1,0 +1,115 @@
+//! What stands between a pod and a node, and the changes that would remove it.
+
+use std::fmt;
+
+use crate::{Amount, Cause, Quota, Text};
+
+/// The node that comes closest to taking a pod.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Miss {
+    pub node: Text,
+    /// Each rule that bars it, and not only the first.
+    pub rules: Vec<Cause>,
+    /// Resource, what the pod asks for, and what is free.
+    pub shortages: Vec<(Text, u64, u64)>,
+}
+
+/// A change to a pod applies to all that wait with it in its gang and class.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Remedy {
+    RemoveGates,
+    RemoveQueueName,
+    /// More pods like this one, which its gang lacks.
+    CreatePods(u32),
+    Request {
+        resource: Text,
+        amount: u64,
+    },
+    Tolerate(Text),
+    RemoveNodeRules,
+    RemovePodRules,
+    RemoveTopology,
+    LowerMinimum(u32),
+    RaisePriority(i32),
+    RaiseCap {
+        queue: Text,
+        quota: Quota,
+        to: u64,
+    },
+    Uncordon(Text),
+    AddNodes {
+        like: Text,
+        count: u32,
+    },
+}
+
+impl Miss {
+    /// The one thing most in the way.
+    pub fn cause(&self) -> Option<Cause> {
+        let part = |&&(_, asked, free): &&(Text, u64, u64)| {
+            u128::from(free) * 1_000_000 / u128::from(asked.max(1))
+        };
+        let scarcest = self
+            .shortages
+            .iter()
+            .min_by_key(part)
+            .map(|(name, ..)| Cause::Insufficient(name.clone()));
+        self.rules.first().cloned().or(scarcest)
+    }
+}
+
+impl fmt::Display for Miss {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let shortages = self.shortages.iter().map(|(name, asked, free)| {
+            let [short, asked, free] =
+                [asked - free, *asked, *free].map(|amount| Amount(name, amount));
+            format!("{short} {name} short ({free} free, {asked} needed)")
+        });
+        let parts: Vec<_> = self.rules.iter().map(Cause::to_string).chain(shortages).collect();
+        write!(f, "{}: {}", self.node, parts.join("; "))
+    }
+}
+
+/// Each can follow "It would run if you".
+impl fmt::Display for Remedy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::RemoveGates => write!(f, "remove its scheduling gates"),
+            Self::RemoveQueueName => write!(f, "name no queue, and so use its namespace's"),
+            Self::CreatePods(pods) => write!(f, "create {pods} more pod(s) of its gang"),
+            // Exact, since a rounded amount might not fit.
+            Self::Request { resource, amount } if resource == "cpu" => {
+                write!(f, "request at most {} cpu", Amount(resource, *amount))
+            }
+            Self::Request { resource, amount } if *amount > 0 && amount % (1 << 30) == 0 => {
+                write!(f, "request at most {}Gi {resource}", amount >> 30)
+            }
+            Self::Request { resource, amount } if *amount > 0 && amount % (1 << 20) == 0 => {
+                write!(f, "request at most {}Mi {resource}", amount >> 20)
+            }
+            Self::Request { resource, amount } => write!(f, "request at most {amount} {resource}"),
+            Self::Tolerate(key) => write!(f, "tolerate the taint {key}"),
+            Self::RemoveNodeRules => {
+                write!(f, "remove its node selector and required node affinity")
+            }
+            Self::RemovePodRules => write!(
+                f,
+                "remove its host ports, and its required pod affinity, anti-affinity and spread"
+            ),
+            Self::RemoveTopology => write!(f, "drop its gang's required topology"),
+            Self::LowerMinimum(pods) => write!(f, "lower its gang's minimum to {pods}"),
+            Self::RaisePriority(priority) => write!(f, "raise its priority to {priority}"),
+            Self::RaiseCap { queue, quota, to } => {
+                write!(
+                    f,
+                    "raise queue {queue}'s cap on {} to {}",
+                    quota.resource,
+                    Amount(&quota.resource, *to)
+                )?;
+                quota.nodes.iter().try_for_each(|(key, value)| write!(f, " for {key}={value}"))
+            }
+            Self::Uncordon(node) => write!(f, "uncordon {node}"),
+            Self::AddNodes { like, count } => write!(f, "add {count} node(s) like {like}"),
+        }
+    }
+}

@@ -1,0 +1,22 @@
+//! `weir snapshot`: the live cluster as one file.
+
+use anyhow::Result;
+
+use super::Common;
+use super::source::Connection;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    connection: Connection,
+
+    #[command(flatten)]
+    common: Common,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    // Whole or not at all: half a snapshot must not be taken for one.
+    let mut text = Vec::new();
+    args.connection.open()?.snapshot(&args.common, None, &mut text)?;
+    super::print(|out| out.write_all(&text))
+}

@@ -1,0 +1,137 @@
+//! No input panics a parser, nor the planner behind it: seeded damage to a good sample of each kind.
+
+use fastrand::Rng;
+use informers::Reader;
+use model::{Cluster, Policy};
+use serde_json::Value;
+
+use crate::simulation::trace::Trace;
+use crate::simulation::{Contestant, Scenario};
+use crate::snapshot::Context;
+
+const ODD: [&str; 22] = [
+    "",
+    "\n",
+    "null",
+    "[]",
+    "{}",
+    "-1",
+    "0",
+    "1e400",
+    "9223372036854775807",
+    "-9223372036854775808",
+    "4294967295",
+    "\"",
+    "'",
+    ": ",
+    "- ",
+    "&a ",
+    "*a",
+    "é",
+    "\t",
+    ",",
+    "true",
+    "\n---\n",
+];
+
+fn damaged(rng: &mut Rng, sample: &str) -> String {
+    let mut words: Vec<&str> = sample.split_inclusive([' ', '\n', ',', ':']).collect();
+    for _ in 0..rng.usize(1..4) {
+        let (at, other) = (rng.usize(..words.len()), rng.usize(..words.len()));
+        match rng.u8(..4) {
+            0 => words.swap(at, other),
+            1 => words.insert(at, ODD[rng.usize(..ODD.len())]),
+            // The separator stays, so that the value alone is odd.
+            _ => {
+                _ = words.splice(
+                    at..=at,
+                    [
+                        ODD[rng.usize(..ODD.len())],
+                        words[at].trim_start_matches(|c| !" \n,:".contains(c)),
+                    ],
+                )
+            }
+        }
+    }
+    words.concat()
+}
+
+/// Both outcomes must be common, or the damage tests little.
+fn check(sample: &str, tries: u64, accepts: impl Fn(&str) -> bool) {
+    assert!(accepts(sample));
+    let accepted = (0..tries)
+        .filter(|&seed| accepts(&damaged(&mut Rng::with_seed(seed), sample)))
+        .count() as u64;
+    assert!((tries / 50..tries).contains(&accepted), "{accepted} of {tries}");
+}
+
+fn plans(text: &str) -> bool {
+    let mut reader = Reader::new("default");
+    let is_read = reader.read("fuzz", text.as_bytes()).is_ok();
+    let Ok(context) = reader.snapshot().map_or(Ok(Context::default()), Context::decode) else {
+        return false;
+    };
+    let mut cluster: Cluster =
+        reader.finish(&["weir".into(), "batch".into()]).changes.into_iter().collect();
+    cluster.memory = context.memory;
+    let now = jiff::Timestamp::from_second(context.time).unwrap();
+    context
+        .history
+        .iter()
+        .for_each(|(node, record)| _ = cluster.set_caution(node, record.caution(now)));
+    planner::settled_plan(
+        &mut cluster,
+        &context.settings.policy().unwrap_or_default(),
+        context.time,
+        &mut |_| {},
+    );
+    is_read
+}
+
+#[test]
+fn objects_and_snapshots() {
+    let yaml = [
+        include_str!("../../examples/waiting.yaml"),
+        include_str!("../../examples/gangs/job.yaml"),
+        include_str!("../../examples/gangs/volcano.yaml"),
+    ]
+    .join("---\n");
+    check(&yaml, 600, plans);
+    check(
+        &format!(
+            "{:#}",
+            Value::from(serde_saphyr::from_str_multiple::<Value, Vec<_>>(&yaml).unwrap())
+        )
+        .replace("  ", ""),
+        600,
+        plans,
+    );
+    check(include_str!("../tests/formats/snapshot-v1.json"), 2000, plans);
+}
+
+#[test]
+fn configs() {
+    check(include_str!("../tests/formats/config-v1-sharing.yaml"), 1500, |text| {
+        crate::config::parse(text).is_ok()
+    });
+}
+
+#[test]
+fn tables() {
+    let plain = "name,arrival,runtime,pods,minimum,cpu,memory,gpus,model,queue,priority\na,0,1h,3,2,1,1Gi,2,T4,x,0\nb,90,60,1,1,2,2Gi,4,,y,5\n";
+    let alibaba = "name,cpu_milli,memory_mib,num_gpu,gpu_spec,creation_time,deletion_time,scheduled_time\na,1000,512,1,T4,0,70,10\n";
+    for jobs in [plain, alibaba] {
+        check(jobs, 1000, |text| {
+            let mut trace = Trace::default();
+            let is_read = trace
+                .read("name,cpu,memory,gpus,model\nn,8,8Gi,4,T4")
+                .and_then(|()| trace.read(text))
+                .is_ok();
+            Scenario::new(trace.changes, 1.0, None).replay(
+                &Contestant { name: String::new(), policy: Some(Policy::default()) },
+                |_| {},
+            );
+            is_read
+        });
+    }
+}

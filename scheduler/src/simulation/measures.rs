@@ -1,0 +1,159 @@
+//! What a simulation measures, from its first arrival to its last event.
+
+use std::collections::{BTreeMap, HashMap};
+
+use model::{Cluster, Pod, Policy, Resources, Text, Uid, Usage};
+use serde::Serialize;
+
+const MOST_SAMPLES: usize = 600;
+
+/// Programs read this as JSON: fields may be added, and never changed. Times are in seconds.
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Outcome {
+    pub policy: String,
+    pub duration: i64,
+    /// By resource, the mean part that pods at work request. Members that wait for their gang are not at work.
+    pub utilisation: BTreeMap<Text, f64>,
+    pub waits: Waits,
+    pub gang_waits: Waits,
+    /// The mean number of GPUs that do no work while a pod waits for some.
+    pub stranded_gpus: f64,
+    pub evictions: usize,
+    pub never_started: usize,
+    /// By queue, its mean dominant share.
+    pub shares: BTreeMap<Text, f64>,
+    /// Time, the part of the main resource at work, and waiting pods.
+    #[serde(skip)]
+    pub samples: Vec<(i64, f64, usize)>,
+    /// Sorted.
+    #[serde(skip)]
+    pub all_waits: Vec<i64>,
+    /// GPUs, or where there are none, CPUs.
+    #[serde(skip)]
+    pub main_resource: Text,
+}
+
+/// From a pod's arrival to its last start. `None` if no pod started.
+#[derive(Default, Serialize)]
+pub struct Waits {
+    pub median: Option<i64>,
+    pub p95: Option<i64>,
+    pub worst: Option<i64>,
+}
+
+impl Waits {
+    fn of(sorted: &[i64]) -> Self {
+        let at =
+            |percent: usize| sorted.get(sorted.len().saturating_sub(1) * percent / 100).copied();
+        Self { median: at(50), p95: at(95), worst: at(100) }
+    }
+}
+
+pub struct Measures {
+    start: i64,
+    now: i64,
+    capacity: Resources,
+    /// Of the pods that have started: the wait, and whether it is in a gang.
+    waits: HashMap<Uid, (i64, bool)>,
+    /// The least time between samples, and when the shares were last taken.
+    gap: i64,
+    weighed: i64,
+    /// Its means are sums over time until the end.
+    outcome: Outcome,
+}
+
+impl Measures {
+    pub fn new(cluster: &Cluster, start: i64) -> Self {
+        let mut capacity = Usage::default();
+        cluster.nodes().for_each(|(node, _)| capacity.add(&node.allocatable));
+        let capacity = capacity.resources();
+        let gpu = capacity.iter().map(|(name, _)| name).find(|name| name.ends_with("/gpu"));
+        let outcome =
+            Outcome { main_resource: gpu.cloned().unwrap_or("cpu".into()), ..Outcome::default() };
+        Self { start, now: start, capacity, waits: HashMap::new(), gap: 1, weighed: start, outcome }
+    }
+
+    pub fn started(&self) -> usize {
+        self.waits.len()
+    }
+
+    pub fn start(&mut self, pod: &Pod, now: i64) {
+        self.waits.insert(pod.uid.clone(), (now - pod.created, pod.gang.is_some()));
+    }
+
+    pub fn evict(&mut self, pod: &Uid) {
+        self.waits.remove(pod);
+        self.outcome.evictions += 1;
+    }
+
+    /// The cluster stays as it is until `next`. `idle` is what the members of incomplete gangs hold.
+    pub fn pass(&mut self, cluster: &Cluster, policy: &Policy, idle: &Usage, next: i64) {
+        let (seconds, outcome) = ((next - self.now) as f64, &mut self.outcome);
+        let at_work =
+            |name: &str| cluster.accounts().total.get(name).saturating_sub(idle.get(name)) as f64;
+        for (name, all) in self.capacity.iter() {
+            *outcome.utilisation.entry(name.clone()).or_default() +=
+                at_work(name) / all as f64 * seconds;
+        }
+        let (main, all) =
+            (&outcome.main_resource, self.capacity.get(&outcome.main_resource) as f64);
+        if Resources::is_extended(main)
+            && cluster.backlog().keys().any(|class| class.shape.requests.get(main) > 0)
+        {
+            outcome.stranded_gpus += (all - at_work(main)).max(0.0) * seconds;
+        }
+        if next > self.now && next - self.weighed >= self.gap {
+            outcome.samples.push((
+                self.now - self.start,
+                at_work(main) / all.max(1.0),
+                cluster.waiting_and_gated().0,
+            ));
+            for queue in planner::standings(cluster, policy) {
+                *outcome.shares.entry(queue.path).or_default() +=
+                    queue.share * (next - self.weighed) as f64;
+            }
+            self.weighed = next;
+            if outcome.samples.len() > MOST_SAMPLES {
+                outcome.samples = outcome.samples.iter().copied().step_by(2).collect();
+                self.gap = (2 * self.gap).max((next - self.start) / MOST_SAMPLES as i64);
+            }
+        }
+        self.now = next;
+    }
+
+    pub fn finish(self, policy: String, pods: usize, cluster: &Cluster) -> Outcome {
+        let (mut outcome, duration) = (self.outcome, self.now - self.start);
+        let sums = outcome
+            .utilisation
+            .values_mut()
+            .chain(outcome.shares.values_mut())
+            .chain([&mut outcome.stranded_gpus]);
+        sums.for_each(|sum| *sum /= duration.max(1) as f64);
+        let main = &outcome.main_resource;
+        let used =
+            cluster.accounts().total.get(main) as f64 / self.capacity.get(main).max(1) as f64;
+        outcome.samples.push((duration, used, cluster.waiting_and_gated().0));
+        let sorted = |only_gangs: bool| {
+            let mut waits: Vec<_> = self
+                .waits
+                .values()
+                .filter(|wait| wait.1 || !only_gangs)
+                .map(|wait| wait.0)
+                .collect();
+            waits.sort_unstable();
+            waits
+        };
+        let all_waits = sorted(false);
+        let (waits, gang_waits) = (Waits::of(&all_waits), Waits::of(&sorted(true)));
+        Outcome {
+            policy,
+            duration,
+            waits,
+            gang_waits,
+            never_started: pods.saturating_sub(all_waits.len()),
+            all_waits,
+            ..outcome
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! `weir plan` with manifests that have not been applied, and with other nodes.
+
+use crate::*;
+
+fn workload(kind: &str, spec: &str, pod_spec: &str) -> String {
+    let template = format!(
+        "{{spec: {{schedulerName: weir, containers: [{{resources: {{requests: {{cpu: 1}}}}}}], {pod_spec}}}}}"
+    );
+    format!("{{kind: {kind}, metadata: {{name: w}}, spec: {{template: {template}, {spec}}}}}")
+}
+
+#[test]
+fn each_kind_of_workload_gets_its_pods() {
+    for (kind, spec) in [
+        ("Job", "parallelism: 5, completions: 3"),
+        ("Deployment", "replicas: 3"),
+        ("StatefulSet", "replicas: 3"),
+        ("ReplicaSet", "replicas: 3"),
+    ] {
+        let expected = json!([{
+            "kind": kind, "namespace": "default", "name": "w", "pods": 3, "placed": 2, "afterEvictions": 0, "nodes": ["n"],
+            "reason": "0/1 nodes are available: 1 with insufficient cpu.",
+        }]);
+        assert_eq!(plan(documents(&[NODE, &workload(kind, spec, "")])).0["workloads"], expected);
+    }
+}
+
+#[test]
+fn a_job_that_is_a_gang_starts_once_there_are_enough_nodes() {
+    let job = workload("Job", "parallelism: 5", "")
+        .replace("template: {", "template: {metadata: {annotations: {weir/gang-minimum: all}}, ");
+    let verdict = |nodes: &str| {
+        weir(
+            &["plan", "-f", "-", "--add-nodes", nodes],
+            documents(&[NODE, &job.replace("name: w", "generateName: w-")]),
+        )
+        .1
+    };
+    assert!(verdict("n=1").contains("would wait. Gang w-1: 4 of 5 fit"), "{}", verdict("n=1"));
+    assert!(verdict("n=2").contains("Job default/w-1 would start now, on 3 node(s)"));
+    assert!(error(&["plan", "-f", "-", "--add-nodes", "x=1"], NODE).contains("there is no node x"));
+}
+
+#[test]
+fn it_says_at_whose_cost() {
+    let objects = [
+        NODE,
+        &pod("running", "1", "nodeName: n"),
+        &pod("next", "1", ""),
+        &workload("Job", "parallelism: 2", "priority: 5"),
+    ];
+    let (plan, _) = plan(documents(&objects));
+    assert_eq!([&plan["evictions"][0]["pod"], &plan["displaced"][0]["pod"]], ["running", "next"]);
+    assert_eq!([&plan["workloads"][0]["placed"], &plan["workloads"][0]["afterEvictions"]], [1, 1]);
+}
+
+#[test]
+fn a_workload_that_has_pods_gets_only_the_rest_and_a_drain_moves_them() {
+    let owned = "{name: old, labels: {pod-template-hash: abc}, ownerReferences: [{apiVersion: apps/v1, kind: ReplicaSet, name: w-abc, uid: u, controller: true}]}";
+    let old = pod("old", "1", "nodeName: n").replace("{name: old}", owned);
+    let (scaled, messages) =
+        plan(documents(&[NODE, &old, &workload("Deployment", "replicas: 2", "")]));
+    assert!(
+        placed(&scaled) == ["w-new-1"]
+            && messages.contains("has 1 pod(s) already, and gets 1 more"),
+        "{messages}"
+    );
+    let drained = ask(
+        &["plan", "--drain", "n"],
+        documents(&[NODE, &node("other", 4, ""), &old, &pod("bare", "1", "nodeName: n")]),
+    );
+    assert_eq!(
+        drained["placements"],
+        json!([{"namespace": "default", "pod": "old", "node": "other"}])
+    );
+}
+
+#[test]
+fn claims_are_made_up_too_in_the_default_class() {
+    let class = "{kind: StorageClass, metadata: {name: fast, annotations: {storageclass.kubernetes.io/is-default-class: 'true'}}, provisioner: x, volumeBindingMode: WaitForFirstConsumer}";
+    let set = workload(
+        "StatefulSet",
+        "volumeClaimTemplates: [{metadata: {name: data}, spec: {}}]",
+        "volumes: [{name: tmp, ephemeral: {volumeClaimTemplate: {spec: {}}}}]",
+    );
+    assert_eq!(placed(&plan(documents(&[NODE, &set, class])).0), ["w-0"]);
+    assert!(placed(&plan(documents(&[NODE, &set])).0).is_empty());
+}
+
+#[test]
+fn graphviz_reads_the_flow_network_and_names_stay_text() {
+    let (_dot, path) = file(".dot", "");
+    ask(
+        &["plan", "--dot", &path],
+        documents(&[
+            &node(r#"'n"]; evil [label="\N'"#, 2, ""),
+            &pod("a", "1", ""),
+            &pod("b", "1", ""),
+        ]),
+    );
+    let drawn = Command::new("dot")
+        .args(["-Tsvg", &path])
+        .output()
+        .expect("Graphviz is missing: run test/run");
+    let svg = String::from_utf8(drawn.stdout).unwrap();
+    assert!(drawn.stderr.is_empty() && svg.matches("class=\"node\"").count() == 3, "{svg}");
+    for label in ["2 pod(s) like default/a", r"n&quot;]; evil [label=&quot;\N", ">2/2<"] {
+        assert!(svg.contains(label), "{label} in {svg}");
+    }
+}
