@@ -1,45 +1,59 @@
 //! The primal network simplex. The crate's documentation explains the method.
 
-use crate::tree::{Link, Tree};
+use crate::tree::{Link, ROOT, Tree};
 use crate::{ArcId, Error, Network, Solution};
 
-const UNLIMITED: i64 = i64::MAX;
+/// Less any flow, this is still more than any capacity.
+const UNLIMITED: u64 = u64::MAX;
 
-/// Where an arc stands. The value is the sign of the change that its flow could make.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(i8)]
-enum State {
-    AtLower = 1,
-    InTree = 0,
-    AtUpper = -1,
-}
+/// A walk along so many runs costs little, however small the network is.
+const FEW_JUMPS: usize = 1000;
 
 /// Solves one network, as often as its costs change.
 ///
-/// The arrays hold the network's arcs, shifted to a lower bound of zero, and then one artificial
-/// arc between each vertex and an extra root. Those form the first tree, and cost so much that
-/// they keep flow only if the network is infeasible.
+/// The arrays hold the network's arcs, shifted to a lower bound of zero, and then one
+/// artificial arc between each vertex and an extra root. Those form the first tree, and cost so much
+/// that they keep flow only if the network is infeasible. One that has left the tree never returns.
 #[derive(Debug)]
 pub struct Solver {
     network: Network,
-    tail: Vec<u32>,
-    head: Vec<u32>,
-    capacity: Vec<i64>,
-    cost: Vec<i64>,
-    flow: Vec<i64>,
-    /// Of the network's own arcs only: an artificial arc that left the tree never returns.
-    state: Vec<State>,
-    potential: Vec<i64>,
+    arcs: Vec<Residual>,
+    capacities: Vec<u64>,
+    /// An arc outside the tree is empty, or else reversed and full.
+    is_reversed: Vec<bool>,
+    /// The present number of each of the network's vertices.
+    vertex_places: Vec<u32>,
+    /// Only their differences mean anything, so they may wrap around.
+    potentials: Vec<i64>,
     tree: Tree,
     /// Where the search for an entering arc resumes.
     cursor: usize,
+    block: usize,
+    /// How many runs have been walked since the vertices were numbered.
+    jumps: usize,
+}
+
+/// An arc, pointing the way in which it has room.
+#[derive(Clone, Copy, Debug)]
+struct Residual {
+    tail: u32,
+    head: u32,
+    cost: i64,
 }
 
 /// The arc of one side of a cycle that allows the least flow, named by the vertex below it.
 #[derive(Clone, Copy)]
 struct Bottleneck {
-    vertex: usize,
-    room: i64,
+    vertex: u32,
+    room: u64,
+}
+
+impl Residual {
+    fn reduced_cost(&self, potentials: &[i64]) -> i64 {
+        self.cost
+            .wrapping_add(potentials[self.tail as usize])
+            .wrapping_sub(potentials[self.head as usize])
+    }
 }
 
 impl Solver {
@@ -50,46 +64,49 @@ impl Solver {
         }
         // No arc of a tree solution carries more than all supplies and bounds together.
         let mut most_flow: i128 = supplies.iter().map(|supply| supply.abs()).sum();
-        let (mut tail, mut head, mut capacity) = (Vec::new(), Vec::new(), Vec::new());
-        for (from, to, arc) in network.arcs() {
+        let (own, all) = (network.arcs().len(), network.arcs().len() + supplies.len());
+        let (mut arcs, mut capacities) = (Vec::with_capacity(all), Vec::with_capacity(all));
+        for (tail, head, arc) in network.arcs() {
             let lower = i128::from(arc.lower);
             let span = arc.upper.map(|upper| i128::from(upper) - lower);
             if span.is_some_and(|span| span < 0) {
                 return Err(Error::Infeasible);
             }
             most_flow += 2 * lower.abs() + span.unwrap_or(0);
-            supplies[from] -= lower;
-            supplies[to] += lower;
-            tail.push(from as u32);
-            head.push(to as u32);
-            capacity.push(span.map_or(UNLIMITED, |span| span as i64));
+            if lower != 0 {
+                supplies[tail] -= lower;
+                supplies[head] += lower;
+            }
+            arcs.push(Residual { tail: tail as u32 + 1, head: head as u32 + 1, cost: 0 });
+            capacities.push(span.map_or(UNLIMITED, |span| span as u64));
         }
-        if most_flow >= i128::from(UNLIMITED) {
+        if most_flow >= i128::from(i64::MAX) {
             return Err(Error::FlowOverflow);
         }
 
-        let (arcs, root) = (tail.len(), supplies.len() as u32);
-        let mut flow = vec![0; arcs];
-        let mut links = Vec::new();
-        for (vertex, supply) in (0..).zip(supplies) {
-            let upward = supply >= 0;
-            links.push(Link { parent: root, arc: tail.len() as u32, upward });
-            tail.push(if upward { vertex } else { root });
-            head.push(if upward { root } else { vertex });
-            capacity.push(UNLIMITED);
-            flow.push(supply.abs() as i64);
-        }
+        let links = supplies.iter().enumerate().map(|(index, &supply)| {
+            let (arc, vertex, root, flow) =
+                (own + index, index as u32 + 1, ROOT as u32, supply.unsigned_abs() as u64);
+            let (tail, head, room_up, room_down) = if supply >= 0 {
+                (vertex, root, UNLIMITED - flow, flow)
+            } else {
+                (root, vertex, flow, UNLIMITED - flow)
+            };
+            arcs.push(Residual { tail, head, cost: 0 });
+            capacities.push(UNLIMITED);
+            Link { parent: root, arc: arc as u32, room_up, room_down }
+        });
         Ok(Self {
+            tree: Tree::star(links),
             network,
-            cost: vec![0; tail.len()],
-            tail,
-            head,
-            capacity,
-            flow,
-            state: vec![State::AtLower; arcs],
-            potential: vec![0; links.len() + 1],
-            tree: Tree::star(&links),
+            arcs,
+            capacities,
+            is_reversed: vec![false; all],
+            vertex_places: (1..=supplies.len() as u32).collect(),
+            potentials: vec![0; supplies.len() + 1],
             cursor: 0,
+            jumps: 0,
+            block: own.isqrt().max(16),
         })
     }
 
@@ -104,175 +121,220 @@ impl Solver {
 
     pub fn solve(&mut self) -> Result<Solution, Error> {
         self.load_costs()?;
-        let (pivots, bounded) = match self.optimize() {
-            Some(pivots) => (pivots, true),
-            None => {
-                // A negative cycle matters only if some flow is feasible: look for one at no cost.
-                self.cost[..self.state.len()].fill(0);
-                (self.optimize().unwrap_or(0), false)
-            }
-        };
-        if self.flow[self.state.len()..].iter().any(|&artificial| artificial > 0) {
+        let (pivots, own) = (self.optimize(), self.network.arcs().len());
+        if pivots.is_none() {
+            // A negative cycle matters only if some flow is feasible: look for one at no cost.
+            self.arcs[..own].iter_mut().for_each(|arc| arc.cost = 0);
+            self.optimize();
+        }
+        let flows = self.flows();
+        if flows[own..].iter().any(|&artificial| artificial > 0) {
             return Err(Error::Infeasible);
         }
-        if !bounded {
-            return Err(Error::Unbounded);
-        }
-        let solution = self.solution(pivots);
+        let solution = self.solution(&flows, pivots.ok_or(Error::Unbounded)?);
         debug_assert_eq!(solution.verify(&self.network), Ok(()));
         Ok(solution)
     }
 
     fn load_costs(&mut self) -> Result<(), Error> {
         let mut dearest = 0;
-        for (cost, (_, _, arc)) in self.cost.iter_mut().zip(self.network.arcs()) {
-            *cost = arc.cost;
+        for (((_, _, arc), residual), &is_reversed) in
+            self.network.arcs().zip(&mut self.arcs).zip(&self.is_reversed)
+        {
+            residual.cost = if is_reversed { arc.cost.wrapping_neg() } else { arc.cost };
             dearest = arc.cost.unsigned_abs().max(dearest);
         }
-        // Dearer than any path. A potential stays below twice this, a reduced cost below five times.
-        let artificial = (i128::from(dearest) + 1) * self.potential.len() as i128;
+        // Dearer than any path. A potential stays within twice this of the root's, a reduced cost below five times.
+        let artificial = (i128::from(dearest) + 1) * self.potentials.len() as i128;
         if artificial > i128::from(i64::MAX / 5) {
             return Err(Error::CostOverflow);
         }
-        self.cost[self.state.len()..].fill(artificial as i64);
+        self.arcs[self.network.arcs().len()..]
+            .iter_mut()
+            .for_each(|arc| arc.cost = artificial as i64);
         Ok(())
     }
 
     /// Pivots until the flow is optimal and counts the pivots. `None` if a cycle has no limit.
     fn optimize(&mut self) -> Option<u64> {
-        self.tree.descend(self.tree.root(), |vertex, link| {
-            let cost = self.cost[link.arc as usize];
-            let step = if link.upward { -cost } else { cost };
-            self.potential[vertex] = self.potential[link.parent as usize] + step;
-        });
+        for vertex in self.tree.runs(ROOT, self.potentials.len()).flatten().skip(1) {
+            let link = self.tree.vertices[vertex].link;
+            let Residual { tail, cost, .. } = self.arcs[link.arc as usize];
+            let step = if tail as usize == vertex { -cost } else { cost };
+            self.potentials[vertex] = self.potentials[link.parent as usize].wrapping_add(step);
+        }
         let mut pivots = 0;
         while let Some(arc) = self.entering_arc() {
             self.pivot(arc)?;
             pivots += 1;
+            // By now the jumps have cost about as much as this does.
+            if self.jumps > FEW_JUMPS + self.arcs.len() / 2 {
+                self.renumber();
+            }
         }
         Some(pivots)
     }
 
-    fn reduced_cost(&self, arc: usize) -> i64 {
-        self.cost[arc] + self.potential[self.tail[arc] as usize]
-            - self.potential[self.head[arc] as usize]
-    }
-
     /// Block search: the worst arc of the next block that has one out of order.
     fn entering_arc(&mut self) -> Option<usize> {
-        let arcs = self.state.len();
-        let block = arcs.isqrt().max(16);
-        let mut searched = 0;
-        while searched < arcs {
-            let range = self.cursor..arcs.min(self.cursor + block);
-            searched += range.len();
-            self.cursor = range.end % arcs;
-            let (mut worst, mut entering) = (0, None);
-            for arc in range {
-                let gain = self.state[arc] as i64 * self.reduced_cost(arc);
+        let (arcs, mut searched) = (&self.arcs[..self.network.arcs().len()], 0);
+        while searched < arcs.len() {
+            let block = self.cursor..arcs.len().min(self.cursor + self.block);
+            (self.cursor, searched) =
+                (if block.end == arcs.len() { 0 } else { block.end }, searched + block.len());
+            let (mut worst, mut entering) = (0, 0);
+            for (index, arc) in arcs[block.clone()].iter().enumerate() {
+                let gain = arc.reduced_cost(&self.potentials);
                 if gain < worst {
-                    (worst, entering) = (gain, Some(arc));
+                    (worst, entering) = (gain, index);
                 }
             }
-            if entering.is_some() {
-                return entering;
+            if worst < 0 {
+                return Some(block.start + entering);
             }
         }
         None
     }
 
-    /// Pushes flow around the cycle of `entering`: down the tree from the apex to `from`, across to
-    /// `to`, and up again. `None` if nothing limits it.
+    /// Pushes flow around the cycle of `entering`: down the tree from the apex to its tail, across to
+    /// its head, and up again. `None` if nothing limits it.
     fn pivot(&mut self, entering: usize) -> Option<()> {
-        let rising = self.state[entering] == State::AtLower;
-        let (tail, head) = (self.tail[entering] as usize, self.head[entering] as usize);
-        let (from, to) = if rising { (tail, head) } else { (head, tail) };
-
-        let (apex, down, up) = self.bottlenecks(from, to);
-        let across = self.capacity[entering];
+        let (arc @ Residual { tail, head, cost }, across) =
+            (self.arcs[entering], self.capacities[entering]);
+        let (apex, down, up) = self.bottlenecks(tail, head);
         let amount = across.min(down.room).min(up.room);
-        if amount == UNLIMITED {
+        if amount > i64::MAX as u64 {
             return None;
         }
         if amount > 0 {
-            self.flow[entering] += if rising { amount } else { -amount };
-            self.push_up(from, apex, -amount);
-            self.push_up(to, apex, amount);
+            self.push_up(tail, apex, amount.wrapping_neg());
+            self.push_up(head, apex, amount);
         }
 
         // The last blocking arc along the cycle leaves, which keeps the tree strongly feasible.
+        let (link, gain) =
+            (Link { arc: entering as u32, ..Link::default() }, arc.reduced_cost(&self.potentials));
         if up.room == amount {
-            self.exchange(entering, up.vertex, to, from);
+            self.exchange(
+                up.vertex,
+                head,
+                Link { parent: tail, room_up: amount, room_down: across - amount, ..link },
+                apex,
+                gain,
+            );
         } else if across == amount {
-            self.state[entering] = if rising { State::AtUpper } else { State::AtLower };
+            self.arcs[entering] = Residual { tail: head, head: tail, cost: -cost };
+            self.is_reversed[entering] ^= true;
         } else {
-            self.exchange(entering, down.vertex, from, to);
+            self.exchange(
+                down.vertex,
+                tail,
+                Link { parent: head, room_up: across - amount, room_down: amount, ..link },
+                apex,
+                -gain,
+            );
         }
         Some(())
     }
 
     /// The apex of the cycle, and the last tightest arc on the way down and on the way up.
-    fn bottlenecks(&self, mut from: usize, mut to: usize) -> (usize, Bottleneck, Bottleneck) {
-        let mut down = Bottleneck { vertex: from, room: UNLIMITED };
-        let mut up = Bottleneck { vertex: to, room: UNLIMITED };
+    fn bottlenecks(&self, mut from: u32, mut to: u32) -> (u32, Bottleneck, Bottleneck) {
+        let (mut down, mut up) = (
+            Bottleneck { vertex: from, room: UNLIMITED },
+            Bottleneck { vertex: to, room: UNLIMITED },
+        );
         while from != to {
-            if self.tree.depth(from) >= self.tree.depth(to) {
-                let link = self.tree.link(from);
-                let room = self.room(link.arc as usize, !link.upward);
-                if room < down.room {
-                    down = Bottleneck { vertex: from, room };
+            let [first, second] = [from, to].map(|vertex| &self.tree.vertices[vertex as usize]);
+            if first.size < second.size {
+                if first.link.room_down < down.room {
+                    down = Bottleneck { vertex: from, room: first.link.room_down };
                 }
-                from = link.parent as usize;
+                from = first.link.parent;
             } else {
-                let link = self.tree.link(to);
-                let room = self.room(link.arc as usize, link.upward);
-                if room <= up.room {
-                    up = Bottleneck { vertex: to, room };
+                if second.link.room_up <= up.room {
+                    up = Bottleneck { vertex: to, room: second.link.room_up };
                 }
-                to = link.parent as usize;
+                to = second.link.parent;
             }
         }
         (from, down, up)
     }
 
-    fn room(&self, arc: usize, forward: bool) -> i64 {
-        match (forward, self.capacity[arc]) {
-            (false, _) => self.flow[arc],
-            (true, UNLIMITED) => UNLIMITED,
-            (true, capacity) => capacity - self.flow[arc],
-        }
-    }
-
-    fn push_up(&mut self, mut vertex: usize, apex: usize, amount: i64) {
+    fn push_up(&mut self, mut vertex: u32, apex: u32, amount: u64) {
         while vertex != apex {
-            let link = self.tree.link(vertex);
-            self.flow[link.arc as usize] += if link.upward { amount } else { -amount };
-            vertex = link.parent as usize;
+            let link = &mut self.tree.vertices[vertex as usize].link;
+            (link.room_up, link.room_down) =
+                (link.room_up.wrapping_sub(amount), link.room_down.wrapping_add(amount));
+            vertex = link.parent;
         }
     }
 
-    /// Takes the arc above `top` out of the tree, and joins its subtree back by `entering`, which
-    /// runs between `inner`, inside the subtree, and `outer`.
-    fn exchange(&mut self, entering: usize, top: usize, inner: usize, outer: usize) {
-        let leaving = self.tree.link(top).arc as usize;
-        if let Some(state) = self.state.get_mut(leaving) {
-            *state = if self.flow[leaving] == 0 { State::AtLower } else { State::AtUpper };
+    /// Takes the arc above `top` out of the tree, hangs its subtree by `link` from `inner`, and shifts
+    /// the subtree's potentials against the others.
+    fn exchange(&mut self, top: u32, inner: u32, link: Link, apex: u32, shift: i64) {
+        let leaving = self.tree.vertices[top as usize].link;
+        let arc = &mut self.arcs[leaving.arc as usize];
+        if (if arc.tail == top { leaving.room_down } else { leaving.room_up }) > 0 {
+            *arc = Residual { tail: arc.head, head: arc.tail, cost: -arc.cost };
+            self.is_reversed[leaving.arc as usize] ^= true;
         }
-        self.state[entering] = State::InTree;
-
-        let upward = self.tail[entering] as usize == inner;
-        let reduced_cost = self.reduced_cost(entering);
-        let shift = if upward { -reduced_cost } else { reduced_cost };
-        self.tree.regraft(top, inner, Link { parent: outer as u32, arc: entering as u32, upward });
-        self.tree.descend(inner, |vertex, _| self.potential[vertex] += shift);
+        let (inside, all) = (self.tree.vertices[top as usize].size as usize, self.potentials.len());
+        let (first, count, shift) = if 2 * inside <= all {
+            (top as usize, inside, shift)
+        } else {
+            (self.tree.after(top as usize), all - inside, -shift)
+        };
+        for run in self.tree.runs(first, count) {
+            self.potentials[run]
+                .iter_mut()
+                .for_each(|potential| *potential = potential.wrapping_add(shift));
+            self.jumps += 1;
+        }
+        self.tree.regraft(top, inner, link, apex);
     }
 
-    fn solution(&self, pivots: u64) -> Solution {
-        let arcs = self.network.arcs().zip(&self.flow);
-        let flows: Vec<i64> = arcs.map(|((_, _, arc), flow)| arc.lower + flow).collect();
-        let costs = flows.iter().zip(&self.cost);
-        // The bounds checked on flows and costs keep this sum below 2^126.
-        let cost = costs.map(|(&flow, &cost)| i128::from(flow) * i128::from(cost)).sum();
-        Solution { flows, potentials: self.potential[..self.tree.root()].to_vec(), cost, pivots }
+    fn renumber(&mut self) {
+        let runs = self.tree.runs(ROOT, self.potentials.len());
+        self.potentials = runs.flat_map(|run| &self.potentials[run]).copied().collect();
+        let numbers = self.tree.renumber();
+        for arc in &mut self.arcs {
+            (arc.tail, arc.head) = (numbers[arc.tail as usize], numbers[arc.head as usize]);
+        }
+        self.vertex_places.iter_mut().for_each(|place| *place = numbers[*place as usize]);
+        self.jumps = 0;
+    }
+
+    fn flows(&self) -> Vec<u64> {
+        let mut flows = vec![0; self.arcs.len()];
+        for (vertex, link) in
+            self.tree.vertices.iter().map(|vertex| vertex.link).enumerate().skip(1)
+        {
+            let is_upward = self.arcs[link.arc as usize].tail as usize == vertex;
+            flows[link.arc as usize] = if is_upward { link.room_down } else { link.room_up };
+        }
+        for ((flow, capacity), _) in flows
+            .iter_mut()
+            .zip(&self.capacities)
+            .zip(&self.is_reversed)
+            .filter(|(_, is_reversed)| **is_reversed)
+        {
+            *flow = capacity - *flow;
+        }
+        flows
+    }
+
+    fn solution(&self, flows: &[u64], pivots: u64) -> Solution {
+        let mut cost = 0;
+        let flows = self.network.arcs().zip(flows).map(|((_, _, arc), &flow)| {
+            let flow = arc.lower + flow as i64;
+            // The bounds checked on flows and costs keep this sum below 2^126.
+            cost += i128::from(flow) * i128::from(arc.cost);
+            flow
+        });
+        let potentials = self
+            .vertex_places
+            .iter()
+            .map(|&place| self.potentials[place as usize].wrapping_sub(self.potentials[ROOT]));
+        Solution { flows: flows.collect(), potentials: potentials.collect(), cost, pivots }
     }
 }

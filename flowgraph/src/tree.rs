@@ -1,117 +1,174 @@
-//! The spanning tree of the simplex, as a flat array of vertices linked to parent and siblings.
+//! The spanning tree of the simplex: links to parents, and all vertices threaded in preorder.
+//!
+//! A subtree is one stretch of the thread. Vertices are numbered in preorder from time to time, so a
+//! stretch is a few runs of consecutive numbers, and walking it is a sweep through memory.
 
-const NONE: u32 = u32::MAX;
+use std::ops::Range;
+
+pub const ROOT: usize = 0;
 
 /// How a vertex hangs from its parent.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Link {
     pub parent: u32,
     pub arc: u32,
-    /// Whether the arc points from the vertex to its parent.
-    pub upward: bool,
+    /// How much more flow can go to the parent, and come from it.
+    pub room_up: u64,
+    pub room_down: u64,
 }
 
-#[derive(Clone, Copy, Debug)]
-struct Vertex {
-    link: Link,
-    depth: u32,
-    first_child: u32,
-    next_sibling: u32,
-    previous_sibling: u32,
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Vertex {
+    pub link: Link,
+    /// How many vertices its subtree has, and the last of them.
+    pub size: u32,
+    last: u32,
 }
 
 #[derive(Debug)]
 pub struct Tree {
-    vertices: Vec<Vertex>,
+    pub vertices: Vec<Vertex>,
+    /// The thread is a ring.
+    next: Vec<u32>,
+    previous: Vec<u32>,
+    /// A bit for each vertex whose next is not the next number.
+    run_ends: Vec<u64>,
 }
 
 impl Tree {
-    /// One vertex for each link, all below a root that comes after them.
-    pub fn star(links: &[Link]) -> Self {
-        let alone = Vertex {
-            link: Link { parent: NONE, arc: NONE, upward: true },
-            depth: 1,
-            first_child: NONE,
-            next_sibling: NONE,
-            previous_sibling: NONE,
+    /// One vertex for each link, all below the root.
+    pub fn star(links: impl ExactSizeIterator<Item = Link>) -> Self {
+        let root = Vertex {
+            link: Link::default(),
+            size: links.len() as u32 + 1,
+            last: links.len() as u32,
         };
-        let mut tree = Self { vertices: vec![alone; links.len()] };
-        tree.vertices.push(Vertex { depth: 0, ..alone });
-        for (vertex, &link) in links.iter().enumerate() {
-            tree.attach(vertex, link);
-        }
+        let leaves = (1..).zip(links).map(|(last, link)| Vertex { link, size: 1, last });
+        Self::in_preorder(std::iter::once(root).chain(leaves).collect())
+    }
+
+    fn in_preorder(vertices: Vec<Vertex>) -> Self {
+        let count = vertices.len() as u32;
+        let (next, previous) =
+            ((1..=count).collect(), (0..count).map(|vertex| vertex.wrapping_sub(1)).collect());
+        let mut tree =
+            Self { next, previous, run_ends: vec![0; vertices.len().div_ceil(64)], vertices };
+        tree.join(count - 1, ROOT as u32);
         tree
     }
 
-    pub fn root(&self) -> usize {
-        self.vertices.len() - 1
+    /// Numbers the vertices in preorder, and returns the new number of each.
+    pub fn renumber(&mut self) -> Vec<u32> {
+        let (mut numbers, mut vertices) =
+            (vec![0; self.vertices.len()], Vec::with_capacity(self.vertices.len()));
+        for old in self.runs(ROOT, self.vertices.len()).flatten() {
+            let (Vertex { link, size, .. }, new) = (self.vertices[old], vertices.len() as u32);
+            numbers[old] = new;
+            vertices.push(Vertex {
+                link: Link { parent: numbers[link.parent as usize], ..link },
+                size,
+                last: new + size - 1,
+            });
+        }
+        *self = Self::in_preorder(vertices);
+        numbers
     }
 
-    pub fn link(&self, vertex: usize) -> Link {
-        self.vertices[vertex].link
+    /// So many vertices of the thread, from `first` on.
+    pub fn runs(&self, mut first: usize, mut count: usize) -> impl Iterator<Item = Range<usize>> {
+        std::iter::from_fn(move || {
+            if count == 0 {
+                return None;
+            }
+            let (mut end, mut bits) = (first, self.run_ends[first / 64] >> (first % 64));
+            while bits == 0 && end < first + count {
+                end = (end / 64 + 1) * 64;
+                bits = self.run_ends[end / 64];
+            }
+            let run = first..(end + bits.trailing_zeros() as usize + 1).min(first + count);
+            (first, count) = (self.next[run.end - 1] as usize, count - run.len());
+            Some(run)
+        })
     }
 
-    pub fn depth(&self, vertex: usize) -> u32 {
-        self.vertices[vertex].depth
+    /// The first vertex of the thread after a subtree.
+    pub fn after(&self, top: usize) -> usize {
+        self.next[self.vertices[top].last as usize] as usize
     }
 
-    /// Cuts off the subtree of `top` and hangs it by `link` from its member `new_top`.
-    /// Depths are stale until [`Tree::descend`] has run from `new_top`.
-    pub fn regraft(&mut self, top: usize, new_top: usize, mut link: Link) {
-        let mut vertex = new_top;
+    /// Cuts off the subtree of `top` and hangs it by `link` from its member `new_top`. `apex` is the
+    /// lowest vertex above both its old and its new place.
+    pub fn regraft(&mut self, top: u32, new_top: u32, link: Link, apex: u32) {
+        let Vertex { link: Link { parent, .. }, size, last } = self.vertices[top as usize];
+        let before = self.previous[top as usize];
+        self.join(before, self.next[last as usize]);
+        self.replace_last(parent, last, before);
+        self.resize(parent, apex, size.wrapping_neg());
+
+        let last = self.turn_over(top, new_top, link);
+        self.join(last, self.next[link.parent as usize]);
+        self.join(link.parent, new_top);
+        self.replace_last(link.parent, link.parent, last);
+        self.resize(link.parent, apex, size);
+    }
+
+    /// Reverses the path from `new_top` to `top`: each vertex on it becomes the last child of the one
+    /// that was below it. Returns the subtree's new last vertex.
+    fn turn_over(&mut self, top: u32, new_top: u32, link: Link) -> u32 {
+        let size = self.vertices[top as usize].size;
+        let (mut child, mut old) = (new_top, self.vertices[new_top as usize]);
+        let (mut before, mut after, mut end) =
+            (self.previous[child as usize], self.next[old.last as usize], old.last);
+        self.vertices[child as usize] = Vertex { link, size, ..old };
+        while child != top {
+            let vertex = old.link.parent;
+            let (own, own_before) =
+                (self.vertices[vertex as usize], self.previous[vertex as usize]);
+            // Its stretch is what came before its child's, and then what came after.
+            self.join(end, vertex);
+            end = before;
+            if own.last != old.last {
+                self.join(end, after);
+                (end, after) = (own.last, self.next[own.last as usize]);
+            }
+            let link = Link {
+                parent: child,
+                arc: old.link.arc,
+                room_up: old.link.room_down,
+                room_down: old.link.room_up,
+            };
+            self.vertices[vertex as usize] = Vertex { link, size: size - old.size, ..own };
+            (child, old, before) = (vertex, own, own_before);
+        }
         loop {
-            let old = self.link(vertex);
-            self.detach(vertex);
-            self.attach(vertex, link);
-            if vertex == top {
-                return;
+            self.vertices[child as usize].last = end;
+            if child == new_top {
+                return end;
             }
-            link = Link { parent: vertex as u32, arc: old.arc, upward: !old.upward };
-            vertex = old.parent as usize;
+            child = self.vertices[child as usize].link.parent;
         }
     }
 
-    /// Visits the subtree of `top`, parents before children, and renews its depths.
-    /// The root has no link and is not visited.
-    pub fn descend(&mut self, top: usize, mut visit: impl FnMut(usize, Link)) {
-        let mut vertex = top;
-        loop {
-            let link = self.link(vertex);
-            if link.parent != NONE {
-                self.vertices[vertex].depth = self.depth(link.parent as usize) + 1;
-                visit(vertex, link);
-            }
-            let mut next = self.vertices[vertex].first_child;
-            while next == NONE {
-                if vertex == top {
-                    return;
-                }
-                next = self.vertices[vertex].next_sibling;
-                vertex = self.link(vertex).parent as usize;
-            }
-            vertex = next as usize;
+    /// From a vertex up. The root is its own parent.
+    fn replace_last(&mut self, mut vertex: u32, old: u32, new: u32) {
+        while self.vertices[vertex as usize].last == old {
+            let above = &mut self.vertices[vertex as usize];
+            above.last = new;
+            vertex = above.link.parent;
         }
     }
 
-    fn attach(&mut self, vertex: usize, link: Link) {
-        let parent = &mut self.vertices[link.parent as usize];
-        let sibling = std::mem::replace(&mut parent.first_child, vertex as u32);
-        if sibling != NONE {
-            self.vertices[sibling as usize].previous_sibling = vertex as u32;
+    fn resize(&mut self, mut vertex: u32, apex: u32, change: u32) {
+        while vertex != apex {
+            let above = &mut self.vertices[vertex as usize];
+            above.size = above.size.wrapping_add(change);
+            vertex = above.link.parent;
         }
-        let child = &mut self.vertices[vertex];
-        *child = Vertex { link, next_sibling: sibling, previous_sibling: NONE, ..*child };
     }
 
-    fn detach(&mut self, vertex: usize) {
-        let Vertex { link, next_sibling, previous_sibling, .. } = self.vertices[vertex];
-        if previous_sibling == NONE {
-            self.vertices[link.parent as usize].first_child = next_sibling;
-        } else {
-            self.vertices[previous_sibling as usize].next_sibling = next_sibling;
-        }
-        if next_sibling != NONE {
-            self.vertices[next_sibling as usize].previous_sibling = previous_sibling;
-        }
+    fn join(&mut self, first: u32, second: u32) {
+        (self.next[first as usize], self.previous[second as usize]) = (second, first);
+        let (word, bit) = (&mut self.run_ends[first as usize / 64], first % 64);
+        *word = *word & !(1 << bit) | u64::from(second != first + 1) << bit;
     }
 }

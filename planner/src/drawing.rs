@@ -18,6 +18,7 @@ pub struct Drawing {
     pub vertices: Vec<Vec<String>>,
     /// Tail, head, flow and capacity. Parallel arcs, which differ in cost, are summed.
     pub arcs: Vec<(usize, usize, i64, i64)>,
+    pub network: flowgraph::Network,
 }
 
 /// The network over all priorities, solved before any prices are set.
@@ -66,6 +67,7 @@ pub fn draw(cluster: &Cluster, policy: &Policy) -> Drawing {
     }
     Drawing {
         vertices,
+        network: flow.network().clone(),
         arcs: arcs
             .into_iter()
             .map(|((tail, head), (units, capacity))| (tail, head, units, capacity))

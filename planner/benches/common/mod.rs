@@ -1,8 +1,11 @@
 //! What the benchmarks build their clusters from.
 
+#![allow(dead_code, reason = "each benchmark uses a part")]
+
 use std::sync::Arc;
 
-use model::{Change, Node, Pod, Shape, Uid};
+use fastrand::Rng;
+use model::{Change, Cluster, Node, Pod, Resources, Shape, Text, Uid};
 
 pub const GPU: &str = "nvidia.com/gpu";
 
@@ -26,7 +29,7 @@ pub fn shape(cpus: u64, gpus: u64) -> Arc<Shape> {
 }
 
 pub fn pod(number: usize, shape: &Arc<Shape>) -> Pod {
-    let name = model::Text::from(format!("p{number}"));
+    let name = Text::from(format!("p{number}"));
     Pod {
         uid: Uid(name.clone()),
         name,
@@ -35,4 +38,68 @@ pub fn pod(number: usize, shape: &Arc<Shape>) -> Pod {
         shape: shape.clone(),
         ..Pod::default()
     }
+}
+
+/// Whether a case is among those named on the command line, if any are.
+pub fn is_chosen(name: &str) -> bool {
+    let words: Vec<_> =
+        std::env::args().skip(1).filter(|word| !word.starts_with('-') && is_full_size()).collect();
+    words.is_empty() || words.iter().any(|word| name.contains(word))
+}
+
+fn sized(millicores: u64, mebibytes: u64, gpus: u64, pods: u64) -> Resources {
+    [("cpu", millicores), ("memory", mebibytes << 20), (GPU, gpus), ("pods", pods)]
+        .into_iter()
+        .collect()
+}
+
+fn asking(requests: Resources) -> Arc<Shape> {
+    Arc::new(Shape { requests, ..Shape::default() })
+}
+
+/// Pods in 300 shapes, a tenth of them with GPUs, that ask for about all the CPUs of six kinds of empty node.
+pub fn in_shapes(nodes: usize, pods: usize) -> Cluster {
+    let rng = &mut Rng::with_seed(1);
+    let kinds =
+        [(32, 128, 0), (64, 256, 0), (64, 512, 0), (96, 384, 0), (64, 256, 4), (96, 768, 8)];
+    let nodes = (0..nodes).map(|at| {
+        let (cpus, gibibytes, gpus) = kinds[at % kinds.len()];
+        Change::Node(Node {
+            name: format!("n{at}").into(),
+            allocatable: sized(cpus * 1000, gibibytes << 10, gpus, 110),
+            ..Node::default()
+        })
+    });
+    let shapes: Vec<_> = (0..300)
+        .map(|at| {
+            asking(sized(rng.u64(1..=45) * 100, rng.u64(1..=64) << 8, u64::from(at % 15 == 0), 1))
+        })
+        .collect();
+    nodes
+        .chain((0..pods).map(|at| Change::Pod(pod(at, &shapes[rng.usize(..shapes.len())]))))
+        .collect()
+}
+
+/// No two pods are alike, nor two nodes, which are partly full. The pods ask for a little more than is free.
+pub fn all_different(nodes: usize, pods: usize) -> Cluster {
+    let (rng, mut changes) = (&mut Rng::with_seed(1), Vec::new());
+    for at in 0..nodes {
+        let (name, cpu, memory) =
+            (Text::from(format!("n{at}")), rng.u64(16_000..96_000), rng.u64(64 << 10..384 << 10));
+        let used = asking(sized(cpu * rng.u64(10..70) / 100, memory * rng.u64(10..70) / 100, 0, 1));
+        changes.push(Change::Pod(Pod {
+            node: Some(name.clone()),
+            scheduler: None,
+            ..pod(pods + at, &used)
+        }));
+        changes.push(Change::Node(Node {
+            name,
+            allocatable: sized(cpu, memory, 0, 110),
+            ..Node::default()
+        }));
+    }
+    changes.extend((0..pods).map(|at| {
+        Change::Pod(pod(at, &asking(sized(rng.u64(100..17_000), rng.u64(256..68 << 10), 0, 1))))
+    }));
+    changes.into_iter().collect()
 }

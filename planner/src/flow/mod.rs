@@ -67,9 +67,10 @@ pub fn shares(
     work: &mut Work,
 ) -> Vec<Share> {
     let Some(mut flow) = Flow::new(ledger, classes, pools) else { return Vec::new() };
-    work.arcs = work.arcs.max(flow.arcs());
+    let arcs = flow.network().arcs().len();
+    work.arcs = work.arcs.max(arcs);
     let mut prices = Prices::new(ledger, classes, pools, pricing);
-    let solves = (ARC_BUDGET / flow.arcs()).clamp(6, MOST_SOLVES);
+    let solves = (ARC_BUDGET / arcs).clamp(6, MOST_SOLVES);
     let mut average = vec![0.0; flow.routes.len()];
     let mut total_weight = 0.0;
     for solve in 0..solves {

@@ -79,8 +79,8 @@ impl Flow {
         builder.finish()
     }
 
-    pub fn arcs(&self) -> usize {
-        self.solver.network().arcs().len()
+    pub fn network(&self) -> &Network {
+        self.solver.network()
     }
 
     /// The pods on each route. The network always has a solution, since any pod can wait; should the

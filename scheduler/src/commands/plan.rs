@@ -159,7 +159,7 @@ impl Output {
 }
 
 /// Each arc shows its flow and its capacity.
-fn dot(Drawing { vertices, arcs }: &Drawing) -> String {
+fn dot(Drawing { vertices, arcs, .. }: &Drawing) -> String {
     let mut text = String::from("digraph round {\n  rankdir=LR;\n  node [shape=box];\n");
     for (vertex, lines) in vertices.iter().enumerate() {
         let escaped = |line: &String| {

@@ -1,0 +1,92 @@
+//! The time of the largest and the hardest rounds. `--ceiling=RATE` sets them against the time that
+//! the API server needs for their binds.
+
+mod common;
+
+use std::time::Instant;
+
+use model::{Change, Cluster, Effect, Plan, Pod, Policy};
+
+const RESOURCES: [&str; 4] = ["cpu", "memory", common::GPU, "pods"];
+
+fn main() {
+    let part = if common::is_full_size() { 1 } else { 100 };
+    let ceiling: Option<f64> =
+        std::env::args().find_map(|flag| flag.strip_prefix("--ceiling=")?.parse().ok());
+    let (nodes, policy) = (5000 / part, &Policy::default());
+    let backlogs: [(&str, &dyn Fn() -> Cluster); 3] = [
+        ("300 shapes", &|| common::in_shapes(nodes, 150_000 / part)),
+        ("all differ", &|| common::all_different(nodes, 20_000 / part)),
+        ("500 priorities", &|| with_priorities(common::in_shapes(nodes, 150_000 / part), 500)),
+    ];
+    for (name, build) in backlogs.into_iter().filter(|(name, _)| common::is_chosen(name)) {
+        let cluster = build();
+        let (seconds, plan) = best(3, || planner::plan(&cluster, policy, 0));
+        let pods = cluster.waiting_and_gated().0;
+        let share = ceiling.map(|rate| {
+            format!(", {:.2}% of the ceiling's time", 100.0 * seconds * rate / pods as f64)
+        });
+        println!(
+            "{name}: {pods} pods on {nodes} nodes in {seconds:.3} s{}; {:?}",
+            share.unwrap_or_default(),
+            plan.work
+        );
+        println!(
+            "  weir                 {}",
+            packing(plan.placements.iter().map(|one| &*one.pod).collect())
+        );
+        if name != "500 priorities" {
+            println!("  best fit decreasing  {}", packing(best_fit_decreasing(&cluster)));
+        }
+    }
+}
+
+fn best(tries: usize, mut plan: impl FnMut() -> Plan) -> (f64, Plan) {
+    let timed = (0..tries).map(|_| {
+        let started = Instant::now();
+        let plan = plan();
+        (started.elapsed().as_secs_f64(), plan)
+    });
+    timed.min_by(|a, b| a.0.total_cmp(&b.0)).unwrap()
+}
+
+fn packing(pods: Vec<&Pod>) -> String {
+    let [cpu, memory, gpus, _] =
+        RESOURCES.map(|name| pods.iter().map(|pod| pod.shape.requests.get(name)).sum::<u64>());
+    format!("places {} pods, {} CPUs, {} GiB and {gpus} GPUs", pods.len(), cpu / 1000, memory >> 30)
+}
+
+/// Each shape gets a priority of its own, and some get two.
+fn with_priorities(mut cluster: Cluster, priorities: usize) -> Cluster {
+    let classes = cluster.backlog().values().enumerate();
+    let pods = classes.flat_map(|(class, cohort)| {
+        cohort.pods().enumerate().map(move |(at, pod)| Pod {
+            priority: ((2 * class + at % 2) * 7 % priorities) as i32,
+            ..Pod::clone(pod)
+        })
+    });
+    pods.collect::<Vec<_>>()
+        .into_iter()
+        .for_each(|pod| cluster.apply(Change::Pod(pod), &mut Effect::default()));
+    cluster
+}
+
+/// The largest pod first, onto the node with the least room left. Sizes are sums of parts of the largest node.
+fn best_fit_decreasing(cluster: &Cluster) -> Vec<&Pod> {
+    let mut rooms: Vec<_> =
+        cluster.nodes().map(|(_, host)| RESOURCES.map(|name| host.free(name))).collect();
+    let largest = RESOURCES
+        .map(|name| cluster.nodes().map(|(node, _)| node.allocatable.get(name)).fold(1, u64::max));
+    let size =
+        |amounts: &[u64; 4]| (0..3).map(|at| amounts[at] as f64 / largest[at] as f64).sum::<f64>();
+    let pods = cluster.backlog().values().flat_map(|cohort| cohort.pods());
+    let mut pods: Vec<_> =
+        pods.map(|pod| (RESOURCES.map(|name| pod.shape.requests.get(name)), &**pod)).collect();
+    pods.sort_by(|a, b| size(&b.0).total_cmp(&size(&a.0)));
+    pods.retain(|(needs, _)| {
+        let open = rooms.iter_mut().filter(|room| (0..4).all(|at| needs[at] <= room[at]));
+        let tightest = open.map(|room| (size(room), room)).min_by(|a, b| a.0.total_cmp(&b.0));
+        tightest.map(|(_, room)| (0..4).for_each(|at| room[at] -= needs[at])).is_some()
+    });
+    pods.into_iter().map(|(_, pod)| pod).collect()
+}
