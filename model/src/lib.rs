@@ -36,7 +36,7 @@ pub use node::{
 pub use notice::Notice;
 pub use plan::{Hold, Job, Placement, Plan, Preemption, Work};
 pub use pod::{Condition, Owner, Pod, Shape, Uid};
-pub use policy::{GangPolicy, HoldPolicy, Policy, PreemptionPolicy, Release, Strategy};
+pub use policy::{GangPolicy, HoldPolicy, Policy, PreemptionPolicy, Release, Steps, Strategy};
 pub use queue::{Queue, QueueName, QueueStanding, Quota};
 pub use reason::{
     Cause, ClaimProblem, Form, GangTrouble, Keeping, Obstacle, Reason, Shortfall, VolumeTrouble,

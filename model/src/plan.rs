@@ -22,6 +22,8 @@ pub struct Plan {
     pub admitted: Vec<GroupKey>,
     /// When time alone could change the plan.
     pub wake: Option<i64>,
+    /// The round ran out of budget before some classes had their turn. Those have no reason.
+    pub is_unfinished: bool,
     pub work: Work,
 }
 
@@ -87,6 +89,9 @@ pub struct Preemption {
 /// What a plan took to make.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Work {
+    pub steps: u64,
+    /// It would have taken more, but for its budget.
+    pub is_cut: bool,
     pub solves: u64,
     /// The arcs of the largest network.
     pub arcs: usize,

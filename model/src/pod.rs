@@ -75,6 +75,25 @@ impl Pod {
         self.gang.as_ref().map(|member| &member.gang)
     }
 
+    /// The node labels that a pod of weir's requires something of.
+    pub fn selected_keys(&self) -> impl Iterator<Item = &Text> {
+        let rules = &self.shape.node_rules;
+        let terms = rules.affinity.iter().flatten().flat_map(|term| term.labels.keys());
+        rules.selector.keys().chain(terms).filter(|_| self.scheduler.is_some())
+    }
+
+    /// A pod like it that waits.
+    pub fn replacement(&self) -> Self {
+        Self {
+            node: None,
+            started: None,
+            nominated: None,
+            admitted: false,
+            is_ready: false,
+            ..self.clone()
+        }
+    }
+
     pub fn is_leaving(&self) -> bool {
         self.terminating || self.is_doomed
     }

@@ -17,6 +17,18 @@ pub struct Policy {
     /// Of the recent usage that counts towards a queue's share.
     pub usage_half_life: Option<i64>,
     pub preemption: PreemptionPolicy,
+    pub round_budget: Steps,
+}
+
+/// An amount of planning work.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Steps(pub u64);
+
+impl Default for Steps {
+    /// A few seconds' worth.
+    fn default() -> Self {
+        Self(600_000_000)
+    }
 }
 
 /// Which node a pod gets when several suit it equally.
@@ -66,6 +78,12 @@ pub struct PreemptionPolicy {
     pub foreign_pods: bool,
     pub minimum_runtime: i64,
     pub per_minute: u32,
+}
+
+impl Policy {
+    pub fn has_guarantees(&self) -> bool {
+        self.queues.iter().flat_map(|queue| &queue.quotas).any(|quota| quota.guarantee > 0)
+    }
 }
 
 impl GangPolicy {

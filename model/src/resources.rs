@@ -100,8 +100,16 @@ impl Usage {
     }
 
     pub fn add_times(&mut self, requests: &Resources, times: u64) {
-        for (name, amount) in requests.iter().filter(|_| times > 0) {
-            let amount = u128::from(amount) * u128::from(times);
+        let amounts = requests.iter().filter(|_| times > 0);
+        self.add_each(amounts.map(|(name, amount)| (name, u128::from(amount) * u128::from(times))));
+    }
+
+    pub fn absorb(&mut self, other: &Self) {
+        self.add_each(other.iter());
+    }
+
+    fn add_each<'a>(&mut self, amounts: impl Iterator<Item = (&'a Text, u128)>) {
+        for (name, amount) in amounts {
             match self.0.iter_mut().find(|(other, _)| other == name) {
                 Some((_, sum)) => *sum += amount,
                 None => self.0.push((name.clone(), amount)),

@@ -39,6 +39,59 @@ fn main() {
             println!("  best fit decreasing  {}", packing(best_fit_decreasing(&cluster)));
         }
     }
+    if common::is_chosen("one new pod") {
+        let mut loops =
+            [common::nodes(nodes).collect(), crowded(nodes, 150_000 / part, 50_000 / part)]
+                .map(arrivals);
+        let turns: Vec<_> =
+            (0..300 / part).map(|_| loops.each_mut().map(|arrive| arrive())).collect();
+        let [empty, crowded] = [0, 1].map(|at| {
+            let mut times: Vec<_> = turns.iter().map(|turn| turn[at]).collect();
+            times.sort_by(f64::total_cmp);
+            times[times.len() / 2]
+        });
+        println!(
+            "one new pod: {:.2} ms on {nodes} empty nodes, {:.2} ms in a crowd: {:.2} times",
+            empty * 1e3,
+            crowded * 1e3,
+            crowded / empty
+        );
+    }
+}
+
+/// Running pods of 300 shapes, and as many shapes of pods that have long waited for more than is free. Room is held for some.
+fn crowded(nodes: usize, running: usize, waiting: usize) -> Cluster {
+    let rng = &mut fastrand::Rng::with_seed(1);
+    let small: Vec<_> = (0..300)
+        .map(|_| common::asking(common::sized(rng.u64(1000..2000), rng.u64(1024..8192), 0, 1)))
+        .collect();
+    let large: Vec<_> =
+        (0..300).map(|at| common::asking(common::sized(40_000 + at * 50, 8192, 0, 1))).collect();
+    let placed = (0..running).map(|at| Pod {
+        node: Some(format!("n{}", at % nodes).into()),
+        ..common::pod(at, &small[rng.usize(..300)])
+    });
+    let stuck = (0..waiting).map(|at| common::pod(running + at, &large[at % 300]));
+    common::nodes(nodes).chain(placed.chain(stuck).map(Change::Pod)).collect()
+}
+
+/// Each call lets a pod arrive and plans it, as the scheduler's loop does, and returns the seconds.
+fn arrivals(mut cluster: Cluster) -> impl FnMut() -> f64 {
+    const NOW: i64 = 1000;
+    let (policy, shape) = (Policy::default(), common::shape(1, 0));
+    let mut plan = planner::settled_plan(&mut cluster, &policy, NOW);
+    move || {
+        cluster.memory.holds = std::mem::take(&mut plan.hold_records);
+        let pod = Pod { created: NOW, ..common::pod(cluster.pod_count(), &shape) };
+        let (mut effect, started) = (Effect::default(), Instant::now());
+        cluster.apply(Change::Pod(pod), &mut effect);
+        let recall = planner::Recall { plan: &plan, arrivals: &effect.arrivals };
+        plan = planner::next_plan(&mut cluster, &policy, NOW, Some(recall), &mut |_| {});
+        let seconds = started.elapsed().as_secs_f64();
+        let [placement] = &plan.placements[..] else { panic!("only the new pod fits") };
+        cluster.reserve(placement);
+        seconds
+    }
 }
 
 fn best(tries: usize, mut plan: impl FnMut() -> Plan) -> (f64, Plan) {

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 
 use model::{Amount, Cluster, Policy};
 
+use crate::Terms;
 use crate::flow::{Flow, Vertex};
 use crate::ledger::Ledger;
 use crate::line::Backlog;
 use crate::pools::pools;
 use crate::queues::Queues;
 use crate::round::Round;
-use crate::settle::Restraints;
 
 #[derive(Default)]
 pub struct Drawing {
@@ -23,7 +23,7 @@ pub struct Drawing {
 
 /// The network over all priorities, solved before any prices are set.
 pub fn draw(cluster: &Cluster, policy: &Policy) -> Drawing {
-    let (queues, nobody) = (Queues::new(cluster, policy), Restraints::default());
+    let (queues, nobody) = (Queues::new(cluster, policy), Terms::default());
     let backlog = Backlog::new(cluster, policy, &queues, &nobody, &mut BTreeMap::new());
     let (round, _) = Round::new(cluster, policy, &backlog.wants(), backlog.resources());
     let (ledger, classes) = (Ledger::for_sketch(&round), Vec::from_iter(0..round.classes.len()));

@@ -34,14 +34,10 @@ pub struct Ledger<'a> {
 
 impl<'a> Ledger<'a> {
     pub fn new(round: &'a Round<'a>) -> Self {
-        let free = round
-            .nodes
-            .iter()
-            .flat_map(|(_, host)| round.resources.iter().map(|resource| host.free(&resource.name)));
         Self {
             round,
             heeds_preferences: true,
-            free: free.collect(),
+            free: round.free.clone(),
             counters: round.counters.initial.clone(),
             volumes: Books::new(round.cluster.storage()),
             choices: BTreeMap::new(),
@@ -177,6 +173,7 @@ impl<'a> Ledger<'a> {
     /// Whether a node takes a pod of a class, but for a skew that other placements could even out.
     pub fn is_open(&self, class: usize, node: usize) -> bool {
         let demand = self.class(class);
+        self.round.budget.spend(1);
         demand.fits(self.free(node))
             && self.round.penalty(class, node).is_some()
             && self.caution(demand, node).is_none()
@@ -280,13 +277,15 @@ impl<'a> Ledger<'a> {
     }
 
     pub fn caution(&self, demand: &Demand<'_>, node: usize) -> Option<Cause> {
+        self.round.is_barred[node].then_some(())?;
         let admits = |gap: &Gap| *gap == Gap::One && !self.tried.contains(&node);
         caution::check(&demand.key.shape, self.round.nodes[node].1, admits)
     }
 
     /// Of a node that takes the class: whether it would be trying a bar.
     fn is_trial(&self, demand: &Demand<'_>, node: usize) -> bool {
-        caution::check(&demand.key.shape, self.round.nodes[node].1, |_| false).is_some()
+        self.round.is_barred[node]
+            && caution::check(&demand.key.shape, self.round.nodes[node].1, |_| false).is_some()
     }
 
     pub fn coupling_cause(&self, class: usize, node: usize) -> Option<Cause> {

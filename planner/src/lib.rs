@@ -21,7 +21,9 @@
 
 mod baseline;
 mod board;
+mod budget;
 mod clearing;
+mod contention;
 mod counters;
 mod drawing;
 mod explain;
@@ -34,6 +36,7 @@ mod line;
 mod pack;
 mod pools;
 mod queues;
+mod recall;
 mod recheck;
 mod repair;
 mod round;
@@ -41,17 +44,19 @@ mod rules;
 mod search;
 mod settle;
 
+use std::collections::BTreeSet;
+
 pub use baseline::one_at_a_time;
 pub use drawing::{Drawing, draw};
 pub use explain::{Diagnosis, diagnose, restrictions};
 use line::Backlog;
-use model::{Cluster, Plan, Policy};
+use model::{Cluster, Plan, Policy, Uid};
 use queues::Queues;
 pub use queues::{queue_paths, standings};
+use recall::Fate;
+pub use recall::Recall;
 pub use recheck::{clashes, still_fits};
 use round::Round;
-use settle::Restraints;
-pub use settle::settled_plan;
 
 // Each round hashes every node several times. These keep insertion order, so the hash shows in no plan.
 type IndexMap<K, V> = indexmap::IndexMap<K, V, rustc_hash::FxBuildHasher>;
@@ -62,14 +67,55 @@ pub const PHASES: [&str; 3] = ["prepare", "flow", "line"];
 /// Plans the waiting pods at a time in seconds since the Unix epoch. The plan is maximal: no pod
 /// that it leaves waiting fits anywhere, unless its gang, its queue or a hold says no.
 pub fn plan(cluster: &Cluster, policy: &Policy, now: i64) -> Plan {
-    round(cluster, policy, now, &Restraints::default(), &mut |_| {})
+    round(cluster, policy, now, &Terms::default(), &mut |_| {})
+}
+
+/// The same, but it starts no pod that the next plan would evict. The cluster is left as it was.
+pub fn settled_plan(cluster: &mut Cluster, policy: &Policy, now: i64) -> Plan {
+    settle::settle(cluster, policy, now, false, &mut |_| {})
+}
+
+/// The same, for a scheduler that plans again and again. So the plan may be unfinished, and may build
+/// on the last. `ended` is told of each phase that a round has been through, for the caller's clock.
+pub fn next_plan(
+    cluster: &mut Cluster,
+    policy: &Policy,
+    now: i64,
+    recall: Option<Recall<'_>>,
+    ended: &mut dyn FnMut(&str),
+) -> Plan {
+    // Evictions free room, and under guarantees a mere start can allow some.
+    let holds = |Recall { plan, .. }: &Recall<'_>| {
+        plan.preemptions.is_empty()
+            && plan.wake.is_none_or(|time| time > now)
+            && !policy.has_guarantees()
+    };
+    if let Some(recall) = recall.filter(holds) {
+        let terms = Terms { fates: recall.fates(cluster), may_stop: true, ..Terms::default() };
+        let plan = round(cluster, policy, now, &terms, ended);
+        if plan.preemptions.is_empty() {
+            return Plan { wake: plan.wake.into_iter().chain(recall.plan.wake).min(), ..plan };
+        }
+    }
+    settle::settle(cluster, policy, now, true, ended)
+}
+
+/// What a round is told beside the cluster and the policy.
+#[derive(Default)]
+struct Terms<'a> {
+    /// Pods that go last, and pods that do not go. Each also concerns those behind it in its class.
+    deferred: BTreeSet<Uid>,
+    withheld: BTreeSet<Uid>,
+    /// By class of the backlog. Empty if all are open.
+    fates: Vec<Fate<'a>>,
+    may_stop: bool,
 }
 
 fn round(
     cluster: &Cluster,
     policy: &Policy,
     now: i64,
-    restraints: &Restraints,
+    terms: &Terms<'_>,
     ended: &mut dyn FnMut(&str),
 ) -> Plan {
     let mut plan = Plan::default();
@@ -77,7 +123,7 @@ fn round(
         return plan;
     }
     let queues = Queues::new(cluster, policy);
-    let backlog = Backlog::new(cluster, policy, &queues, restraints, &mut plan.waiting);
+    let backlog = Backlog::new(cluster, policy, &queues, terms, &mut plan.waiting);
     plan.admitted.extend(backlog.admitted.iter().map(|key| key.group.clone()));
     if backlog.is_empty() {
         return plan;
@@ -85,8 +131,11 @@ fn round(
     let (round, demands) = Round::new(cluster, policy, &backlog.wants(), backlog.resources());
     ended(PHASES[0]);
     let sketch = search::best(&round, &mut plan.work);
+    plan.work.is_cut = !round.budget.allows_sketching();
     ended(PHASES[1]);
-    let plan = line::serve(&round, &queues, &backlog, &demands, &sketch, now, plan);
+    let mut plan = line::serve(&round, &queues, &backlog, &demands, &sketch, now, plan);
     ended(PHASES[2]);
+    plan.work.steps = round.budget.spent();
+    plan.work.is_cut |= plan.is_unfinished;
     plan
 }

@@ -145,7 +145,12 @@ pub fn lone_score(ledger: &Ledger<'_>, class: usize, node: usize) -> Score {
     let idles_devices =
         resources.any(|(at, resource)| resource.is_device && free[at] > 0 && demand.need(at) == 0);
     let (_, _, leftover, _) = score(ledger, class, node, &[]);
-    (ledger.penalty(class, node, |_| true), idles_devices.into(), leftover, node)
+    (
+        ledger.penalty(class, node, |_| true),
+        u64::from(idles_devices) << 8 | u64::from(ledger.round.contention[node]),
+        leftover,
+        node,
+    )
 }
 
 pub fn score(ledger: &Ledger<'_>, class: usize, node: usize, mix: &[f64]) -> Score {

@@ -7,6 +7,8 @@ use crate::IndexMap;
 use crate::ledger::Ledger;
 
 const ENOUGH_POOLS: usize = 128;
+/// What sorting one into its pool costs of the budget.
+const STEPS_PER_NODE: usize = 32;
 /// How many leading bits of a free amount tell nodes apart, from exact to "any or none".
 const PRECISIONS: [u32; 5] = [64, 3, 2, 1, 0];
 
@@ -23,6 +25,7 @@ pub struct Pool {
 impl Pool {
     /// A quick test that is false only if no node here takes the class.
     pub fn may_take(&self, ledger: &Ledger<'_>, class: usize) -> bool {
+        ledger.round.budget.spend(1);
         ledger.class(class).fits(&self.most) && ledger.round.penalty(class, self.nodes[0]).is_some()
     }
 }
@@ -31,6 +34,7 @@ impl Pool {
 pub fn pools(ledger: &Ledger<'_>, classes: &[usize]) -> Vec<Pool> {
     let round = ledger.round;
     let width = round.resources.len();
+    round.budget.spend(STEPS_PER_NODE * round.nodes.len());
     let least: Vec<u64> = (0..width)
         .map(|at| classes.iter().map(|&class| ledger.class(class).need(at)).min().unwrap_or(0))
         .collect();

@@ -180,6 +180,7 @@ impl Repair<'_, '_> {
 
     fn spend(&mut self, work: usize) -> bool {
         self.budget = self.budget.saturating_sub(work);
-        self.budget > 0
+        self.ledger.round.budget.spend(work);
+        self.budget > 0 && self.ledger.round.budget.allows_sketching()
     }
 }

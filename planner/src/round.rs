@@ -6,12 +6,15 @@ use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use model::{Class, Cluster, Cohort, Host, Node, NodeRules, Pod, Policy, Quota, Resources, Text};
+use model::{
+    Class, Cluster, Cohort, Host, Node, NodeRules, Pod, Policy, Quota, Resources, Strategy, Text,
+};
 
+use crate::budget::Budget;
 use crate::counters::{Counters, Couplings};
 use crate::rules;
 use crate::rules::volumes::Claims;
-use crate::{IndexMap, IndexSet};
+use crate::{IndexMap, IndexSet, contention};
 
 /// Resources that no waiting pod asks for only shape costs, and so are limited in number.
 const MOST_UNASKED_RESOURCES: usize = 16;
@@ -25,8 +28,11 @@ const BARRED: u16 = u16::MAX;
 pub struct Round<'a> {
     pub policy: &'a Policy,
     pub cluster: &'a Cluster,
+    pub budget: Budget,
     pub nodes: Vec<(&'a Node, &'a Host)>,
     pub resources: Vec<Resource>,
+    /// A row of resources for each node.
+    pub free: Vec<u64>,
     /// The highest priority first.
     pub classes: Vec<Demand<'a>>,
     pub counters: Counters,
@@ -34,6 +40,10 @@ pub struct Round<'a> {
     pub groups: Vec<usize>,
     /// By node. Nodes of one profile agree in all that the classes' node rules look at.
     pub profiles: Vec<usize>,
+    /// By node, how much its kind is [sought after](contention).
+    pub contention: Vec<u8>,
+    /// By node, whether weir has a bar on it.
+    pub is_barred: Vec<bool>,
     /// By set of node rules, then by profile.
     penalties: Vec<Vec<u16>>,
     /// By label keys.
@@ -175,13 +185,28 @@ impl<'a> Round<'a> {
             let (Node { name, .. }, host) = nodes[node];
             (!host.caution.bars.is_empty() || shunned.contains(name)).then_some(node)
         };
+        let contention = match policy.strategy {
+            Strategy::Pack => contention::levels(cluster, &nodes),
+            Strategy::Spread => vec![0; nodes.len()],
+        };
         let groups = number(
-            (0..nodes.len()).map(|node| (looks[profiles[node]], domains(node), alone(node))),
+            (0..nodes.len())
+                .map(|node| (looks[profiles[node]], contention[node], domains(node), alone(node))),
         );
 
+        let mut free = vec![0; nodes.len() * resources.len()];
+        for (row, (_, host)) in free.chunks_mut(resources.len()).zip(&nodes) {
+            host.room().for_each(|(name, amount)| {
+                column(name).into_iter().for_each(|at| row[at] = amount)
+            });
+        }
         let mut round = Self {
+            free,
             policy,
             cluster,
+            budget: Budget::new(policy.round_budget.0),
+            is_barred: nodes.iter().map(|(_, host)| !host.caution.bars.is_empty()).collect(),
+            contention,
             nodes,
             resources,
             classes,
@@ -282,8 +307,9 @@ impl<'a> Round<'a> {
 
     /// Sizes are compared among the classes whose scarcest resource is the same.
     fn appraise(&mut self) {
-        let free = |name| self.nodes.iter().map(|(_, host)| host.free(name) as f64).sum();
-        let room: Vec<f64> = self.resources.iter().map(|resource| free(&resource.name)).collect();
+        let width = self.resources.len();
+        let column = |at| self.free.iter().skip(at).step_by(width).map(|&free| free as f64).sum();
+        let room: Vec<f64> = (0..width).map(column).collect();
         // A pod that no node could hold must not change what the others are worth.
         let is_possible = |class: &Demand<'_>| {
             let largest = |resource: usize| self.resources[resource].largest;

@@ -31,6 +31,10 @@ struct Attempt {
 }
 
 pub fn best<'a>(round: &'a Round<'a>, work: &mut Work) -> Ledger<'a> {
+    // For one pod, the best node is the best plan, and the line finds that.
+    if round.classes.iter().map(|class| class.sketched).sum::<u64>() <= 1 {
+        return Ledger::for_sketch(round);
+    }
     let (has_preferences, has_ranks) = (round.has_preferences(), round.ranks().len() > 1);
     let firm = Attempt {
         pricing: Pricing::Firm,
@@ -56,7 +60,7 @@ pub fn best<'a>(round: &'a Round<'a>, work: &mut Work) -> Ledger<'a> {
         if worth(&ledger) > worth(&best) {
             (best, work.steered) = (ledger, steered);
         }
-        if !could_improve(&start, &best) {
+        if !round.budget.allows_sketching() || !could_improve(&start, &best) {
             break;
         }
     }
@@ -99,7 +103,7 @@ impl Attempt {
         let mut steered = 0;
         // Pods that wait for others, by affinity or spread, get another chance with each priority.
         let mut followers = Vec::new();
-        for rank in round.ranks() {
+        for rank in round.ranks().into_iter().take_while(|_| round.budget.allows_sketching()) {
             let first = ledger.next_entry();
             let mut classes: Vec<usize> = rank.clone().collect();
             gather::found_groups(&mut ledger, &classes);
@@ -131,7 +135,7 @@ impl Attempt {
         let mut steered = 0;
         for _ in 0..MOST_PASSES {
             classes.retain(|&class| ledger.left(class) > 0);
-            if classes.is_empty() {
+            if classes.is_empty() || !ledger.round.budget.allows_sketching() {
                 break;
             }
             let pools = pools(ledger, &classes);
@@ -176,18 +180,18 @@ fn turns(ledger: &Ledger<'_>, classes: &[usize]) -> Vec<Vec<usize>> {
 
 /// Places whatever still fits anywhere, by priority and then the largest first.
 fn finish(ledger: &mut Ledger<'_>, classes: &[usize]) {
-    let mut classes = classes.to_vec();
+    let (mut classes, budget) = (classes.to_vec(), &ledger.round.budget);
     classes.sort_by_key(|&class| {
         (ledger.class(class).key.priority, Reverse(ledger.class(class).worth))
     });
     loop {
         classes.retain(|&class| ledger.left(class) > 0);
-        if classes.is_empty() {
+        if classes.is_empty() || !budget.allows_sketching() {
             return;
         }
         let pools = pools(ledger, &classes);
         let mut placed = 0;
-        for &class in &classes {
+        for &class in classes.iter().take_while(|_| budget.allows_sketching()) {
             let mut open: Vec<_> =
                 pools.iter().filter(|pool| pool.may_take(ledger, class)).collect();
             open.sort_by_cached_key(|pool| ledger.penalty(class, pool.nodes[0], |_| true));

@@ -6,53 +6,47 @@
 
 use std::collections::BTreeSet;
 
-use model::{Cluster, Plan, Pod, Policy, Standing, Text, Uid};
+use model::{Change, Cluster, Effect, Plan, Pod, Policy, Standing, Text, Uid};
 
-use crate::round;
+use crate::{Terms, round};
 
 const MOST_REVISIONS: usize = 16;
 
-/// Each also concerns the pods behind it in its class.
-#[derive(Default)]
-pub struct Restraints {
-    pub deferred: BTreeSet<Uid>,
-    pub withheld: BTreeSet<Uid>,
-}
-
-/// As [`plan`](crate::plan), but settled. The cluster is left as it was.
-///
-/// `ended` is told of each phase that a round has been through, for the caller's clock.
-pub fn settled_plan(
+pub fn settle(
     cluster: &mut Cluster,
     policy: &Policy,
     now: i64,
+    may_stop: bool,
     ended: &mut dyn FnMut(&str),
 ) -> Plan {
-    let mut restraints = Restraints::default();
-    let mut plan = round(cluster, policy, now, &restraints, ended);
-    let has_guarantees =
-        policy.queues.iter().flat_map(|queue| &queue.quotas).any(|quota| quota.guarantee > 0);
-    for _ in (0..MOST_REVISIONS).filter(|_| has_guarantees && policy.preemption.enabled) {
+    let (mut terms, plain) =
+        (Terms { may_stop, ..Terms::default() }, Terms { may_stop, ..Terms::default() });
+    let (mut plan, mut steps) = (round(cluster, policy, now, &terms, ended), 0);
+    for _ in (0..MOST_REVISIONS).filter(|_| policy.has_guarantees() && policy.preemption.enabled) {
         if newcomers(&plan).next().is_none() || plan.waiting.is_empty() {
             break;
         }
-        let next = once_in_effect(cluster, &plan, |cluster| {
-            round(cluster, policy, now, &Restraints::default(), ended)
-        });
+        if steps > policy.round_budget.0 {
+            plan.work.is_cut = true;
+            break;
+        }
+        let next =
+            once_in_effect(cluster, &plan, |cluster| round(cluster, policy, now, &plain, ended));
+        steps += plan.work.steps + next.work.steps;
         let doomed: BTreeSet<_> = victims(&next).map(|pod| &pod.uid).collect();
         let fleeting: Vec<_> =
             newcomers(&plan).map(|(pod, _)| pod).filter(|pod| doomed.contains(&pod.uid)).collect();
-        let has_changed = extend(&mut restraints.deferred, fleeting.iter().copied())
-            || restraints.withhold(&plan, &fleeting);
+        let has_changed = extend(&mut terms.deferred, fleeting.iter().copied())
+            || terms.withhold(&plan, &fleeting);
         if !has_changed {
             break;
         }
-        plan = round(cluster, policy, now, &restraints, ended);
+        plan = round(cluster, policy, now, &terms, ended);
     }
     plan
 }
 
-impl Restraints {
+impl Terms<'_> {
     /// Returns whether that is news. Members that were placed all the same take their gang along.
     fn withhold(&mut self, plan: &Plan, pods: &[&Pod]) -> bool {
         let gangs: BTreeSet<_> = pods.iter().filter_map(|pod| pod.gang_key()).collect();
@@ -95,7 +89,18 @@ fn once_in_effect<T>(cluster: &mut Cluster, plan: &Plan, look: impl FnOnce(&Clus
         .iter()
         .filter(|one| !one.volumes.is_empty())
         .for_each(|one| cluster.reserve(one));
+    // Controllers replace their victims, and what waits has a say in who may be evicted.
+    let replaced = victims(plan).filter(|pod| pod.owner.is_some());
+    let replacements: Vec<_> = replaced
+        .map(|pod| Pod { uid: Uid(format!("{} again", pod.uid.0).into()), ..pod.replacement() })
+        .collect();
+    replacements
+        .iter()
+        .for_each(|pod| cluster.apply(Change::Pod(pod.clone()), &mut Effect::default()));
     let seen = cluster.without(&gone, look);
+    replacements
+        .into_iter()
+        .for_each(|pod| cluster.apply(Change::PodGone(pod.uid), &mut Effect::default()));
     starters(plan).for_each(|(pod, _)| cluster.set_standing(&pod.uid, Standing::Waiting));
     seen
 }

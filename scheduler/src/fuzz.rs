@@ -83,7 +83,6 @@ fn plans(text: &str) -> bool {
         &mut cluster,
         &context.settings.policy().unwrap_or_default(),
         context.time,
-        &mut |_| {},
     );
     is_read
 }

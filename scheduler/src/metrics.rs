@@ -28,6 +28,7 @@ pub struct Metrics {
     pub wait_seconds: Histogram,
     pub round_seconds: Histogram,
     pub phase_seconds: HistogramVec,
+    pub cut_rounds: IntCounter,
     pub flow_arcs: IntGauge,
     pub flow_solves: IntCounter,
     pub binds: IntCounterVec,
@@ -130,6 +131,10 @@ impl Metrics {
                 15,
             )?,
             phase_seconds: add(&registry, HistogramVec::new(phases, &["phase"]))?,
+            cut_rounds: counter(
+                "weir_rounds_over_budget_total",
+                "Rounds that ran out of their budget of work.",
+            )?,
             flow_arcs: gauge("weir_flow_arcs", "Arcs of the largest network of the last round.")?,
             flow_solves: counter("weir_flow_solves_total", "Networks solved.")?,
             binds: counters(

@@ -6,7 +6,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use model::{
-    Amount, Cause, Cluster, Plan, Pod, QueueStanding, Quota, Reason, Resources, Text, Uid, Usage,
+    Amount, Cause, Cluster, Plan, Pod, QueueStanding, Quota, Reason, Resources, Text, Uid,
 };
 use serde::{Serialize, Serializer};
 
@@ -117,11 +117,9 @@ impl View {
         last: &Self,
         sample_gap: i64,
     ) -> Self {
-        let mut capacity = Usage::default();
         let held: std::collections::BTreeSet<&Text> =
             plan.holds.iter().flat_map(|hold| &hold.nodes).collect();
         let nodes = cluster.nodes().map(|(node, host)| {
-            capacity.add(&node.allocatable);
             let state = match () {
                 () if node.unschedulable || node.readiness.is_down() || host.is_unreadable() => {
                     "closed"
@@ -171,7 +169,7 @@ impl View {
         Self {
             caveat: None,
             virtual_time: None,
-            capacity: capacity.resources(),
+            capacity: cluster.capacity().resources(),
             samples,
             nodes,
             waiting: waiting.collect(),

@@ -142,12 +142,16 @@ impl ControlPlane {
 
     /// kube-scheduler under some name, without the rate limit that would make a comparison unfair.
     pub fn start_kube_scheduler(&self, name: &str) -> Result<Process> {
+        self.start_kube_scheduler_as(json!({"schedulerName": name}))
+    }
+
+    pub fn start_kube_scheduler_as(&self, profile: Value) -> Result<Process> {
         let config = json!({
             "apiVersion": "kubescheduler.config.k8s.io/v1",
             "kind": "KubeSchedulerConfiguration",
             "clientConnection": {"kubeconfig": self.kubeconfig(), "qps": 5000, "burst": 5000},
             "leaderElection": {"leaderElect": false},
-            "profiles": [{"schedulerName": name}],
+            "profiles": [profile],
         });
         fs::write(self.file("kube-scheduler.json"), config.to_string())?;
         let mut command = tool("kube-scheduler")?;

@@ -64,13 +64,16 @@ impl Process {
         Ok(ticks? / TICKS_PER_SECOND)
     }
 
-    /// The most resident memory so far. Linux only.
     pub fn peak_mebibytes(&self) -> Result<f64> {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.child.id()))?;
-        let line =
-            status.lines().find_map(|line| line.strip_prefix("VmHWM:")).context("no VmHWM")?;
-        Ok(line.trim_end_matches("kB").trim().parse::<f64>()? / 1024.0)
+        peak_mebibytes(self.child.id())
     }
+}
+
+/// The most resident memory of a process so far. Linux only.
+pub fn peak_mebibytes(id: u32) -> Result<f64> {
+    let status = fs::read_to_string(format!("/proc/{id}/status"))?;
+    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).context("no VmHWM")?;
+    Ok(line.trim_end_matches("kB").trim().parse::<f64>()? / 1024.0)
 }
 
 impl Drop for Process {

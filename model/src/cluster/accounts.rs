@@ -11,6 +11,8 @@ pub struct Accounts {
     own: BTreeMap<(Text, QueueName), Account>,
     /// How many pods have each priority, by whether they are weir's.
     priorities: [BTreeMap<i32, usize>; 2],
+    /// How often each node label is [selected on](Pod::selected_keys).
+    selected_keys: BTreeMap<Text, usize>,
     /// Of all pods.
     pub total: Usage,
 }
@@ -34,16 +36,16 @@ impl Accounts {
         kinds.iter().filter_map(|pods| pods.keys().next().copied()).min()
     }
 
+    pub fn selected_keys(&self) -> impl Iterator<Item = &Text> {
+        self.selected_keys.keys()
+    }
+
     pub(super) fn count(&mut self, pod: &Pod, is_coming: bool) {
         let step = if is_coming { Usage::add } else { Usage::subtract };
         let requests = &pod.shape.requests;
         step(&mut self.total, requests);
-        let priorities = &mut self.priorities[usize::from(pod.scheduler.is_some())];
-        let pods = priorities.entry(pod.priority).or_default();
-        *pods = if is_coming { *pods + 1 } else { *pods - 1 };
-        if *pods == 0 {
-            priorities.remove(&pod.priority);
-        }
+        tally(&mut self.priorities[usize::from(pod.scheduler.is_some())], &pod.priority, is_coming);
+        pod.selected_keys().for_each(|key| tally(&mut self.selected_keys, key, is_coming));
         if pod.scheduler.is_none() {
             return;
         }
@@ -59,5 +61,13 @@ impl Accounts {
         if account.used.is_empty() {
             self.own.remove(&key);
         }
+    }
+}
+
+fn tally<K: Ord + Clone>(counts: &mut BTreeMap<K, usize>, key: &K, is_coming: bool) {
+    let count = counts.entry(key.clone()).or_default();
+    *count = if is_coming { *count + 1 } else { *count - 1 };
+    if *count == 0 {
+        counts.remove(key);
     }
 }

@@ -49,8 +49,10 @@ impl Change {
 /// What some changes mean for planning.
 #[derive(Debug, Default)]
 pub struct Effect {
-    /// A new plan could differ from the last.
+    /// A new plan could differ from the last, for more than the arrivals.
     pub replan: bool,
+    /// Pods that have begun to wait.
+    pub arrivals: Vec<Uid>,
     /// Pods that turned up on a node unplanned, and that rules between pods take note of.
     pub intruders: Vec<Arc<Pod>>,
     /// Labels of a node or namespace changed, which can redraw any rule between pods.
@@ -63,6 +65,6 @@ pub struct Effect {
 
 impl Effect {
     pub(super) fn touch_gang(&mut self, pod: &Pod) {
-        self.gangs.extend(pod.gang.as_ref().map(|membership| membership.gang.clone()));
+        self.gangs.extend(pod.gang_key().cloned());
     }
 }

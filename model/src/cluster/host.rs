@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::{Caution, Node, Obstacle, Pod, Uid, Usage};
+use crate::{Caution, Node, Obstacle, Pod, Text, Uid, Usage};
 
 /// A node name with what is known under it.
 #[derive(Debug, Default)]
@@ -14,9 +14,13 @@ pub struct Host {
     pub reserved: Usage,
     /// The part of the usage that [never ends](Pod::never_ends).
     pub lasting: Usage,
+    /// The part that is of weir's pods which [select nodes](Pod::selected_keys).
+    pub selective: Usage,
     pub caution: Caution,
     /// A node that has not is still starting.
     pub has_been_ready: bool,
+    /// In the order of the node's resources. Every round reads it, for every node.
+    room: Vec<u64>,
     residents: BTreeMap<Uid, Arc<Pod>>,
     unreadable_residents: usize,
 }
@@ -27,10 +31,14 @@ impl Host {
         self.residents.values()
     }
 
-    /// The room left of a resource.
+    /// The room left of each resource that it has.
+    pub fn room(&self) -> impl Iterator<Item = (&Text, u64)> {
+        let names = self.node.iter().flat_map(|node| node.allocatable.iter().map(|(name, _)| name));
+        names.zip(self.room.iter().copied())
+    }
+
     pub fn free(&self, resource: &str) -> u64 {
-        let allocatable = self.node.as_ref().map_or(0, |node| node.allocatable.get(resource));
-        u128::from(allocatable).saturating_sub(self.taken(resource)) as u64
+        self.room().find(|(name, _)| *name == resource).map_or(0, |(_, amount)| amount)
     }
 
     /// What its pods use, and what only its kubelet counts.
@@ -43,6 +51,16 @@ impl Host {
         self.unreadable_residents > 0 || self.node.as_ref().is_some_and(|node| node.unreadable)
     }
 
+    pub(super) fn measure_room(&mut self) {
+        let mut room = std::mem::take(&mut self.room);
+        room.clear();
+        let allocatable = self.node.iter().flat_map(|node| node.allocatable.iter());
+        room.extend(
+            allocatable.map(|(name, all)| u128::from(all).saturating_sub(self.taken(name)) as u64),
+        );
+        self.room = room;
+    }
+
     pub(super) fn count(&mut self, pod: &Arc<Pod>, is_coming: bool) {
         let step = if is_coming { Usage::add } else { Usage::subtract };
         step(&mut self.usage, &pod.shape.requests);
@@ -51,6 +69,9 @@ impl Host {
         }
         if pod.never_ends() {
             step(&mut self.lasting, &pod.shape.requests);
+        }
+        if pod.selected_keys().next().is_some() {
+            step(&mut self.selective, &pod.shape.requests);
         }
         let unreadable = usize::from(matches!(pod.shape.obstacle, Some(Obstacle::Unreadable(_))));
         if is_coming {

@@ -37,7 +37,7 @@ pub use storage::{Storage, StorageChange};
 
 use crate::{
     Advice, Budget, Caution, Failure, GangKey, Group, GroupKey, GroupKind, Labels, Mark, Memory,
-    Node, Placement, Pod, PodSelector, PodSet, Readiness, Text, Uid,
+    Node, Placement, Pod, PodSelector, PodSet, Readiness, Text, Uid, Usage,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -68,6 +68,7 @@ pub struct Cluster {
     storage: Storage,
     gangs: Gangs,
     accounts: Accounts,
+    capacity: Usage,
     leaving: BTreeSet<Uid>,
     priority_classes: BTreeMap<Text, i32>,
     budgets: BTreeMap<Text, Budget>,
@@ -146,8 +147,11 @@ impl Cluster {
 
     /// Returns whether that changed anything.
     pub fn set_caution(&mut self, node: &str, caution: Caution) -> bool {
-        let host = self.hosts.get_mut(node).filter(|host| host.caution != caution);
-        host.map(|host| host.caution = caution).is_some()
+        let is_news = self.hosts.get(node).is_some_and(|host| host.caution != caution);
+        if is_news {
+            self.edit_host(&node.into(), |host| host.caution = caution);
+        }
+        is_news
     }
 
     /// Replaces the advice for all jobs.
@@ -166,6 +170,11 @@ impl Cluster {
 
     pub fn pod_count(&self) -> usize {
         self.pods.len()
+    }
+
+    /// What all nodes have allocatable.
+    pub fn capacity(&self) -> &Usage {
+        &self.capacity
     }
 
     pub fn host(&self, name: &str) -> Option<&Host> {
@@ -307,6 +316,10 @@ impl Cluster {
                     || ((!same_labels || old.terminating != pod.terminating)
                         && (noted || self.census.takes_note_of(old)))
             }
+            None if old.is_none() && standing == Standing::Waiting => {
+                effect.arrivals.push(pod.uid.clone());
+                false
+            }
             // A stranger that only takes room helps nobody.
             None => {
                 let concerns_others = noted || pod.gang.is_some() || pod.scheduler.is_some();
@@ -362,6 +375,9 @@ impl Cluster {
     }
 
     fn put_node(&mut self, name: Text, node: Option<Node>, effect: &mut Effect) {
+        let old = self.hosts.get(&name).and_then(|host| host.node.as_ref());
+        old.iter().for_each(|old| self.capacity.subtract(&old.allocatable));
+        node.iter().for_each(|new| self.capacity.add(&new.allocatable));
         self.edit_host(&name, |host| {
             effect.replan |= host.node != node;
             if let (Some(old), Some(new)) = (&host.node, &node) {
@@ -420,6 +436,7 @@ impl Cluster {
     fn edit_host(&mut self, name: &Text, edit: impl FnOnce(&mut Host)) {
         let host = self.hosts.entry(name.clone()).or_default();
         edit(host);
+        host.measure_room();
         if host.node.is_none() && host.residents().len() == 0 {
             self.hosts.remove(name);
         }

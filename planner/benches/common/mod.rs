@@ -47,13 +47,13 @@ pub fn is_chosen(name: &str) -> bool {
     words.is_empty() || words.iter().any(|word| name.contains(word))
 }
 
-fn sized(millicores: u64, mebibytes: u64, gpus: u64, pods: u64) -> Resources {
+pub fn sized(millicores: u64, mebibytes: u64, gpus: u64, pods: u64) -> Resources {
     [("cpu", millicores), ("memory", mebibytes << 20), (GPU, gpus), ("pods", pods)]
         .into_iter()
         .collect()
 }
 
-fn asking(requests: Resources) -> Arc<Shape> {
+pub fn asking(requests: Resources) -> Arc<Shape> {
     Arc::new(Shape { requests, ..Shape::default() })
 }
 

@@ -24,7 +24,7 @@ impl Trial<'_> {
         let (changes, undoings): (Vec<_>, Vec<_>) =
             self.changes(remedies, &mut policy).into_iter().unzip();
         self.apply(changes);
-        let plan = crate::settled_plan(self.cluster, &policy, self.now, &mut |_| {});
+        let plan = crate::settled_plan(self.cluster, &policy, self.now);
         let uid = &self.pod.uid;
         let nominees = plan.preemptions.iter().flat_map(|one| &one.nominees).map(|(pod, _)| pod);
         let starts =

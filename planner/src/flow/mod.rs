@@ -75,9 +75,14 @@ pub fn shares(
     let mut total_weight = 0.0;
     for solve in 0..solves {
         work.solves += 1;
-        let Some(pods) = flow.solve(|route| prices.of(ledger, route)) else { return Vec::new() };
+        let Some(pods) = flow.solve(&ledger.round.budget, |route| prices.of(ledger, route)) else {
+            return Vec::new();
+        };
         let overused = prices.adjust(ledger, &flow.routes, &pods, solve);
-        if solve == 0 && !overused {
+        // Out of budget before any flow has counted, the latest is the best that there is.
+        if (solve == 0 && !overused)
+            || (total_weight == 0.0 && !ledger.round.budget.allows_sketching())
+        {
             average = pods;
             break;
         }
@@ -86,6 +91,9 @@ pub fn shares(
         total_weight += weight;
         for (average, pods) in average.iter_mut().zip(pods) {
             *average += (pods - *average) * weight / f64::max(total_weight, 1.0);
+        }
+        if !ledger.round.budget.allows_sketching() {
+            break;
         }
     }
     round_off(ledger, &flow.routes, &average, pools.len())

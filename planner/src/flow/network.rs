@@ -9,6 +9,7 @@ use super::cost;
 use super::offers::offers;
 use super::unit::Unit;
 use super::waits::{Source, Wait, waits};
+use crate::budget::Budget;
 use crate::ledger::Ledger;
 use crate::pack;
 use crate::pools::Pool;
@@ -85,7 +86,7 @@ impl Flow {
 
     /// The pods on each route. The network always has a solution, since any pod can wait; should the
     /// solver still refuse it, the caller places without a flow.
-    pub fn solve(&mut self, price: impl Fn(&Route) -> f64) -> Option<Vec<f64>> {
+    pub fn solve(&mut self, budget: &Budget, price: impl Fn(&Route) -> f64) -> Option<Vec<f64>> {
         for route in &self.routes {
             let points = (route.points + price(route)) / route.units_per_pod;
             self.solver.set_cost(route.arc, (points.min(self.dearest) * self.scale) as i64);
@@ -93,13 +94,15 @@ impl Flow {
         let solution = self.solver.solve();
         debug_assert!(solution.is_ok(), "{solution:?}");
         let solution = solution.ok()?;
+        let arcs = solution.flows.len();
+        budget.spend(4 * arcs + solution.pivots as usize * arcs.isqrt());
         let pods = |route: &Route| solution.flow(route.arc) as f64 / route.units_per_pod;
         Some(self.routes.iter().map(pods).collect())
     }
 
     /// The ends, flow and capacity of each arc, solved without prices.
     pub fn solved_arcs(&mut self) -> Vec<((usize, usize), i64, i64)> {
-        self.solve(|_| 0.0);
+        self.solve(&Budget::new(0), |_| 0.0);
         let Ok(solution) = self.solver.solve() else { return Vec::new() };
         let arcs = self.solver.network().arcs().enumerate();
         arcs.map(|(id, (tail, head, arc))| {

@@ -6,6 +6,7 @@ use model::Strategy;
 
 use super::cost;
 use super::ladder::{Ladder, Step};
+use crate::contention;
 use crate::counters::Leaning;
 use crate::ledger::Ledger;
 use crate::pack;
@@ -139,7 +140,8 @@ fn coupled<'a>(
     Offers { offers, ladder: wide }
 }
 
-/// Half for taking a node whose devices the pod leaves idle, half for the room left over.
+/// Half for taking a node whose devices the pod leaves idle, half for how contended it is
+/// and then for the room left over.
 fn misfit(ledger: &Ledger<'_>, class: usize, pool: &Pool) -> f64 {
     let (round, demand) = (ledger.round, ledger.class(class));
     let mut resources = round.resources.iter().zip(&pool.total).enumerate();
@@ -150,5 +152,7 @@ fn misfit(ledger: &Ledger<'_>, class: usize, pool: &Pool) -> f64 {
         // The arcs out of the pool see to this, at a cost that rises as it fills.
         Strategy::Spread => 0.0,
     };
-    (f64::from(idles_devices) + leftover) / 2.0
+    let contention =
+        (f64::from(round.contention[pool.nodes[0]]) + leftover) / f64::from(contention::LEVELS);
+    (f64::from(idles_devices) + contention) / 2.0
 }

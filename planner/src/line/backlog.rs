@@ -7,17 +7,18 @@ use model::{
     Resources, Text, Usage,
 };
 
+use crate::Terms;
 use crate::queues::{QueueId, Queues, Tabs};
+use crate::recall::Fate;
 use crate::round::Want;
 use crate::rules::volumes::Claims;
-use crate::settle::Restraints;
 
 pub struct Backlog<'a> {
     /// The highest priority first.
     pub entries: Vec<Entry<'a>>,
     pub crews: Vec<Crew<'a>>,
     pub tabs: Tabs,
-    pub restraints: &'a Restraints,
+    pub terms: &'a Terms<'a>,
     /// Groups with nothing to wait for.
     pub admitted: Vec<&'a GangKey>,
 }
@@ -29,6 +30,8 @@ pub struct Entry<'a> {
     pub queue: QueueId,
     pub crew: Option<usize>,
     pub closeness: Option<&'a Closeness>,
+    /// Why it waited in the last plan, if no room has come free since.
+    pub failure: Option<&'a Reason>,
     sketched: u64,
 }
 
@@ -59,16 +62,23 @@ impl<'a> Backlog<'a> {
         cluster: &'a Cluster,
         policy: &Policy,
         queues: &Queues<'_>,
-        restraints: &'a Restraints,
+        terms: &'a Terms<'a>,
         waiting: &mut BTreeMap<Class, Reason>,
     ) -> Self {
         let mut entries = Vec::new();
         let mut members = BTreeMap::<&GangKey, Vec<Entry<'a>>>::new();
-        for (class, cohort) in cluster.backlog() {
+        let fates = terms.fates.iter().copied().chain(std::iter::repeat(Fate::Open));
+        for ((class, cohort), fate) in cluster.backlog().iter().zip(fates) {
+            if let Fate::Stuck(reason) = fate {
+                waiting.insert(class.clone(), reason.clone());
+                continue;
+            }
             match queue_of(cluster, queues, class) {
                 Ok(queue) => {
                     let closeness = cluster.gangs().closeness(class.gang.as_deref());
-                    let entry = Entry { class, cohort, queue, crew: None, closeness, sketched: 0 };
+                    let failure = if let Fate::Held(reason) = fate { Some(reason) } else { None };
+                    let entry =
+                        Entry { class, cohort, queue, crew: None, closeness, failure, sketched: 0 };
                     match &class.gang {
                         Some(membership) => {
                             members.entry(&membership.gang).or_default().push(entry)
@@ -87,7 +97,7 @@ impl<'a> Backlog<'a> {
         });
 
         let (crews, admitted) = Default::default();
-        let mut backlog = Self { entries, crews, tabs: Tabs::new(queues), restraints, admitted };
+        let mut backlog = Self { entries, crews, tabs: Tabs::new(queues), terms, admitted };
         for (key, _) in cluster.gangs().pod_groups().filter(|(key, _)| !members.contains_key(key)) {
             backlog.add_promise(cluster, policy, queues, key);
         }
@@ -247,7 +257,7 @@ fn trouble(gang: Gang<'_>, entries: &[Entry<'_>]) -> Option<GangTrouble> {
 
 /// The flow cannot keep a gang in one domain, and must not give room to pods that a cap will stop.
 fn sketched(entry: &Entry<'_>, queues: &Queues<'_>, tabs: &Tabs) -> u64 {
-    if entry.closeness.is_some() {
+    if entry.closeness.is_some() || entry.failure.is_some() {
         return 0;
     }
     let caps = queues.caps(entry.queue).filter(|(_, quota, _)| quota.nodes.is_none());

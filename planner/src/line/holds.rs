@@ -97,7 +97,7 @@ impl<'a> Line<'a> {
             record.is_some_and(|record| record.is_first) || !(self.holds.has_first || mends);
         let total = request.total();
         let is_within_cap = total.iter().all(|(name, amount)| {
-            let cap = self.shares.capacity().get(name) * u128::from(policy.further_percent) / 100;
+            let cap = round.cluster.capacity().get(name) * u128::from(policy.further_percent) / 100;
             self.holds.further.get(name) + u128::from(amount) <= cap
         });
         if self.holds.count == MOST_HOLDS || !(is_first || mends || is_within_cap) {
@@ -195,6 +195,10 @@ impl<'a> Line<'a> {
 
     /// A quick test that is false only for a job that no waiting can help.
     fn could_ever_fit(&mut self, request: &Request<'a>) -> bool {
+        if self.failure(request).is_some() {
+            // It has had a hold, and nothing has changed since.
+            return true;
+        }
         let (round, total) = (self.board.round, request.total());
         let mut caps = self.board.queues.caps(request.queue);
         if caps.any(|(_, quota, cap): (_, &Quota, _)| request.asks(round, &total, quota) > cap) {

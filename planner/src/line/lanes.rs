@@ -128,7 +128,13 @@ impl<'a> Line<'a> {
         if phase != Phase::LeftOut && !is_overdue {
             return Some(Phase::LeftOut);
         }
-        if if is_tied { gang::muster(&mut self.board, &request) } else { self.seat_anywhere(id) } {
+        let is_seated = self.failure(&request).is_none()
+            && if is_tied {
+                gang::muster(&mut self.board, &request)
+            } else {
+                self.seat_anywhere(id)
+            };
+        if is_seated {
             self.confirm(mark);
             return Some(phase);
         }

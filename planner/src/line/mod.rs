@@ -19,10 +19,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 pub use backlog::Backlog;
+use backlog::Crew;
 use crews::Progress;
 use holds::Holds;
 use lanes::Lane;
-use model::{Closeness, GangKey, Placement, Plan, Pod, Quota, Resources, Uid};
+use model::{Closeness, GangKey, Placement, Plan, Pod, Quota, Reason, Resources, Uid};
 use order::{Claim, Order, Phase, Rank, Task, Ticket};
 use preemption::Preemptions;
 use slots::Slots;
@@ -57,6 +58,8 @@ struct Line<'a> {
     seated: Vec<&'a Arc<Pod>>,
     /// Those that got nothing, and might once others have.
     retries: Vec<Task>,
+    /// Left to the next round.
+    postponed: BTreeSet<Task>,
     /// Only once no other job can gain.
     serves_deferred: bool,
     plan: Plan,
@@ -92,6 +95,7 @@ pub fn serve<'a>(
         preemptions: Preemptions::new(round, now),
         seated: Vec::new(),
         retries: Vec::new(),
+        postponed: BTreeSet::new(),
         serves_deferred: false,
         plan,
     };
@@ -100,7 +104,7 @@ pub fn serve<'a>(
         singles.map(Task::Lane).chain((0..backlog.crews.len()).map(Task::Crew)).collect();
     while line.pass() {}
     line.serves_deferred = true;
-    while !backlog.restraints.deferred.is_empty() && line.pass() {}
+    while !backlog.terms.deferred.is_empty() && line.pass() {}
     line.finish()
 }
 
@@ -121,6 +125,10 @@ impl<'a> Line<'a> {
             let is_misranked = rank.guarantee.0 > 0 && self.rank(task) != rank;
             let next = match task {
                 _ if is_misranked => Some(phase),
+                _ if self.may_postpone(task) => {
+                    self.postponed.insert(task);
+                    None
+                }
                 _ if self.is_restrained(task) => {
                     self.retries.push(task);
                     None
@@ -185,13 +193,32 @@ impl<'a> Line<'a> {
         Rank { guarantee: Reverse(depth), priority: Reverse(priority), claim }
     }
 
+    /// Once the budget is used up and the round has got somewhere, only jobs that keep room are served.
+    fn may_postpone(&self, task: Task) -> bool {
+        let round = self.board.round;
+        if !(round.budget.is_used_up() && self.backlog.terms.may_stop) || self.seated.is_empty() {
+            return false;
+        }
+        let (job, is_plain) = match task {
+            Task::Lane(lane) => (
+                self.lanes[lane].head.map(|pod| pod.uid.0.clone()),
+                self.lane_claim(lane) == Claim::None && self.backlog.entries[lane].crew.is_none(),
+            ),
+            Task::Crew(crew) => {
+                let Crew { gang, entries, .. } = &self.backlog.crews[crew];
+                (Some(gang.key.id()), self.crew_claim(crew) == Claim::None && !entries.is_empty())
+            }
+        };
+        is_plain && job.is_some_and(|job| !round.cluster.memory.holds.contains_key(&job))
+    }
+
     fn is_restrained(&self, task: Task) -> bool {
         self.is_withheld(task)
-            || (!self.serves_deferred && self.is_among(task, &self.backlog.restraints.deferred))
+            || (!self.serves_deferred && self.is_among(task, &self.backlog.terms.deferred))
     }
 
     fn is_withheld(&self, task: Task) -> bool {
-        self.is_among(task, &self.backlog.restraints.withheld)
+        self.is_among(task, &self.backlog.terms.withheld)
     }
 
     /// A gang that has its minimum is not, though its extra members may be.
@@ -245,6 +272,10 @@ impl<'a> Line<'a> {
         }
     }
 
+    fn failure(&self, request: &Request<'_>) -> Option<&'a Reason> {
+        self.backlog.entries[request.parts.first()?.guest.lane].failure
+    }
+
     /// A guest without what makes no difference to where it fits.
     fn kind_of(&self, guest: Guest) -> Guest {
         let is_capped = self.board.queues.caps(guest.queue).next().is_some();
@@ -271,6 +302,7 @@ impl<'a> Line<'a> {
     }
 
     fn finish(mut self) -> Plan {
+        self.plan.is_unfinished = !self.postponed.is_empty();
         self.explain();
         self.spare_victims();
         let nodes = &self.board.round.nodes;

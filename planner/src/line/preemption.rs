@@ -88,7 +88,8 @@ impl<'a> Line<'a> {
         let has_rights = !guarantors.is_empty() || lowest.is_some_and(|lowest| lowest < priority);
         // What other jobs' victims leave over is handed out now, or it could bring on more evictions later.
         let has_rights = has_rights || !self.plan.preemptions.is_empty();
-        let may_evict = has_rights && !is_nominated && self.may_evict(job);
+        let may_evict =
+            has_rights && self.failure(request).is_none() && !is_nominated && self.may_evict(job);
         let queue = if queues.has_guarantees() { request.queue } else { ROOT };
         let likeness = self
             .likeness(request)

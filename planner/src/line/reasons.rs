@@ -40,7 +40,10 @@ impl<'a> Line<'a> {
                 self.progress[id].reason =
                     Some(Reason::Gang(crew.gang.key.group.clone(), GangTrouble::Evicted));
             }
-            if !self.progress[id].has_started && !crew.entries.is_empty() {
+            if !self.progress[id].has_started
+                && !crew.entries.is_empty()
+                && !self.postponed.contains(&Task::Crew(id))
+            {
                 let noted = self.progress[id]
                     .reason
                     .take()
@@ -53,6 +56,7 @@ impl<'a> Line<'a> {
         for (id, entry) in backlog.entries.iter().enumerate() {
             let lane = &self.lanes[id];
             if lane.seated < lane.cohort.count()
+                && !self.postponed.contains(&Task::Lane(id))
                 && entry.crew.is_none_or(|crew| self.progress[crew].has_started)
             {
                 let noted = lane.reason.clone().filter(|_| lane.head.is_none());
@@ -69,7 +73,7 @@ impl<'a> Line<'a> {
     }
 
     fn pod_reason(&self, request: &Request<'a>, known: &mut Known<'a>) -> Reason {
-        if let Some(reason) = self.over_cap(request) {
+        if let Some(reason) = self.failure(request).cloned().or_else(|| self.over_cap(request)) {
             return reason;
         }
         let part = &request.parts[0];

@@ -10,29 +10,22 @@ pub struct Shares<'a> {
     used: Vec<Usage>,
     /// By queue, its average share in the recent past.
     recent: Vec<f64>,
-    capacity: Usage,
 }
 
 impl<'a> Shares<'a> {
     pub fn new(queues: &'a Queues<'a>) -> Self {
-        let (cluster, mut capacity) = (queues.cluster, Usage::default());
-        cluster.nodes().for_each(|(node, _)| capacity.add(&node.allocatable));
+        let cluster = queues.cluster;
         let averages = queues.policy.usage_half_life.map(|_| &cluster.memory.usage.shares);
         let recent = queues.all.iter().map(|queue| averages?.get(&queue.path).copied());
         let mut shares = Self {
             queues,
             used: vec![Usage::default(); queues.all.len()],
             recent: recent.map(|share| share.unwrap_or(0.0).max(0.0)).collect(),
-            capacity,
         };
         for (namespace, name, account) in cluster.accounts().iter() {
             shares.add(queues.paying(namespace, name), &account.staying.resources());
         }
         shares
-    }
-
-    pub fn capacity(&self) -> &Usage {
-        &self.capacity
     }
 
     pub fn add(&mut self, queue: QueueId, requests: &Resources) {
@@ -49,9 +42,11 @@ impl<'a> Shares<'a> {
     }
 
     fn dominant(&self, queue: QueueId) -> f64 {
-        let parts = self.used[queue].iter().map(|(name, used)| match self.capacity.get(name) {
-            0 => 0.0,
-            capacity => used as f64 / capacity as f64,
+        let parts = self.used[queue].iter().map(|(name, used)| {
+            match self.queues.cluster.capacity().get(name) {
+                0 => 0.0,
+                capacity => used as f64 / capacity as f64,
+            }
         });
         parts.fold(0.0, f64::max)
     }

@@ -11,6 +11,7 @@ mod preferences;
 mod properties;
 mod queues;
 mod remedies;
+mod rounds;
 mod volumes;
 mod world;
 mod world_properties;

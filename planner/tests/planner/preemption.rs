@@ -61,6 +61,7 @@ fn no_three_pods_evict_each_other_in_a_circle() {
         "greedy" => pod(name, 1).namespace("a").priority(1),
         _ => pod(name, 1).namespace("b").priority(2),
     };
+    let one = |name: &str| one(name).with(|pod| pod.owner = Some(Default::default()));
     let pods = [vec![one("outsider").on("n0"), one("modest"), one("greedy")]];
     let mut world =
         World::new([node("n0", 1).has(GPU, 1)], pods).queues([queue("a", [guarantee(GPU, 1)])]);
@@ -71,6 +72,33 @@ fn no_three_pods_evict_each_other_in_a_circle() {
         world.add(replacements);
     }
     assert_eq!((evictions, world.running("modest")), (1, 1));
+}
+
+#[test]
+fn nothing_is_evicted_for_a_pod_that_its_own_queue_would_evict_at_once() {
+    let modest = pod("modest", 1).namespace("a").asks(GPU, 1);
+    let pods = vec![
+        pod("outsider", 1).namespace("b").priority(2).on("n0"),
+        modest,
+        pod("greedy", 1).namespace("a").priority(1),
+    ];
+    let world =
+        World::new([node("n0", 1).has(GPU, 1)], [pods]).queues([queue("a", [guarantee(GPU, 1)])]);
+    let plan = world.plan();
+    assert!(
+        evicted(&plan).is_empty()
+            && world.says(&plan, "modest").starts_with("OverQuota: If it started now")
+    );
+}
+
+#[test]
+fn a_gang_within_its_guarantee_is_not_evicted_by_way_of_its_launcher() {
+    let gang = [pod("launcher", 1), pod("worker", 1).asks(GPU, 1)]
+        .map(|pod| pod.namespace("a").of_gang("g", 2).on("n0"));
+    let pods = [gang.to_vec(), vec![pod("urgent", 1).namespace("b").priority(9)]];
+    let world =
+        World::new([node("n0", 2).has(GPU, 1)], pods).queues([queue("a", [guarantee(GPU, 1)])]);
+    assert_eq!(evicted(&world.plan()), [""; 0]);
 }
 
 #[test]

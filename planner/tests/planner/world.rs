@@ -84,7 +84,7 @@ impl World {
 
     #[track_caller]
     pub fn plan(&self) -> Plan {
-        let plan = planner::settled_plan(&mut self.cluster(), &self.policy, self.now, &mut |_| {});
+        let plan = planner::settled_plan(&mut self.cluster(), &self.policy, self.now);
         assert_eq!(self.verdict(&plan), Ok(()), "{}", self.show(&plan));
         plan
     }
@@ -218,6 +218,7 @@ impl World {
         let is_placed = |pod: &Pod| placed.iter().any(|(other, _)| other.uid == pod.uid);
         if let Some(pod) = scene.pods.iter().find(|pod| {
             pod.node.is_none()
+                && !plan.is_unfinished
                 && !is_placed(pod)
                 && plan.reason(&cluster.class_of(pod), &pod.uid).is_none()
         }) {

@@ -20,6 +20,7 @@
 
 mod lanes;
 mod party;
+mod replies;
 mod request;
 #[cfg(test)]
 mod tests;
@@ -37,18 +38,11 @@ use model::{
 };
 use party::Party;
 pub use request::{Reply, Request};
-use tracing::{debug, warn};
+use tracing::warn;
 use volumes::{Progress, Write};
 
-use crate::api::Failure;
-
-/// The API server gives a write 34 seconds, whether or not its client is still there.
-const SETTLING_TIME: Duration = Duration::from_secs(35);
-const MOST_UNCLEAR_ATTEMPTS: u32 = 5;
-const FIRST_RETRY: Duration = Duration::from_millis(100);
 const FIRST_REST: Duration = Duration::from_secs(1);
 const LONGEST_REST: Duration = Duration::from_secs(60);
-const READ_AGAIN: Duration = Duration::from_secs(2);
 /// As in kube-scheduler.
 const PROVISIONING_TIME: Duration = Duration::from_secs(600);
 /// A node gets its next bind once the last is answered, or after this long.
@@ -148,8 +142,7 @@ impl Binder {
         let old = self.binds.remove(&uid);
         let (rests, failure) = old.map_or((0, None), |old| (old.rests, old.failure));
         let (phase, doubt, outdated, asked) = (Phase::Idle, None, false, None);
-        let (party, is_urgent, link) =
-            (pod.gang.as_ref().map(|member| member.gang.clone()), false, None);
+        let (party, is_urgent, link) = (pod.gang_key().cloned(), false, None);
         let gang = party.clone();
         let bind = Bind {
             pod,
@@ -330,98 +323,6 @@ impl Binder {
             .map(|(uid, _)| uid.clone())
             .collect();
         self.withdraw(cluster, |_, pod, _| !urgent.contains(&pod.uid));
-    }
-
-    pub fn on_reply(&mut self, cluster: &mut Cluster, uid: &Uid, reply: Reply, now: Instant) {
-        // The watch may have been quicker than the reply.
-        let Some(bind) = self.binds.get_mut(uid) else { return };
-        let failure = match reply {
-            Reply::Bound | Reply::Decided => return self.enter(uid, Phase::Awaited),
-            Reply::Unread => return self.enter(uid, Phase::Settling(now + READ_AGAIN)),
-            Reply::Undecided => return self.rest(cluster, uid, now),
-            Reply::NotBound(failure) => failure,
-            Reply::Prepared => {
-                let deadline = bind.asked.as_ref().map_or(now, |asked| asked.1);
-                let gang = bind.party.clone();
-                self.enter(uid, Phase::Provisioning(deadline));
-                self.check_volumes(cluster, uid, now);
-                return gang.iter().for_each(|gang| self.rouse(gang));
-            }
-            Reply::NotPrepared(Failure::Refused { code, words }) if !matches!(code, 404 | 409) => {
-                return self.lose_volumes(cluster, uid, VolumeTrouble::Refused(words.into()), now);
-            }
-            Reply::Group(fresh, turn) => {
-                let pod = bind.pod.clone();
-                let known =
-                    pod.gang.as_ref().and_then(|member| cluster.gangs().group(&member.gang.group));
-                // The watch has yet to show that the group was made anew.
-                if known.is_some_and(|known| known.uid != fresh.uid) {
-                    return self.enter(uid, Phase::Retrying(now + FIRST_REST));
-                }
-                self.vouch(cluster, &pod, fresh, turn);
-                return self.enqueue(uid);
-            }
-            Reply::NoGroup(Failure::Refused { code, words }) if code != 404 => {
-                Failure::Refused { code: 403, words }
-            }
-            // The next turn works out afresh what is left to do.
-            Reply::NotPrepared(_) | Reply::NoGroup(_) => {
-                return self.enter(uid, Phase::Retrying(now + FIRST_REST));
-            }
-        };
-        debug!(namespace = %bind.pod.namespace, pod = %bind.pod.name, %failure, "bind failed");
-        let settled = bind.doubt.map(|(_, settled)| settled);
-        let phase = match &failure {
-            Failure::Deferred { .. } => return self.enter(uid, Phase::Retrying(now)),
-            Failure::Unclear { .. } => {
-                let attempts = bind.doubt.map_or(0, |(attempts, _)| attempts) + 1;
-                bind.doubt = Some((attempts, now + SETTLING_TIME));
-                if attempts < MOST_UNCLEAR_ATTEMPTS {
-                    Some(Phase::Retrying(now + FIRST_RETRY * (1 << (attempts - 1))))
-                } else {
-                    Some(Phase::Settling(now + SETTLING_TIME))
-                }
-            }
-            // As a rule the watch explains a conflict long before the read is due.
-            Failure::Refused { code: 404 | 409, .. } => {
-                Some(Phase::Settling(settled.unwrap_or(now).max(now + READ_AGAIN)))
-            }
-            Failure::Refused { .. } => settled.map(Phase::Settling),
-        };
-        bind.failure = Some(Reason::BindFailed(failure.to_string().into()));
-        match phase {
-            Some(phase) => self.enter(uid, phase),
-            None => self.rest(cluster, uid, now),
-        }
-    }
-
-    fn check_volumes(&mut self, cluster: &mut Cluster, uid: &Uid, now: Instant) {
-        let Some(Bind { volumes, node, asked: Some((sent, _)), .. }) = self.binds.get(uid) else {
-            return;
-        };
-        let has_node = cluster.host(node).is_some_and(|host| host.node.is_some());
-        match volumes::progress(cluster.storage(), volumes, node) {
-            Progress::Done => self.enqueue(uid),
-            // A write for the same version as before is one that the watch has not shown yet.
-            Progress::Pending(writes) if writes.iter().any(|write| !sent.contains(write)) => {
-                self.lose_volumes(cluster, uid, VolumeTrouble::TurnedDown, now);
-            }
-            Progress::Pending(_) if has_node => {}
-            Progress::Pending(_) | Progress::Void => self.give_up(cluster, uid),
-        }
-    }
-
-    fn lose_volumes(
-        &mut self,
-        cluster: &mut Cluster,
-        uid: &Uid,
-        trouble: VolumeTrouble,
-        now: Instant,
-    ) {
-        if let Some(bind) = self.binds.get_mut(uid) {
-            bind.failure = Some(Reason::ProvisioningFailed(trouble));
-        }
-        self.rest(cluster, uid, now);
     }
 
     /// Sends the unsent binds that `is_wrong` picks, by pod and node, back to be planned again.

@@ -123,7 +123,7 @@ impl Binder {
 
     /// Takes in a fresh read of a member's group, asked for on `turn`.
     pub(super) fn vouch(&mut self, cluster: &mut Cluster, pod: &Pod, fresh: Box<Group>, turn: u64) {
-        let Some(key) = pod.gang.as_ref().map(|membership| &membership.gang) else { return };
+        let Some(key) = pod.gang_key() else { return };
         let known = cluster.gangs().group(&key.group);
         if known.is_some_and(|known| known.uid == fresh.uid && known.generation < fresh.generation)
         {

@@ -2,7 +2,9 @@ use model::{
     Change, Claim, ClaimState, HostPort, Mount, Node, Shape, StorageChange, StorageClass, Volume,
 };
 
+use super::replies::MOST_UNCLEAR_ATTEMPTS;
 use super::*;
+use crate::api::Failure;
 
 /// Pods of one CPU, each planned onto the one node of two CPUs.
 struct Scene {

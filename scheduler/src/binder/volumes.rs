@@ -4,8 +4,12 @@
 //! claim. The volume controller or the provisioner does the rest. Each write carries the version
 //! that it was decided on, so it cannot take a volume that someone else took meanwhile.
 
-use model::{Claim, ClaimState, Storage, Text, VolumeChoice};
+use std::time::Instant;
+
+use model::{Claim, ClaimState, Cluster, Reason, Storage, Text, Uid, VolumeChoice, VolumeTrouble};
 use serde_json::{Value, json};
+
+use super::{Bind, Binder};
 
 const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
 const BOUND_BY_CONTROLLER: &str = "pv.kubernetes.io/bound-by-controller";
@@ -79,4 +83,35 @@ fn write(
     });
     let patch = json!({"metadata": metadata, "spec": {"claimRef": claim_ref}});
     Some(Some(Write { path: format!("/api/v1/persistentvolumes/{volume_name}"), patch }))
+}
+
+impl Binder {
+    pub(super) fn check_volumes(&mut self, cluster: &mut Cluster, uid: &Uid, now: Instant) {
+        let Some(Bind { volumes, node, asked: Some((sent, _)), .. }) = self.binds.get(uid) else {
+            return;
+        };
+        let has_node = cluster.host(node).is_some_and(|host| host.node.is_some());
+        match progress(cluster.storage(), volumes, node) {
+            Progress::Done => self.enqueue(uid),
+            // A write for the same version as before is one that the watch has not shown yet.
+            Progress::Pending(writes) if writes.iter().any(|write| !sent.contains(write)) => {
+                self.lose_volumes(cluster, uid, VolumeTrouble::TurnedDown, now);
+            }
+            Progress::Pending(_) if has_node => {}
+            Progress::Pending(_) | Progress::Void => self.give_up(cluster, uid),
+        }
+    }
+
+    pub(super) fn lose_volumes(
+        &mut self,
+        cluster: &mut Cluster,
+        uid: &Uid,
+        trouble: VolumeTrouble,
+        now: Instant,
+    ) {
+        if let Some(bind) = self.binds.get_mut(uid) {
+            bind.failure = Some(Reason::ProvisioningFailed(trouble));
+        }
+        self.rest(cluster, uid, now);
+    }
 }

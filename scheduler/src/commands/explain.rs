@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::source::{self, Source, World};
+use super::source::{Source, World};
 use super::{Format, note};
 use crate::api::Failure;
 use crate::explain::{Facts, Subject, hearsay};
@@ -27,7 +27,7 @@ pub fn run(Args { subject, output, source }: Args) -> Result<()> {
     let answer = match (source.load(session.as_ref(), None), &session) {
         (Ok(World { changes, policy, context, .. }), _) => {
             let mut cluster = World::cluster(&context, changes);
-            let plan = source::plan(&mut cluster, &policy, context.time);
+            let plan = planner::settled_plan(&mut cluster, &policy, context.time);
             Facts { cluster, policy, plan, context }.answer(&subject, &namespace)?
         }
         (Err(error), Some(session))

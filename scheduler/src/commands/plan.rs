@@ -9,7 +9,7 @@ use model::{Change, Cluster, Notice, Plan, Pod, Preemption, Text};
 use planner::Drawing;
 use serde::Serialize;
 
-use super::source::{self, Source, World};
+use super::source::{Source, World};
 use super::what_if::{self, Verdict};
 use super::{Format, printable, table};
 
@@ -58,14 +58,14 @@ pub fn run(args: Args) -> Result<()> {
     let new: BTreeSet<_> = workloads.iter().map(|workload| &workload.uid).collect();
     let without = (!new.is_empty()).then(|| {
         let is_old = |change: &&Change| !matches!(change, Change::Pod(pod) if pod.job().is_some_and(|job| new.contains(job)));
-        source::plan(&mut World::cluster(&context, changes.iter().filter(is_old).cloned()), &policy, context.time)
+        planner::settled_plan(&mut World::cluster(&context, changes.iter().filter(is_old).cloned()), &policy, context.time)
     });
     let mut cluster = World::cluster(&context, changes);
     if let Some(path) = &args.dot {
         let text = dot(&planner::draw(&cluster, &policy));
         std::fs::write(path, text).with_context(|| format!("cannot write {}", path.display()))?;
     }
-    let plan = source::plan(&mut cluster, &policy, context.time);
+    let plan = planner::settled_plan(&mut cluster, &policy, context.time);
     plan.placements.iter().for_each(|placement| cluster.reserve(placement));
     let output = Output {
         workloads: what_if::verdicts(&workloads, &cluster, &plan),

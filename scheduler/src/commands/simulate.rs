@@ -137,6 +137,7 @@ fn read(paths: &[PathBuf]) -> Result<(Vec<Change>, Policy, Option<i64>)> {
     }
     let is_snapshot = reader.snapshot().is_some();
     let World { mut changes, policy, context, .. } = World::new(reader, &Common::default())?;
+    trace.notes.iter().for_each(|text| note(text));
     changes.append(&mut trace.changes);
     Ok((changes, policy, is_snapshot.then_some(context.time)))
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context as _, Result, anyhow, ensure};
 use informers::{Reader, Workload};
 use jiff::Timestamp;
-use model::{Change, Cluster, Plan, Policy, Text};
+use model::{Change, Cluster, Policy, Text};
 
 use super::{Common, note};
 use crate::api::Api;
@@ -144,10 +144,6 @@ impl World {
         caution(&mut cluster, &context.history, context.time);
         cluster
     }
-}
-
-pub fn plan(cluster: &mut Cluster, policy: &Policy, now: i64) -> Plan {
-    planner::settled_plan(cluster, policy, now, &mut |_| {})
 }
 
 fn caution(cluster: &mut Cluster, history: &Stored, now: i64) {

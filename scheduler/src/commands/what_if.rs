@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result};
 use informers::Workload;
-use model::{Change, Cluster, Node, Plan, Pod, Text};
+use model::{Change, Cluster, Node, Plan, Text};
 use serde::Serialize;
 
 use super::note;
@@ -59,7 +59,7 @@ impl Changes {
                     continue;
                 }
                 if pod.scheduler.is_some() && pod.owner.is_some() && !pod.terminating {
-                    *pod = Pod { node: None, started: None, admitted: false, ..pod.clone() };
+                    *pod = pod.replacement();
                 } else {
                     lost += usize::from(!pod.terminating);
                     *change = Change::Nothing;

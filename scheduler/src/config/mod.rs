@@ -97,6 +97,7 @@ pub fn parse(text: &str) -> Result<Policy> {
         queues: queues::flatten(config.queues.unwrap_or_default())?,
         usage_half_life: config.usage_half_life.map(|time| time.0),
         preemption: config.preemption.unwrap_or_default().over(PreemptionPolicy::default()),
+        ..Policy::default()
     })
 }
 

@@ -19,12 +19,13 @@ const SAMPLE_GAP: i64 = 30;
 #[derive(Default)]
 pub struct Gauges {
     is_stale: bool,
+    has_yielded: bool,
     refreshed: Option<Instant>,
     standings: Vec<QueueStanding>,
     /// By queue, its share now.
     pub shares: BTreeMap<Text, f64>,
     /// What the last plan left waiting.
-    plan: Plan,
+    pub plan: Plan,
 }
 
 impl Gauges {
@@ -45,8 +46,8 @@ impl Gauges {
 }
 
 impl Engine {
-    /// Returns when to call again.
-    pub(super) fn publish(&mut self) -> Option<Instant> {
+    /// Returns when to call again. A fresh plan's binds go first, unless rounds follow without a break.
+    pub(super) fn publish(&mut self, has_planned: bool) -> Option<Instant> {
         let (waiting, gated) = self.cluster.waiting_and_gated();
         let queues = [
             ("active", self.binder.queued()),
@@ -59,7 +60,9 @@ impl Engine {
         }
         let due =
             self.gauges.refreshed.map(|time| time + INTERVAL).filter(|&due| due > Instant::now());
-        if !self.gauges.is_stale || due.is_some() {
+        let yields = has_planned && !self.gauges.has_yielded;
+        self.gauges.has_yielded = yields;
+        if !self.gauges.is_stale || due.is_some() || yields {
             return due.filter(|_| self.gauges.is_stale);
         }
 

@@ -13,7 +13,7 @@ use futures::FutureExt;
 use gauges::Gauges;
 use informers::Informers;
 use jiff::Timestamp;
-use model::{Change, Cluster, Effect, Memory, Notice, Policy, Standing};
+use model::{Change, Cluster, Effect, Memory, Notice, Policy, Standing, Uid};
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 use tracing::{debug, info};
@@ -76,6 +76,8 @@ pub struct Engine {
     /// Of the changes since the last step.
     effect: Effect,
     must_plan: bool,
+    /// The pods that have come since the last plan. `None` if anything else has changed.
+    arrivals: Option<Vec<Uid>>,
     next_round: Instant,
     /// When time alone calls for a round, in seconds since the Unix epoch.
     plan_expires: Option<i64>,
@@ -114,6 +116,7 @@ impl Engine {
             requests: JoinSet::new(),
             effect: Effect::default(),
             must_plan: true,
+            arrivals: None,
             next_round: Instant::now(),
             plan_expires: None,
             next_judgement: None,
@@ -254,7 +257,7 @@ impl Engine {
         self.has_remembered = true;
         self.memories.iter().for_each(|store| _ = store.send_replace(self.cluster.memory.clone()));
         self.next_judgement = Some(0);
-        self.must_plan = true;
+        self.outdate_plan();
     }
 
     fn reconfigure(&mut self) {
@@ -264,7 +267,7 @@ impl Engine {
         self.cluster.gangs().pod_groups().for_each(|(key, _)| self.phases.touch(key));
         self.gauges.touch();
         self.next_judgement = Some(0);
-        self.must_plan = true;
+        self.outdate_plan();
     }
 
     fn apply(&mut self, changes: Option<Vec<Change>>) -> Result<()> {
@@ -318,14 +321,16 @@ impl Engine {
         }
         self.cluster.set_doomed(&pod.uid, false);
         self.effect.gangs.extend(pod.gang_key().cloned());
-        self.must_plan = true;
+        self.outdate_plan();
     }
 
     /// Does all that is due, and returns when more will be if nothing happens.
     fn step(&mut self) -> Instant {
         self.review();
         self.send_binds();
-        self.must_plan |= self.plan_expires.take_if(|time| *time <= now()).is_some();
+        if self.plan_expires.take_if(|time| *time <= now()).is_some() {
+            self.outdate_plan();
+        }
         let plans =
             self.must_plan && (self.binder.queued() == 0 || self.next_round <= Instant::now());
         if plans {
@@ -340,7 +345,7 @@ impl Engine {
         let wakes = [
             self.reporter.pump(&self.cluster, &self.binder, load),
             self.phases.pump(&self.cluster, &self.policy, load.binding),
-            self.publish(),
+            self.publish(plans),
             // The cluster has moved on during a round: its changes come before any bind.
             plans.then(Instant::now),
             self.must_plan.then_some(self.next_round),
@@ -387,10 +392,16 @@ impl Engine {
         }
         let has_volumes =
             || self.cluster.backlog().keys().any(|class| !class.shape.mounts.is_empty());
-        self.must_plan |= effect.replan
-            || has_learned
-            || !released.is_empty()
-            || (effect.storage && has_volumes());
+        if effect.replan || has_learned || !released.is_empty() || (effect.storage && has_volumes())
+        {
+            self.outdate_plan();
+        }
+        self.must_plan |= !effect.arrivals.is_empty();
+        self.arrivals.iter_mut().for_each(|arrivals| arrivals.append(&mut effect.arrivals));
+    }
+
+    fn outdate_plan(&mut self) {
+        (self.must_plan, self.arrivals) = (true, None);
     }
 }
 

@@ -4,6 +4,7 @@ use std::time::Instant;
 
 use jiff::Timestamp;
 use model::Notice;
+use planner::Recall;
 use tracing::{debug, warn};
 
 use super::{Engine, now};
@@ -24,7 +25,11 @@ impl Engine {
             let took = std::mem::replace(&mut phase_started, Instant::now()).elapsed();
             self.metrics.phase_seconds.with_label_values(&[phase]).observe(took.as_secs_f64());
         };
-        let mut plan = planner::settled_plan(&mut self.cluster, &self.policy, now, &mut observe);
+        let arrivals = self.arrivals.replace(Vec::new());
+        let recall =
+            arrivals.as_deref().map(|arrivals| Recall { plan: &self.gauges.plan, arrivals });
+        let mut plan =
+            planner::next_plan(&mut self.cluster, &self.policy, now, recall, &mut observe);
         let (took, placed) = (started.elapsed(), plan.placements.len());
 
         for placement in std::mem::take(&mut plan.placements) {
@@ -35,7 +40,8 @@ impl Engine {
         let outcome =
             self.evictor.carry_out(&mut self.cluster, &mut self.binder, &self.policy, &plan, now);
         outcome.nominees.iter().for_each(|uid| self.reporter.touch(uid));
-        self.must_plan = outcome.replan;
+        self.must_plan = outcome.replan || plan.is_unfinished;
+        self.arrivals.take_if(|_| outcome.replan);
         self.plan_expires =
             plan.wake.into_iter().chain(outcome.is_postponed.then_some(now + 1)).min();
         self.cluster.memory.holds = std::mem::take(&mut plan.hold_records);
@@ -44,6 +50,7 @@ impl Engine {
         if has_work {
             observe("dispatch");
             self.metrics.round_seconds.observe(took.as_secs_f64());
+            self.metrics.cut_rounds.inc_by(plan.work.is_cut.into());
             self.metrics.flow_arcs.set(plan.work.arcs as i64);
             self.metrics.flow_solves.inc_by(plan.work.solves);
             debug!(placed, waiting_classes = self.cluster.backlog().len(), ?took, work = ?plan.work, "planned");
@@ -65,7 +72,7 @@ impl Engine {
         if let Some((pod, Notice::GangReleased { gang, .. })) = verdicts.releases.first() {
             warn!(namespace = %pod.namespace, %gang, pods = verdicts.releases.len(), "releasing a gang");
             self.metrics.released_gangs.inc();
-            self.must_plan = true;
+            self.outdate_plan();
         }
         for (pod, notice) in verdicts.releases {
             self.effect.gangs.extend(pod.gang_key().cloned());

@@ -27,8 +27,7 @@ impl Facts {
         let mut answer = Answer::new(subject, None, state, words);
         answer.add("restrictions", &limits, "It is", limits.clone());
 
-        let free: Resources =
-            node.allocatable.iter().map(|(name, _)| (name.clone(), host.free(name))).collect();
+        let free: Resources = host.room().map(|(name, amount)| (name.clone(), amount)).collect();
         let room = node.allocatable.iter().map(|(name, all)| {
             format!("{} of {} {name}", Amount(name, free.get(name)), Amount(name, all))
         });

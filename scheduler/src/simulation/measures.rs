@@ -65,9 +65,7 @@ pub struct Measures {
 
 impl Measures {
     pub fn new(cluster: &Cluster, start: i64) -> Self {
-        let mut capacity = Usage::default();
-        cluster.nodes().for_each(|(node, _)| capacity.add(&node.allocatable));
-        let capacity = capacity.resources();
+        let capacity = cluster.capacity().resources();
         let gpu = capacity.iter().map(|(name, _)| name).find(|name| name.ends_with("/gpu"));
         let outcome =
             Outcome { main_resource: gpu.cloned().unwrap_or("cpu".into()), ..Outcome::default() };

@@ -113,9 +113,7 @@ impl Scenario {
             });
             for _ in 0..MOST_ROUNDS_AT_ONCE {
                 plan = match contestant.policy {
-                    Some(_) => {
-                        planner::settled_plan(&mut replay.cluster, &policy, now, &mut |_| {})
-                    }
+                    Some(_) => planner::settled_plan(&mut replay.cluster, &policy, now),
                     None => Plan {
                         placements: planner::one_at_a_time(&replay.cluster, &policy),
                         ..Plan::default()
@@ -187,12 +185,7 @@ impl Replay {
                 self.ends.retain(|(_, uid)| *uid != pod.uid);
                 self.measures.evict(&pod.uid);
                 self.apply(Change::PodGone(pod.uid.clone()));
-                self.apply(Change::Pod(Pod {
-                    node: None,
-                    started: None,
-                    nominated: None,
-                    ..Pod::clone(pod)
-                }));
+                self.apply(Change::Pod(pod.replacement()));
             }
         }
         let kept: BTreeSet<_> = plan

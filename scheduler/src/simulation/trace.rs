@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use informers::{Quantity, parse_duration};
 use model::{
     Change, GangKey, GroupKey, Membership, Minimum, Node, Operator, Pod, Requirement, Resources,
@@ -26,6 +26,8 @@ const NODE_COLUMNS: [&str; 6] = ["name", "count", "cpu", "memory", "gpus", "mode
 #[derive(Default)]
 pub struct Trace {
     pub changes: Vec<Change>,
+    /// What the user should know about the input, a line each.
+    pub notes: Vec<String>,
     shapes: BTreeMap<Shape, Arc<Shape>>,
 }
 
@@ -139,7 +141,7 @@ impl Trace {
             }
             let read = if columns.is_empty() {
                 columns = record.iter().map(str::to_lowercase).collect();
-                check_header(&columns)
+                check_header(&columns, &mut self.notes)
             } else if record.iter().skip(columns.len()).any(|cell| !cell.is_empty()) {
                 Err(anyhow!("it has {} cells, and the header {}", record.len(), columns.len()))
             } else {
@@ -172,6 +174,10 @@ impl Trace {
         };
         let name = row.text(if row.has("sn") { "sn" } else { "name" });
         ensure!(!name.is_empty(), "the name is empty");
+        ensure!(
+            !name.eq_ignore_ascii_case("total"),
+            "it looks like a row of totals; remove it, or give it another name"
+        );
         let time = |column| {
             row.parse(column, "a time such as 90 or 1h30m", |text| {
                 parse_duration(text).filter(|&time| time <= LATEST)
@@ -214,9 +220,15 @@ impl Trace {
             let (minimum, priority) =
                 (row.number("minimum")?.unwrap_or(pods), row.number("priority")?.unwrap_or(0));
             ensure!(minimum <= pods, "the minimum is more than the pods");
+            let queue = &row.text("queue").to_lowercase();
+            let is_allowed = |c: char| c.is_ascii_alphanumeric() || c == '-';
+            ensure!(
+                queue.chars().all(is_allowed),
+                "queue is {queue:?}, and a namespace has only letters, digits and '-'"
+            );
             self.add_job(Job {
                 name,
-                queue: row.text("queue"),
+                queue,
                 arrival,
                 runtime,
                 pods,
@@ -241,7 +253,7 @@ fn resources([cpu, memory, gpus]: [u64; 3], pods: u64) -> Resources {
     [("cpu", cpu), ("memory", memory), (GPU, gpus), (Resources::PODS, pods)].into_iter().collect()
 }
 
-fn check_header(columns: &[String]) -> Result<()> {
+fn check_header(columns: &[String], notes: &mut Vec<String>) -> Result<()> {
     let has = |name: &str| columns.iter().any(|column| column == name);
     let (needed, known): (&[&str], Option<&[&str]>) = match () {
         () if has("sn") => (&["cpu_milli", "memory_mib", "gpu"], None),
@@ -256,7 +268,13 @@ fn check_header(columns: &[String]) -> Result<()> {
     for (index, column) in columns.iter().enumerate().filter(|(_, column)| !column.is_empty()) {
         ensure!(!columns[..index].contains(column), "the column {column:?} is there twice");
         if let Some(known) = known.filter(|known| !known.contains(&column.as_str())) {
-            bail!("the column {column:?} is unknown; such a table has {}", known.join(", "));
+            let is_typo = known.iter().any(|name| !has(name) && strsim::jaro(name, column) > 0.8);
+            ensure!(
+                !is_typo,
+                "the column {column:?} is unknown; such a table has {}",
+                known.join(", ")
+            );
+            notes.push(format!("skipped the column {column:?}"));
         }
     }
     needed

@@ -44,7 +44,8 @@ fn the_figures_of_a_small_trace_are_those_worked_out_on_paper() {
 
 #[test]
 fn every_way_of_saving_a_table_gives_the_same_outcome() {
-    let variants: [Vec<u8>; 5] = [
+    let variants: [Vec<u8>; 6] = [
+        JOBS.replace(",a\n", ",A\n").replace('\n', ",remark\n").into(),
         format!("sep=;\r\n{}", JOBS.replace(',', ";").replace('\n', "\r\n")).into(),
         format!("\u{feff}{}", JOBS.replace(',', "\t"))
             .encode_utf16()
@@ -94,6 +95,8 @@ fn a_bad_table_gets_its_line_and_cause() {
         ("name;arrival;runtime;cpu\na;0;1;1,5\n", "line 2: cpu is \"1,5\""),
         ("name,arrival,runtime\na,0,1,2\n", "line 2: it has 4 cells"),
         ("name,arrival,runtime,pods\na,0,1,4000000000\n", "more than 2000000"),
+        ("name,arrival,runtime\na,0,1\nTotal,0,1\n", "line 3: it looks like a row of totals"),
+        ("name,arrival,runtime,queue\na,0,1,team.\n", "line 2: queue is \"team.\""),
         (JOBS, "no nodes"),
     ];
     for (table, expected) in cases {

@@ -26,6 +26,15 @@ fn the_races_run() {
 }
 
 #[test]
+fn a_crowd_and_a_tenfold_cluster_are_measured() {
+    assert!(output(lab(&["race", "crowded", "--percent=1"])).contains("3000 running"));
+    assert_eq!(
+        output(lab(&["scale", "--nodes=40", "--tries=1"])).matches("times the memory").count(),
+        2
+    );
+}
+
+#[test]
 fn a_short_soak_finds_no_violation() {
     let report = output(lab(&["soak", "--seconds=15", "--quick"]));
     assert!(report.ends_with(", 0 violations\n"), "{report}");
@@ -62,6 +71,13 @@ fn packing_is_compared_with_the_bound() {
         (3, 3),
         "{table}"
     );
+    let table = output(lab(&[
+        "packing",
+        "--one-by-one",
+        "--trace=default",
+        folder.path().to_str().unwrap(),
+    ]));
+    assert_eq!(table.matches("8 / 8 100.00%").count(), 3, "{table}");
 }
 
 #[tokio::test]

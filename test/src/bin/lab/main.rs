@@ -2,11 +2,14 @@
 
 mod bound;
 mod failover;
+mod limits;
+mod one_by_one;
 mod packing;
 mod playground;
 mod portable;
 mod race;
 mod rejections;
+mod scale;
 mod soak;
 
 use clap::Parser;
@@ -20,6 +23,10 @@ enum Command {
     Race(race::Args),
     /// Compare `weir plan` with the linear bound on Alibaba's GPU traces
     Packing(packing::Args),
+    /// Set the time of the largest and the hardest rounds against the ceiling
+    Limits,
+    /// Measure `weir plan` on a cluster, and on one ten times as large
+    Scale(scale::Args),
     /// Count the pods that a Job loses to a node that rejects everything
     Rejections(rejections::Args),
     /// Measure how long scheduling stops when the leader does
@@ -35,7 +42,9 @@ async fn main() -> anyhow::Result<()> {
     match Command::parse() {
         Command::Playground(args) => playground::run(args).await,
         Command::Race(args) => race::run(args).await,
-        Command::Packing(args) => packing::run(args),
+        Command::Packing(args) => packing::run(args).await,
+        Command::Limits => limits::run().await,
+        Command::Scale(args) => scale::run(args),
         Command::Rejections(args) => rejections::run(args).await,
         Command::Failover(args) => failover::run(args).await,
         Command::Soak(args) => soak::run(args).await,

@@ -16,8 +16,8 @@ use weir_test::objects::{GPU, Object, node, pod};
 use weir_test::{checker, items, text, weir};
 
 use crate::bound::bound;
+use crate::one_by_one::{self, Scheduler};
 
-const TRACES: [&str; 3] = ["default", "gpuspec33", "cpu250"];
 const LOAD_PERCENT: u64 = 98;
 
 #[derive(clap::Args)]
@@ -25,9 +25,17 @@ pub struct Args {
     /// The folder with openb_node_list_all_node.csv and the openb_pod_list_*.csv files
     traces: PathBuf,
 
+    /// The pod lists to use
+    #[arg(long, value_delimiter = ',', default_value = "default,gpuspec33,cpu250")]
+    trace: Vec<String>,
+
     /// Also plan this many seeded random samples of each trace, each on a random part of the nodes
     #[arg(long, default_value_t = 0)]
     samples: u64,
+
+    /// Create the pods one by one on a control plane instead, for weir and both scorings of kube-scheduler
+    #[arg(long)]
+    one_by_one: bool,
 }
 
 #[derive(Clone, Deserialize, PartialEq, Eq, PartialOrd, Ord)]
@@ -47,22 +55,28 @@ pub struct Task {
     pub gpu_spec: String,
 }
 
-pub fn run(args: Args) -> Result<()> {
+pub async fn run(args: Args) -> Result<()> {
     let all_machines: Vec<Machine> = read(&args.traces.join("openb_node_list_all_node.csv"))?;
     println!(
-        "{:12} {:>5} {:>5}  {:>22}  {:>22}  {:>7}",
-        "trace", "nodes", "pods", "pods placed / bound", "GPUs placed / bound", "seconds"
+        "{:12} {:>5} {:>5}  {:14}  {:>22}  {:>22}  {:>7}",
+        "trace",
+        "nodes",
+        "pods",
+        "scheduler",
+        "pods placed / bound",
+        "GPUs placed / bound",
+        "seconds"
     );
-    for trace in TRACES {
+    for trace in &args.trace {
         let all_tasks: Vec<Task> = read(&args.traces.join(format!("openb_pod_list_{trace}.csv")))?;
-        compare(trace, &all_machines, &all_tasks)?;
+        compare(trace, &all_machines, &all_tasks, args.one_by_one).await?;
         for seed in 1..=args.samples {
             let mut rng = fastrand::Rng::with_seed(seed);
             let (mut machines, mut tasks) = (all_machines.clone(), all_tasks.clone());
             rng.shuffle(&mut machines);
             rng.shuffle(&mut tasks);
             machines.truncate(machines.len() * rng.usize(20..=100) / 100);
-            compare(&format!("  sample {seed}"), &machines, &tasks)?;
+            compare(&format!("  sample {seed}"), &machines, &tasks, args.one_by_one).await?;
         }
     }
     Ok(())
@@ -73,7 +87,12 @@ fn read<T: DeserializeOwned>(path: &Path) -> Result<Vec<T>> {
     rows.with_context(|| format!("cannot read {}", path.display()))
 }
 
-fn compare(title: &str, machines: &[Machine], tasks: &[Task]) -> Result<()> {
+async fn compare(
+    title: &str,
+    machines: &[Machine],
+    tasks: &[Task],
+    one_by_one: bool,
+) -> Result<()> {
     let (limit, mut gpus) =
         (machines.iter().map(|machine| machine.gpu).sum::<u64>() * LOAD_PERCENT, 0);
     let within = tasks.iter().take_while(|task| {
@@ -83,10 +102,48 @@ fn compare(title: &str, machines: &[Machine], tasks: &[Task]) -> Result<()> {
     let tasks = &tasks[..within.count()];
     let nodes: Vec<Value> =
         machines.iter().enumerate().map(|(at, machine)| machine.node(at).0).collect();
-    let mut pods: Vec<Value> = tasks.iter().enumerate().map(|(at, task)| task.pod(at).0).collect();
+    let pods: Vec<Value> = tasks.iter().enumerate().map(|(at, task)| task.pod(at).0).collect();
+    let bounds = [bound(machines, tasks, |_| 1)?, bound(machines, tasks, |task| task.num_gpu)?];
 
+    let schedulers = if one_by_one { Scheduler::ALL.map(Some).to_vec() } else { vec![None] };
+    for scheduler in schedulers {
+        let (placements, seconds) = match scheduler {
+            Some(scheduler) => one_by_one::place(scheduler, &nodes, &pods).await?,
+            None => plan(&nodes, &pods)?,
+        };
+        let (mut pods, mut placed) = (pods.clone(), [0, 0]);
+        for (pod, task) in pods.iter_mut().zip(tasks) {
+            if let Some(node) = placements.get(checker::name(pod)) {
+                pod["spec"]["nodeName"] = node.clone();
+                placed = [placed[0] + 1, placed[1] + task.num_gpu];
+            }
+        }
+        let violations = checker::violations(&nodes, &pods);
+        ensure!(violations.is_empty(), "{}", violations.join("\n"));
+        let [by_pods, by_gpus] = [0, 1].map(|at| {
+            format!(
+                "{} / {} {:6.2}%",
+                placed[at],
+                bounds[at],
+                100.0 * placed[at] as f64 / bounds[at] as f64
+            )
+        });
+        let name = scheduler.map_or("weir plan".into(), |scheduler| format!("{scheduler:?}"));
+        println!(
+            "{title:12} {:5} {:5}  {name:14}  {by_pods:>22}  {by_gpus:>22}  {seconds:7.2}",
+            nodes.len(),
+            pods.len()
+        );
+    }
+    Ok(())
+}
+
+/// The node of each placed pod, and the seconds that it took.
+pub type Outcome = (HashMap<String, Value>, f64);
+
+fn plan(nodes: &[Value], pods: &[Value]) -> Result<Outcome> {
     let file = tempfile::NamedTempFile::new()?;
-    let objects: Vec<&Value> = nodes.iter().chain(&pods).collect();
+    let objects: Vec<&Value> = nodes.iter().chain(pods).collect();
     std::fs::write(&file, json!({"kind": "List", "items": objects}).to_string())?;
     let started = Instant::now();
     let output = Command::new(weir::binary()?)
@@ -96,33 +153,14 @@ fn compare(title: &str, machines: &[Machine], tasks: &[Task]) -> Result<()> {
     let seconds = started.elapsed().as_secs_f64();
     eprint!("{}", String::from_utf8_lossy(&output.stderr));
     ensure!(output.status.success(), "weir plan failed");
-
     let plan: Value = serde_json::from_slice(&output.stdout)?;
-    let placements = items(&plan["placements"]).iter();
-    let placements: HashMap<_, _> =
-        placements.map(|row| (text(&row["pod"]), &row["node"])).collect();
-    let (mut placed_pods, mut placed_gpus) = (0, 0);
-    for (pod, task) in pods.iter_mut().zip(tasks) {
-        if let Some(&node) = placements.get(checker::name(pod)) {
-            pod["spec"]["nodeName"] = node.clone();
-            placed_pods += 1;
-            placed_gpus += task.num_gpu;
-        }
-    }
-    let violations = checker::violations(&nodes, &pods);
-    ensure!(violations.is_empty(), "{}", violations.join("\n"));
-
-    let against = |placed: u64, bound: u64| {
-        format!("{placed} / {bound} {:6.2}%", 100.0 * placed as f64 / bound as f64)
-    };
-    let by_pods = against(placed_pods, bound(machines, tasks, |_| 1)?);
-    let by_gpus = against(placed_gpus, bound(machines, tasks, |task| task.num_gpu)?);
-    println!(
-        "{title:12} {:5} {:5}  {by_pods:>22}  {by_gpus:>22}  {seconds:7.2}",
-        nodes.len(),
-        pods.len()
-    );
-    Ok(())
+    Ok((
+        items(&plan["placements"])
+            .iter()
+            .map(|row| (text(&row["pod"]).into(), row["node"].clone()))
+            .collect(),
+        seconds,
+    ))
 }
 
 impl Machine {

@@ -14,21 +14,22 @@ use serde::de::IgnoredAny;
 use serde_json::json;
 use tokio::task::JoinSet;
 use weir_test::api::{Api, NODES, PODS};
-use weir_test::checker;
 use weir_test::control_plane::ControlPlane;
 use weir_test::objects::{COSCHEDULING, HOSTNAME, Object, ZONE, crd, node, object, pod, term};
 use weir_test::process::Process;
 use weir_test::weir::Weir;
+use weir_test::{checker, until_within};
 
 const JOB_SIZE: usize = 100;
 const GANG_SIZE: usize = 8;
 const WARM_UP_PODS: usize = 20;
+const REST: Duration = Duration::from_secs(10);
 const LONGEST_SILENCE: Duration = Duration::from_secs(120);
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The races to run [default: all]
-    #[arg(value_enum)]
+    /// The races to run
+    #[arg(value_enum, default_values = ["uniform", "constrained", "idle", "singles", "gangs"])]
     races: Vec<Race>,
 
     /// Who runs
@@ -41,13 +42,15 @@ pub struct Args {
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Race {
+pub enum Race {
     /// 10,000 like pods on 5,000 nodes
     Uniform,
     /// 50 jobs of 100 pods on 2,000 nodes, in turn one to a host and spread over zones
     Constrained,
     /// One pod at a time on 2,000 nodes
     Idle,
+    /// The same for weir alone on 5,000 nodes: empty, then with 150,000 pods running and 50,000 waiting
+    Crowded,
     /// 8,000 like pods on 2,000 nodes, for comparison with the next
     Singles,
     /// The same pods as 1,000 gangs of 8, each with a PodGroup; kube-scheduler has no gangs
@@ -62,10 +65,13 @@ enum Contestant {
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let races = if args.races.is_empty() { Race::value_variants() } else { &args.races };
-    for &race in races {
+    for &race in &args.races {
         let (nodes, pods) = race.size(args.percent);
         println!("\n{}: {nodes} nodes, {pods} pods", label(race));
+        if race == Race::Crowded {
+            crowded(nodes, pods).await?;
+            continue;
+        }
         let mut ceiling = None;
         for &contestant in &args.contestants {
             let is_for_gangs = matches!(race, Race::Singles | Race::Gangs);
@@ -77,7 +83,10 @@ pub async fn run(args: Args) -> Result<()> {
             let control_plane = ControlPlane::start().await?;
             control_plane.api.create_all((0..nodes).map(racing_node)).await?;
             let figures = match race {
-                Race::Idle => trickle(&control_plane, contestant, pods).await?,
+                Race::Idle => {
+                    let _process = start(&control_plane, contestant)?;
+                    trickle(&control_plane.api, pods).await?.1
+                }
                 _ => {
                     if race == Race::Gangs {
                         control_plane.api.install(crd(COSCHEDULING, "PodGroup")).await?;
@@ -105,6 +114,14 @@ pub async fn run(args: Args) -> Result<()> {
     Ok(())
 }
 
+/// The ceiling's rate in the uniform race.
+pub async fn ceiling_rate() -> Result<f64> {
+    let (control_plane, (nodes, pods)) = (ControlPlane::start().await?, Race::Uniform.size(100));
+    control_plane.api.create_all((0..nodes).map(racing_node)).await?;
+    control_plane.api.create_all((0..pods).map(|index| Race::Uniform.pod(index))).await?;
+    Ok(burst(&control_plane, Contestant::Ceiling, nodes, pods).await?.0)
+}
+
 impl Race {
     fn size(self, percent: usize) -> (usize, usize) {
         let scaled =
@@ -113,11 +130,12 @@ impl Race {
             Self::Uniform => (scaled(5000), scaled(10_000)),
             Self::Constrained => (scaled(2000), scaled(5000)),
             Self::Idle => (scaled(2000), scaled(300)),
+            Self::Crowded => (scaled(5000), scaled(300)),
             Self::Singles | Self::Gangs => (scaled(2000), scaled(8000).next_multiple_of(GANG_SIZE)),
         }
     }
 
-    fn pod(self, index: usize) -> Object {
+    pub fn pod(self, index: usize) -> Object {
         let pod = pod(&format!("pod-{index}"), "100m").asks("memory", "128Mi").scheduler("racer");
         let job = format!("job-{}", index / JOB_SIZE);
         match (self, index / JOB_SIZE % 2) {
@@ -135,7 +153,7 @@ impl Race {
     }
 }
 
-fn racing_node(index: usize) -> Object {
+pub fn racing_node(index: usize) -> Object {
     node(&format!("node-{index}"), 32).label(ZONE, ["a", "b", "c"][index % 3])
 }
 
@@ -160,7 +178,7 @@ async fn burst(
     nodes: usize,
     pods: usize,
 ) -> Result<(f64, String)> {
-    let mut binds = Binds::watch(&control_plane.api).await?;
+    let mut binds = Binds::watch(&control_plane.api, PODS).await?;
     let started = Instant::now();
     let process = start(control_plane, contestant)?;
     let mut tasks = JoinSet::new();
@@ -191,23 +209,68 @@ async fn ceiling(api: Api, nodes: usize, pods: usize) -> Result<()> {
     futures::try_join!(watch, binds).map(drop)
 }
 
-async fn trickle(
-    control_plane: &ControlPlane,
-    contestant: Contestant,
-    pods: usize,
-) -> Result<String> {
-    let mut binds = Binds::watch(&control_plane.api).await?;
-    let _process = start(control_plane, contestant)?;
+/// Thirty running pods to a node leave it 2 of its CPUs, and the waiting ones ask for more, in 300 shapes.
+async fn crowded(nodes: usize, pods: usize) -> Result<()> {
+    let mut medians = Vec::new();
+    for (running, waiting) in [(0, 0), (30 * nodes, 10 * nodes)] {
+        let control_plane = ControlPlane::start().await?;
+        let (api, crowd) = (&control_plane.api, |name: String, cpu: String| {
+            pod(&name, cpu).namespace("kube-public").scheduler("racer")
+        });
+        api.create_all((0..nodes).map(racing_node)).await?;
+        let resident = |at| {
+            crowd(format!("running-{at}"), "1".into())
+                .spec(json!({"nodeName": format!("node-{}", at % nodes)}))
+        };
+        api.create_all((0..running).map(resident)).await?;
+        api.create_all(
+            (0..waiting)
+                .map(|at| crowd(format!("waiting-{at}"), format!("{}m", 8000 + at % 300 * 50))),
+        )
+        .await?;
+        let weir = Weir::start(&control_plane.kubeconfig(), "info", &["--scheduler-name=racer"])?;
+        // Each waiting pod gets its condition and its event first.
+        let has_reported = async || {
+            let (before, reported) = (
+                weir.process.cpu_seconds().ok()?,
+                weir.metric(
+                    r#"scheduler_schedule_attempts_total{profile="racer",result="unschedulable"}"#,
+                )
+                .await
+                .ok()?,
+            );
+            tokio::time::sleep(Duration::from_secs(3)).await;
+            (reported >= waiting as f64 && weir.process.cpu_seconds().ok()? - before < 0.02)
+                .then_some(())
+        };
+        until_within(Duration::from_secs(1800), "weir to come to rest", has_reported).await?;
+        let before = weir.process.cpu_seconds()?;
+        tokio::time::sleep(REST).await;
+        let (rest, (median, figures)) =
+            (weir.process.cpu_seconds()? - before, trickle(api, pods).await?);
+        println!(
+            "  {running:6} running, {waiting:5} waiting: {figures}, {rest:.2} CPU-s in {REST:?} at rest, {:.0} MiB",
+            weir.process.peak_mebibytes()?
+        );
+        medians.push(median);
+    }
+    println!("  {:.2} times", medians[1] / medians[0]);
+    Ok(())
+}
+
+/// The median in milliseconds, and the figures in words.
+async fn trickle(api: &Api, pods: usize) -> Result<(f64, String)> {
+    let mut binds = Binds::watch(api, "/api/v1/namespaces/default/pods").await?;
     let mut times = Vec::new();
     for index in 0..pods {
         let created = Instant::now();
-        control_plane.api.create(Race::Idle.pod(index)).await?;
+        api.create(Race::Idle.pod(index)).await?;
         times.push((binds.reach(index + 1).await? - created).as_secs_f64() * 1000.0);
     }
     let times = &mut times[WARM_UP_PODS..];
     times.sort_by(f64::total_cmp);
     let (median, p95) = (times[times.len() / 2], times[times.len() * 95 / 100]);
-    Ok(format!("{median:.1} ms median and {p95:.1} ms p95 from create to bound"))
+    Ok((median, format!("{median:.1} ms median and {p95:.1} ms p95 from create to bound")))
 }
 
 /// The judge's own watch.
@@ -235,8 +298,8 @@ struct Fields {
 }
 
 impl Binds {
-    async fn watch(api: &Api) -> Result<Self> {
-        Ok(Self { events: Box::new(api.watch(PODS).await?), bound: HashSet::new() })
+    async fn watch(api: &Api, path: &str) -> Result<Self> {
+        Ok(Self { events: Box::new(api.watch(path).await?), bound: HashSet::new() })
     }
 
     /// When so many pods have been bound.
