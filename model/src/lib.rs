@@ -17,6 +17,7 @@ mod queue;
 mod reason;
 mod remedy;
 mod resources;
+mod selector_index;
 mod setbacks;
 mod volumes;
 mod wording;
@@ -43,6 +44,7 @@ pub use reason::{
 };
 pub use remedy::{Miss, Remedy};
 pub use resources::{Amount, Resources, Usage};
+pub use selector_index::SelectorIndex;
 pub use setbacks::{Advice, Bar, Caution, Concern, Eviction, Failure, Gap, Starvation};
 pub use volumes::{
     AccessMode, Attachment, Capacity, Claim, ClaimState, Disk, Handle, Mount, StorageClass, Traits,

@@ -3,9 +3,10 @@
 
 mod common;
 
+use std::sync::Arc;
 use std::time::Instant;
 
-use model::{Change, Cluster, Effect, Plan, Pod, Policy};
+use model::*;
 
 const RESOURCES: [&str; 4] = ["cpu", "memory", common::GPU, "pods"];
 
@@ -14,7 +15,8 @@ fn main() {
     let ceiling: Option<f64> =
         std::env::args().find_map(|flag| flag.strip_prefix("--ceiling=")?.parse().ok());
     let (nodes, policy) = (5000 / part, &Policy::default());
-    let backlogs: [(&str, &dyn Fn() -> Cluster); 3] = [
+    let backlogs: [(&str, &dyn Fn() -> Cluster); 4] = [
+        ("1,500 jobs with rules", &|| coupled(nodes, 150_000 / part)),
         ("300 shapes", &|| common::in_shapes(nodes, 150_000 / part)),
         ("all differ", &|| common::all_different(nodes, 20_000 / part)),
         ("500 priorities", &|| with_priorities(common::in_shapes(nodes, 150_000 / part), 500)),
@@ -35,7 +37,7 @@ fn main() {
             "  weir                 {}",
             packing(plan.placements.iter().map(|one| &*one.pod).collect())
         );
-        if name != "500 priorities" {
+        if matches!(name, "300 shapes" | "all differ") {
             println!("  best fit decreasing  {}", packing(best_fit_decreasing(&cluster)));
         }
     }
@@ -57,6 +59,44 @@ fn main() {
             crowded / empty
         );
     }
+}
+
+/// Jobs of 100 pods, in turn one to a host and spread over three zones.
+fn coupled(nodes: usize, pods: usize) -> Cluster {
+    let nodes = common::nodes(nodes).enumerate().map(|(at, mut change)| {
+        if let Change::Node(node) = &mut change {
+            node.labels = [(Node::HOSTNAME, node.name.as_str()), ("zone", ["a", "b", "c"][at % 3])]
+                .into_iter()
+                .collect();
+        }
+        change
+    });
+    let jobs = (0..pods / 100).flat_map(|job| {
+        let labels = Some(Selector(vec![Requirement::equals("job", job.to_string())]));
+        let pods = Arc::new(PodSelector {
+            labels,
+            namespaces: vec!["default".into()],
+            namespace_labels: None,
+        });
+        let term = |key: &str| Term { pods: pods.clone(), topology_key: key.into() };
+        let mut shape = Shape { requests: common::sized(100, 128, 0, 1), ..Shape::default() };
+        match job % 2 {
+            0 => shape.anti_affinity.push(term(Node::HOSTNAME)),
+            _ => shape.spreads.push(Spread {
+                term: term("zone"),
+                max_skew: 1,
+                min_domains: 1,
+                required: true,
+                honors_affinity: true,
+                honors_taints: false,
+            }),
+        }
+        let (shape, labels) = (Arc::new(shape), Labels::from_iter([("job", job.to_string())]));
+        (0..100).map(move |at| {
+            Change::Pod(Pod { labels: labels.clone(), ..common::pod(job * 100 + at, &shape) })
+        })
+    });
+    nodes.chain(jobs).collect()
 }
 
 /// Running pods of 300 shapes, and as many shapes of pods that have long waited for more than is free. Room is held for some.

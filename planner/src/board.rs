@@ -238,7 +238,7 @@ impl<'a> Board<'a> {
                     needs.all(|(at, amount)| amount <= stage.ledger.free(node)[at])
                 })
             };
-            let fits = round.counters.fed_by(round.cluster, pod).next().is_none()
+            let fits = round.counters.fed_by(round.cluster, pod).is_empty()
                 && self.stages[stages.clone()].iter().all(has_room)
                 && self
                     .queues

@@ -7,7 +7,10 @@ use std::cmp::Ordering;
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use model::{Cause, Class, Cluster, Host, Mark, Node, NodeRules, Pod, PodSelector, PodSet, Text};
+use model::{
+    Cause, Class, Cluster, Host, Labels, Mark, Node, NodeRules, Pod, PodSelector, PodSet,
+    SelectorIndex, Shape, Text,
+};
 
 use crate::rules::pod_affinity::Near;
 use crate::rules::spread::Skew;
@@ -144,9 +147,13 @@ impl Counter {
 }
 
 /// The counters of a round, as they stand before it.
+#[derive(Default)]
 pub struct Counters {
     pub initial: Vec<Counter>,
-    subjects: Vec<Subject>,
+    /// Whom they count.
+    of_sets: Vec<(PodSet, CounterId)>,
+    index: SelectorIndex,
+    of_marks: IndexMap<Mark, Vec<CounterId>>,
     wide_keys: BTreeSet<Text>,
 }
 
@@ -158,29 +165,45 @@ impl Counters {
         classes: &[&'a Class],
     ) -> (Self, Vec<Couplings>) {
         let waiting = classes.iter().flat_map(|class| class.shape.marks());
-        let marks: BTreeSet<Mark> = cluster.marks().keys().cloned().chain(waiting).collect();
+        let mut local: BTreeSet<Mark> = cluster.marks().keys().cloned().chain(waiting).collect();
+        let named: Vec<Mark> = local.extract_if(.., |mark| mark.term().is_some()).collect();
+        let mut index = SelectorIndex::default();
+        named
+            .iter()
+            .enumerate()
+            .for_each(|(id, mark)| index.insert(mark.term().map(|term| &*term.pods), id));
         let mut registry = Registry { cluster, wanted: IndexSet::default() };
         let mut couplings: Vec<Couplings> = classes.iter().map(|_| Couplings::default()).collect();
         for (class, couplings) in classes.iter().zip(&mut couplings) {
-            host_ports::couple(class, &marks, &mut registry, couplings);
-            disks::couple(class, &marks, &mut registry, couplings);
-            pod_affinity::couple(class, &marks, &mut registry, couplings);
+            host_ports::couple(class, &local, &mut registry, couplings);
+            disks::couple(class, &local, &mut registry, couplings);
+            pod_affinity::couple(
+                class,
+                &index.candidates(&class.labels).map(|id| &named[id]).collect(),
+                &mut registry,
+                couplings,
+            );
             spread::couple(class, &mut registry, couplings);
         }
 
-        for (class, couplings) in classes.iter().zip(&mut couplings) {
-            let marks: Vec<Mark> = class.shape.marks().collect();
-            for (id, (subject, _)) in registry.wanted.iter().enumerate() {
-                let pods = match subject {
-                    Subject::Members(set) => registry.contains(set, class).into(),
-                    Subject::Bearers(mark) => marks.iter().filter(|&own| own == mark).count(),
-                };
-                couplings.feeds.extend(std::iter::repeat_n(id, pods));
+        let mut counters = Self::default();
+        for (id, (subject, _)) in registry.wanted.iter().enumerate() {
+            match subject {
+                Subject::Members(set) => {
+                    counters
+                        .index
+                        .insert(set.selectors.first().map(|pods| &**pods), counters.of_sets.len());
+                    counters.of_sets.push((set.clone(), id));
+                }
+                Subject::Bearers(mark) => {
+                    counters.of_marks.entry(mark.clone()).or_default().push(id)
+                }
             }
         }
-
-        let subjects = registry.wanted.iter().map(|(subject, _)| subject.clone()).collect();
-        let mut counters = Self { initial: Vec::new(), subjects, wide_keys: BTreeSet::new() };
+        for (class, couplings) in classes.iter().zip(&mut couplings) {
+            couplings.feeds =
+                counters.fed(&class.labels, &class.shape, |set| registry.contains(set, class));
+        }
         let mut topologies = IndexMap::default();
         for (subject, division) in &registry.wanted {
             let topology: &Rc<Topology> =
@@ -196,14 +219,20 @@ impl Counters {
     }
 
     /// The counters that count a placed pod, each as often as it does.
-    pub fn fed_by(&self, cluster: &Cluster, pod: &Pod) -> impl Iterator<Item = CounterId> {
-        self.subjects.iter().enumerate().flat_map(move |(id, subject)| {
-            let times = match subject {
-                Subject::Members(set) => cluster.is_member(pod, set).into(),
-                Subject::Bearers(mark) => pod.shape.marks().filter(|own| own == mark).count(),
-            };
-            std::iter::repeat_n(id, times)
-        })
+    pub fn fed_by(&self, cluster: &Cluster, pod: &Pod) -> Vec<CounterId> {
+        self.fed(&pod.labels, &pod.shape, |set| cluster.is_member(pod, set))
+    }
+
+    fn fed(
+        &self,
+        labels: &Labels,
+        shape: &Shape,
+        is_in: impl Fn(&PodSet) -> bool,
+    ) -> Vec<CounterId> {
+        let sets =
+            self.index.candidates(labels).map(|at| &self.of_sets[at]).filter(|(set, _)| is_in(set));
+        let marks = shape.marks().filter_map(|mark| self.of_marks.get(&mark)).flatten();
+        sets.map(|(_, id)| id).chain(marks).copied().collect()
     }
 
     /// The label keys whose domains span several nodes.

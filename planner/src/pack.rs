@@ -16,6 +16,10 @@ use crate::round::Round;
 /// Scores are rounded to this many levels, so that noise does not outrank the next criterion.
 const LEVELS: f64 = 1024.0;
 
+/// Classes times nodes, up to which every pod chooses among all the nodes of its lot.
+const LARGE_ROUND: usize = 1_000_000;
+const ENOUGH_CHOICE: usize = 256;
+
 /// Some nodes that may take some pods of a class.
 pub struct Lot<'a> {
     pub nodes: &'a [usize],
@@ -95,19 +99,19 @@ pub type Score = (i64, u64, u64, usize);
 
 struct Filling<'a> {
     lot: Lot<'a>,
-    /// `None` until the lot is first needed.
-    nodes: Option<BinaryHeap<Reverse<Score>>>,
+    /// Those that have been taken off the lot's list, and are open.
+    nodes: BinaryHeap<Reverse<Score>>,
     /// Nodes that a spread per host bars for now.
     parked: Vec<Reverse<Score>>,
 }
 
 impl<'a> Filling<'a> {
     fn new(lot: Lot<'a>) -> Self {
-        Self { lot, nodes: None, parked: Vec::new() }
+        Self { lot, nodes: BinaryHeap::new(), parked: Vec::new() }
     }
 
     fn unpark(&mut self) {
-        self.nodes.get_or_insert_default().extend(self.parked.drain(..));
+        self.nodes.extend(self.parked.drain(..));
     }
 
     fn sweep(&mut self, ledger: &mut Ledger<'_>, class: usize) -> usize {
@@ -115,10 +119,15 @@ impl<'a> Filling<'a> {
         let entry = |ledger: &Ledger<'_>, node| {
             ledger.is_open(class, node).then(|| Reverse(score(ledger, class, node, mix)))
         };
+        let choice = choice(ledger, class, self.lot.pods);
         let mut placed = 0;
         while self.lot.pods > 0 && ledger.left(class) > 0 {
-            let open = || self.lot.nodes.iter().filter_map(|&node| entry(ledger, node)).collect();
-            let nodes = self.nodes.get_or_insert_with(open);
+            let nodes = &mut self.nodes;
+            if nodes.is_empty() {
+                let mut rest = self.lot.nodes.iter();
+                nodes.extend(rest.by_ref().filter_map(|&node| entry(ledger, node)).take(choice));
+                self.lot.nodes = rest.as_slice();
+            }
             let Some(&best) = nodes.peek() else { break };
             let node = best.0.3;
             match ledger.skew(class, node) {
@@ -136,6 +145,21 @@ impl<'a> Filling<'a> {
         }
         placed
     }
+}
+
+/// Among how many nodes some pods choose at a time. Rules between pods make a class of each job, and
+/// thousands of those cannot each score every node.
+fn choice(ledger: &Ledger<'_>, class: usize, pods: u64) -> usize {
+    let (round, demand) = (ledger.round, ledger.class(class));
+    let is_large = round.classes.len() * round.nodes.len() > LARGE_ROUND;
+    if is_large
+        && round.policy.strategy == Strategy::Pack
+        && !demand.is_plain()
+        && !demand.has_tastes()
+    {
+        return (pods.saturating_mul(2) as usize).max(ENOUGH_CHOICE);
+    }
+    usize::MAX
 }
 
 /// For a pod that no flow has chosen a pool for, so that what a flow would weigh counts too.

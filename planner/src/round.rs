@@ -107,6 +107,11 @@ impl Demand<'_> {
         self.couplings.is_empty() && self.claims.mounts.is_empty() && self.key.advice.is_none()
     }
 
+    /// Whether it can prefer one node of a pool to another.
+    pub fn has_tastes(&self) -> bool {
+        !self.couplings.leanings.is_empty() || self.key.advice.is_some()
+    }
+
     pub fn need(&self, resource: usize) -> u64 {
         self.needs.iter().find(|need| need.0 == resource).map_or(0, |need| need.1)
     }
@@ -276,11 +281,7 @@ impl<'a> Round<'a> {
             let mut open = penalties.iter().filter(|&&penalty| penalty != BARRED);
             open.next().is_some_and(|first| open.any(|other| other != first))
         };
-        self.penalties.iter().any(differ)
-            || self
-                .classes
-                .iter()
-                .any(|class| !class.couplings.leanings.is_empty() || class.key.advice.is_some())
+        self.penalties.iter().any(differ) || self.classes.iter().any(Demand::has_tastes)
     }
 
     /// The classes of each priority, the highest first.

@@ -50,11 +50,14 @@ impl Context {
             Ok(())
         });
         let cause = listed.await.err().map(|error| format!(": {error}")).unwrap_or_default();
-        let Some(own) = maps.iter().find(|map| map["metadata"]["name"] == home.name("settings"))
-        else {
+        let mut weirs = maps.iter().filter(|map| map["metadata"]["name"] == home.name("settings"));
+        let Some(own) = weirs.next() else {
             notes.push(format!("found nothing that a running weir has stored, so its config, holds and avoided nodes are left out{cause}"));
             return context;
         };
+        if weirs.next().is_some() {
+            notes.push(format!("several namespaces have a weir's state, and this is that of {}; choose with --weir-namespace", own["metadata"]["namespace"]));
+        }
         for map in
             maps.iter().filter(|map| map["metadata"]["namespace"] == own["metadata"]["namespace"])
         {

@@ -5,6 +5,7 @@ mod drivers;
 mod duration;
 mod eviction;
 mod groups;
+mod kinds;
 mod namespace;
 mod node;
 mod pod;
@@ -20,6 +21,7 @@ use std::sync::Arc;
 pub use duration::parse_duration;
 pub use eviction::Event;
 pub use groups::read_group;
+pub use kinds::{Decode, KindInfo, KindVisitor, kinds, lookup, visit_kinds};
 use model::{Change, Shape, Text};
 pub use namespace::Namespace;
 pub use pod::Pod;
@@ -70,65 +72,6 @@ pub enum Presence {
     Optional,
     /// The same, and not every cluster serves it.
     Discovered,
-}
-
-/// Something to do for each kind.
-pub trait KindVisitor {
-    fn visit<K: Kind>(&mut self);
-}
-
-/// Visits every kind but Pod, which needs more care everywhere.
-pub fn visit_kinds(visitor: &mut impl KindVisitor) {
-    visitor.visit::<node::Node>();
-    visitor.visit::<Namespace>();
-    visitor.visit::<volumes::Claim>();
-    visitor.visit::<volumes::Volume>();
-    visitor.visit::<drivers::StorageClass>();
-    visitor.visit::<drivers::CsiNode>();
-    visitor.visit::<drivers::CsiDriver>();
-    visitor.visit::<drivers::Capacity>();
-    visitor.visit::<drivers::Attachment>();
-    visitor.visit::<PriorityClass>();
-    visitor.visit::<budget::Budget>();
-    visitor.visit::<groups::Object<groups::Job>>();
-    visitor.visit::<groups::Object<groups::ReplicaSet>>();
-    visitor.visit::<groups::Object<groups::Workload>>();
-    visitor.visit::<groups::Object<groups::Upstream>>();
-    visitor.visit::<groups::Object<groups::Volcano>>();
-    visitor.visit::<groups::Object<groups::OldCoscheduling>>();
-    visitor.visit::<groups::Object<groups::Coscheduling>>();
-}
-
-/// A kind that weir lists and watches.
-pub struct KindInfo {
-    pub group: &'static str,
-    pub kind: &'static str,
-    pub plural: &'static str,
-    pub versions: &'static [&'static str],
-    pub is_required: bool,
-    /// It says how large a gang is.
-    pub is_group: bool,
-}
-
-pub fn kinds() -> Vec<KindInfo> {
-    let mut kinds = Vec::new();
-    kinds.visit::<Pod>();
-    kinds.visit::<Event>();
-    visit_kinds(&mut kinds);
-    kinds
-}
-
-impl KindVisitor for Vec<KindInfo> {
-    fn visit<K: Kind>(&mut self) {
-        self.push(KindInfo {
-            group: K::GROUP,
-            kind: K::KIND,
-            plural: K::PLURAL,
-            versions: K::VERSIONS,
-            is_required: K::PRESENCE == Presence::Required && !K::IS_NEWS,
-            is_group: matches!(K::gone(Text::default()), Change::Group(..)),
-        });
-    }
 }
 
 #[derive(Debug, Default, Deserialize)]

@@ -18,7 +18,7 @@ pub use text::{MOST_BYTES, line_at, open, read_text};
 use workloads::Manifest;
 pub use workloads::Workload;
 
-use crate::decode::{self, Decoded, Decoder, Kind, KindVisitor, decode};
+use crate::decode::{self, Decode, Decoded, Decoder, Kind};
 
 pub const SNAPSHOT_KIND: &str = "WeirSnapshot";
 pub(crate) const DEFAULT_CLASS: &str = "storageclass.kubernetes.io/is-default-class";
@@ -285,7 +285,7 @@ impl Reader {
         let [name, generate_name, namespace] =
             [name, generate_name, namespace].map(|text| text.filter(|text| !text.is_empty()));
         let (is_manifest, decoder) =
-            (uid.is_none() && workloads::is_workload(group, kind), Lookup::find(group, kind));
+            (uid.is_none() && workloads::is_workload(group, kind), decode::lookup(group, kind));
         if decoder.is_none() && !is_manifest {
             *self.skipped.entry(kind.into()).or_default() += 1;
             cursor.objects += 1;
@@ -379,65 +379,6 @@ impl Reader {
                 .map(|problem| format!("{}: {problem}", place())),
         );
     }
-
-    /// As if the manifests were applied: one that has some of its pods already gets only the rest.
-    fn make_up_pods(&mut self) -> Vec<Workload> {
-        let mut existing = BTreeMap::<Identity, usize>::new();
-        for entry in self.objects.values().filter(|_| !self.manifests.is_empty()) {
-            if let Change::Pod(pod) = &entry.change
-                && let Some((kind, namespace, name)) =
-                    Manifest::origin(pod).filter(|_| !pod.terminating)
-            {
-                *existing
-                    .entry((kind.into(), format!("{namespace}/{name}").into()))
-                    .or_default() += 1;
-            }
-        }
-        let mut workloads = Vec::new();
-        for (identity, (position, place, manifest)) in std::mem::take(&mut self.manifests) {
-            let ((kind, key), there) = (&identity, existing.get(&identity).copied().unwrap_or(0));
-            let pods = manifest.workload.pods.saturating_sub(there);
-            if there > 0 {
-                self.notes
-                    .push(format!("{kind} {key} has {there} pod(s) already, and gets {pods} more"));
-            }
-            if manifest.object["spec"]["suspend"] == true {
-                self.notes
-                    .push(format!("{kind} {key} is suspended, and is planned as if it were not"));
-            }
-            let mut controller = manifest.controller();
-            if there > 0 {
-                // Without a UID it counts for the old pods and the new.
-                controller["metadata"]["uid"].take();
-            }
-            let mut problem = self.make_up(&controller, position);
-            for (pod, claims) in manifest.pods(there, self.default_class.clone()) {
-                problem = claims
-                    .iter()
-                    .chain([&pod])
-                    .filter_map(|object| self.make_up(object, position))
-                    .last()
-                    .or(problem);
-            }
-            self.note(problem, || place);
-            workloads.extend((pods > 0).then_some(Workload { pods, ..manifest.workload }));
-        }
-        workloads
-    }
-
-    fn make_up(&mut self, object: &Value, position: usize) -> Option<String> {
-        let [kind, namespace, name] =
-            [&object["kind"], &object["metadata"]["namespace"], &object["metadata"]["name"]]
-                .map(Value::as_str);
-        let (kind, key) = (kind?, Text::from(format!("{}/{}", namespace?, name?)));
-        if kind == "PersistentVolumeClaim"
-            && self.objects.contains_key(&(Text::from(format!("{kind}.")), key.clone()))
-        {
-            return None;
-        }
-        self.put(kind, Lookup::find(None, kind)?, key, &object.to_string(), position)
-            .unwrap_or_else(Some)
-    }
 }
 
 /// Gives an object the name and the namespace that the API server would.
@@ -447,33 +388,6 @@ fn complete(json: &str, namespace: &str, name: &str) -> Result<String, String> {
         object.get_mut("metadata").and_then(Value::as_object_mut).ok_or("has no metadata")?;
     metadata.extend([("namespace".into(), namespace.into()), ("name".into(), name.into())]);
     Ok(object.to_string())
-}
-
-/// A kind's group, and its decoder.
-type Decode = (&'static str, fn(&str) -> Decoded);
-
-struct Lookup<'a> {
-    /// `None` if the object does not say.
-    group: Option<&'a str>,
-    kind: &'a str,
-    found: Option<Decode>,
-}
-
-impl Lookup<'_> {
-    fn find(group: Option<&str>, kind: &str) -> Option<Decode> {
-        let mut lookup = Lookup { group, kind, found: None };
-        lookup.visit::<decode::Pod>();
-        decode::visit_kinds(&mut lookup);
-        lookup.found
-    }
-}
-
-impl KindVisitor for Lookup<'_> {
-    fn visit<K: Kind>(&mut self) {
-        if self.kind == K::KIND && self.group.is_none_or(|group| group == K::GROUP) {
-            self.found = Some((K::GROUP, decode::<K>));
-        }
-    }
 }
 
 fn parse<'a, T: Deserialize<'a>>(json: &'a str) -> Result<T, String> {

@@ -1,7 +1,12 @@
 //! The pods that a controller would make of a manifest that has not been applied yet.
 
-use model::{Owner, Pod, Text, Uid};
+use std::collections::BTreeMap;
+
+use model::{Change, Owner, Pod, Text, Uid};
 use serde_json::{Value, json};
+
+use super::{Identity, Reader};
+use crate::decode;
 
 /// A Job, Deployment, StatefulSet or ReplicaSet whose pods weir has made up.
 #[derive(Debug)]
@@ -134,5 +139,66 @@ impl Manifest {
             }
             (pod, claims)
         })
+    }
+}
+
+impl Reader {
+    /// As if the manifests were applied: one that has some of its pods already gets only the rest.
+    pub(super) fn make_up_pods(&mut self) -> Vec<Workload> {
+        let mut existing = BTreeMap::<Identity, usize>::new();
+        for entry in self.objects.values().filter(|_| !self.manifests.is_empty()) {
+            if let Change::Pod(pod) = &entry.change
+                && let Some((kind, namespace, name)) =
+                    Manifest::origin(pod).filter(|_| !pod.terminating)
+            {
+                *existing
+                    .entry((kind.into(), format!("{namespace}/{name}").into()))
+                    .or_default() += 1;
+            }
+        }
+        let mut workloads = Vec::new();
+        for (identity, (position, place, manifest)) in std::mem::take(&mut self.manifests) {
+            let ((kind, key), there) = (&identity, existing.get(&identity).copied().unwrap_or(0));
+            let pods = manifest.workload.pods.saturating_sub(there);
+            if there > 0 {
+                self.notes
+                    .push(format!("{kind} {key} has {there} pod(s) already, and gets {pods} more"));
+            }
+            if manifest.object["spec"]["suspend"] == true {
+                self.notes
+                    .push(format!("{kind} {key} is suspended, and is planned as if it were not"));
+            }
+            let mut controller = manifest.controller();
+            if there > 0 {
+                // Without a UID it counts for the old pods and the new.
+                controller["metadata"]["uid"].take();
+            }
+            let mut problem = self.make_up(&controller, position);
+            for (pod, claims) in manifest.pods(there, self.default_class.clone()) {
+                problem = claims
+                    .iter()
+                    .chain([&pod])
+                    .filter_map(|object| self.make_up(object, position))
+                    .last()
+                    .or(problem);
+            }
+            self.note(problem, || place);
+            workloads.extend((pods > 0).then_some(Workload { pods, ..manifest.workload }));
+        }
+        workloads
+    }
+
+    fn make_up(&mut self, object: &Value, position: usize) -> Option<String> {
+        let [kind, namespace, name] =
+            [&object["kind"], &object["metadata"]["namespace"], &object["metadata"]["name"]]
+                .map(Value::as_str);
+        let (kind, key) = (kind?, Text::from(format!("{}/{}", namespace?, name?)));
+        if kind == "PersistentVolumeClaim"
+            && self.objects.contains_key(&(Text::from(format!("{kind}.")), key.clone()))
+        {
+            return None;
+        }
+        self.put(kind, decode::lookup(None, kind)?, key, &object.to_string(), position)
+            .unwrap_or_else(Some)
     }
 }

@@ -4,7 +4,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::{Class, Labels, Mark, Pod, PodSelector, PodSet, Shape, Text};
+use crate::{Class, Labels, Mark, Pod, PodSelector, PodSet, SelectorIndex, Shape, Text};
 
 /// Sets that no waiting pod names are still followed, up to this many, since the next pod of a job
 /// tends to name the same one.
@@ -15,7 +15,11 @@ pub type PerNode = BTreeMap<Text, u32>;
 
 #[derive(Debug, Default)]
 pub struct Census {
-    sets: BTreeMap<PodSet, PerNode>,
+    sets: Vec<(PodSet, PerNode)>,
+    ids: BTreeMap<PodSet, usize>,
+    index: SelectorIndex,
+    /// For the label keys that sets are filed under: how many placed pods have each value.
+    values: BTreeMap<Text, BTreeMap<Text, u32>>,
     /// How many sets were in use when idle ones were last dropped.
     sets_in_use: usize,
     marks: BTreeMap<Mark, PerNode>,
@@ -53,7 +57,7 @@ impl Namespaces {
 
 impl Census {
     pub fn members(&self, set: &PodSet) -> Option<&PerNode> {
-        self.sets.get(set)
+        Some(&self.sets[*self.ids.get(set)?].1)
     }
 
     pub fn marks(&self) -> &BTreeMap<Mark, PerNode> {
@@ -70,7 +74,10 @@ impl Census {
 
     pub fn takes_note_of(&self, pod: &Pod) -> bool {
         pod.shape.marks().next().is_some()
-            || self.sets.keys().any(|set| self.namespaces.is_member(pod, set))
+            || self
+                .index
+                .candidates(&pod.labels)
+                .any(|id| self.namespaces.is_member(pod, &self.sets[id].0))
     }
 
     pub fn add(&mut self, pod: &Pod, node: &Text) {
@@ -93,13 +100,40 @@ impl Census {
             // Binds that are not sent yet must still hear of intruders.
             let reserved = placed.clone().filter(|(pod, _)| pod.node.is_none());
             named.extend(reserved.flat_map(|(pod, _)| pod.shape.pod_sets()));
-            self.sets.retain(|set, _| named.contains(set));
+            let old = std::mem::take(&mut self.sets);
+            (self.ids, self.index, self.values) = Default::default();
+            old.into_iter()
+                .filter(|(set, _)| named.contains(set))
+                .for_each(|(set, counts)| self.enter(set, counts));
             self.sets_in_use = self.sets.len();
         }
         for set in shape.pod_sets() {
-            let count = |set: &PodSet| self.namespaces.count(set, placed.clone());
-            self.sets.entry(set).or_insert_with_key(count);
+            if self.ids.contains_key(&set) {
+                continue;
+            }
+            // A new job's set has no members yet, which must not take a look at every pod to find out.
+            let is_empty =
+                set.selectors.first().and_then(|pods| pods.anchor()).is_some_and(|anchor| {
+                    let values = self.values.entry(anchor.key.clone()).or_insert_with(|| {
+                        let mut values = BTreeMap::new();
+                        placed
+                            .clone()
+                            .filter_map(|(pod, _)| pod.labels.get(&anchor.key))
+                            .for_each(|value| increment(&mut values, value));
+                        values
+                    });
+                    !anchor.values.iter().any(|value| values.contains_key(value))
+                });
+            let counts =
+                if is_empty { PerNode::new() } else { self.namespaces.count(&set, placed.clone()) };
+            self.enter(set, counts);
         }
+    }
+
+    fn enter(&mut self, set: PodSet, counts: PerNode) {
+        self.index.insert(set.selectors.first().map(|pods| &**pods), self.sets.len());
+        self.ids.insert(set.clone(), self.sets.len());
+        self.sets.push((set, counts));
     }
 
     /// Returns whether the change matters to any rule.
@@ -130,10 +164,14 @@ impl Census {
     }
 
     fn update(&mut self, pod: &Pod, node: &Text, step: fn(&mut PerNode, &Text)) {
-        for (set, counts) in &mut self.sets {
+        for id in self.index.candidates(&pod.labels) {
+            let (set, counts) = &mut self.sets[id];
             if self.namespaces.is_member(pod, set) {
                 step(counts, node);
             }
+        }
+        for (key, values) in &mut self.values {
+            pod.labels.get(key).into_iter().for_each(|value| step(values, value));
         }
         for mark in pod.shape.marks() {
             let counts = self.marks.entry(mark.clone()).or_default();

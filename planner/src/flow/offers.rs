@@ -96,8 +96,21 @@ fn coupled<'a>(
         let is_stuck = skews.iter().any(|skew| !skew.own_kind && ledger.breaks(skew, node));
         if is_stuck { 0 } else { ledger.room(class, node) }
     };
-    let nodes = offers.iter().flat_map(|offer| &pools[offer.pool].nodes);
-    let mut rooms: Vec<(usize, u64)> = nodes.map(|&node| (node, room(node))).collect();
+    // Unless it likes some of a pool's nodes better than others, it need not hear of more than it can use.
+    let is_choosy = ledger.class(class).has_tastes()
+        || skews.iter().any(|skew| ledger.counter(skew.counter).topology.per_host);
+    let (mut rooms, mut asked) = (Vec::new(), Vec::new());
+    for offer in &offers {
+        let (first, mut offered) = (rooms.len(), 0);
+        for &node in &pools[offer.pool].nodes {
+            rooms.push((node, room(node)));
+            offered += rooms[rooms.len() - 1].1;
+            if !is_choosy && offered >= ledger.left(class) {
+                break;
+            }
+        }
+        asked.push(rooms.len() - first);
+    }
 
     let per_host = Ladder::new(ledger, class, true, &rooms);
     let host_steps = |node, room| -> Vec<Step> {
@@ -119,9 +132,9 @@ fn coupled<'a>(
     let best = open.map(|(_, &penalty)| penalty).min().unwrap_or(0);
 
     let mut nodes = rooms.iter().zip(penalties);
-    for offer in &mut offers {
+    for (offer, asked) in offers.iter_mut().zip(asked) {
         let mut levels = BTreeMap::<i64, u64>::new();
-        for (&(node, room), penalty) in nodes.by_ref().take(pools[offer.pool].nodes.len()) {
+        for (&(node, room), penalty) in nodes.by_ref().take(asked) {
             let penalty = match penalty.saturating_sub(best) {
                 penalty if penalty > caution::SHUNNING / 2 => cost::SHUNNED,
                 penalty => penalty.min(cost::MOST_PENALTY),

@@ -28,9 +28,10 @@ impl Near {
     }
 }
 
+/// `marks` are those that may name the class.
 pub fn couple(
     class: &Class,
-    marks: &BTreeSet<Mark>,
+    marks: &BTreeSet<&Mark>,
     registry: &mut Registry<'_>,
     couplings: &mut Couplings,
 ) {
@@ -51,7 +52,7 @@ pub fn couple(
     for (weight, term) in &shape.preferred {
         wishes.push((*weight, registry.counter(Subject::Members(term.set()), over(term))));
     }
-    for mark in marks {
+    for &mark in marks {
         let Some(term) = mark.term().filter(|term| registry.selects(&term.pods, class)) else {
             continue;
         };

@@ -151,18 +151,18 @@ fn planning_again_evicts_nothing_and_the_newcomers_get_their_room() {
     // In these, a pod would start only to be evicted, or leftover room would bring on more evictions.
     let hard = [870, 1806, 2264, 2268, 2328, 2778, 2830, 3858, 4271, 4922, 6540, 7226, 8488, 13146];
     let preemptions: usize =
-        seeds(700).filter(|seed| !LATE.contains(seed)).chain(hard).map(check_that_it_settles).sum();
+        seeds(700).filter(|&seed| seed != LATE).chain(hard).map(check_that_it_settles).sum();
     assert!(preemptions > 200, "{preemptions}");
 }
 
-// FIXME: under guarantees, these clusters get an eviction from the second plan that the first missed.
-const LATE: [u64; 2] = [7266, 9220];
+// FIXME: under guarantees, this cluster gets an eviction from the second plan that the first missed.
+// It is the only one among the first 10,500.
+const LATE: u64 = 9220;
 
 #[test]
-fn two_clusters_in_14000_are_known_to_evict_a_round_late() {
-    assert!(
-        LATE.iter().all(|&seed| std::panic::catch_unwind(|| check_that_it_settles(seed)).is_err())
-    );
+#[should_panic(expected = "seed 9220, round 2")]
+fn one_cluster_is_known_to_evict_a_round_late() {
+    check_that_it_settles(LATE);
 }
 
 /// Whether some pods fit together, by trying every way.

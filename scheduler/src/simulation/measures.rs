@@ -17,7 +17,7 @@ pub struct Outcome {
     pub utilisation: BTreeMap<Text, f64>,
     pub waits: Waits,
     pub gang_waits: Waits,
-    /// The mean number of GPUs that do no work while a pod waits for some.
+    /// The mean number of GPUs that do no work while a pod waits for some, and later gets them.
     pub stranded_gpus: f64,
     pub evictions: usize,
     pub never_started: usize,
@@ -56,6 +56,11 @@ pub struct Measures {
     capacity: Resources,
     /// Of the pods that have started: the wait, and whether it is in a gang.
     waits: HashMap<Uid, (i64, bool)>,
+    /// So far, and what that was when each pod that waits for GPUs began to.
+    idle_gpu_seconds: f64,
+    idle_since: HashMap<Uid, f64>,
+    /// The same at both ends of each wait that has ended.
+    strandings: Vec<(f64, f64)>,
     /// The least time between samples, and when the shares were last taken.
     gap: i64,
     weighed: i64,
@@ -69,19 +74,39 @@ impl Measures {
         let gpu = capacity.iter().map(|(name, _)| name).find(|name| name.ends_with("/gpu"));
         let outcome =
             Outcome { main_resource: gpu.cloned().unwrap_or("cpu".into()), ..Outcome::default() };
-        Self { start, now: start, capacity, waits: HashMap::new(), gap: 1, weighed: start, outcome }
+        Self {
+            start,
+            now: start,
+            capacity,
+            waits: HashMap::new(),
+            idle_gpu_seconds: 0.0,
+            idle_since: HashMap::new(),
+            strandings: Vec::new(),
+            gap: 1,
+            weighed: start,
+            outcome,
+        }
     }
 
     pub fn started(&self) -> usize {
         self.waits.len()
     }
 
+    pub fn arrive(&mut self, pod: &Pod) {
+        if pod.shape.requests.get(&self.outcome.main_resource) > 0 {
+            self.idle_since.insert(pod.uid.clone(), self.idle_gpu_seconds);
+        }
+    }
+
     pub fn start(&mut self, pod: &Pod, now: i64) {
+        self.strandings
+            .extend(self.idle_since.remove(&pod.uid).map(|since| (since, self.idle_gpu_seconds)));
         self.waits.insert(pod.uid.clone(), (now - pod.created, pod.gang.is_some()));
     }
 
-    pub fn evict(&mut self, pod: &Uid) {
-        self.waits.remove(pod);
+    pub fn evict(&mut self, pod: &Pod) {
+        self.arrive(pod);
+        self.waits.remove(&pod.uid);
         self.outcome.evictions += 1;
     }
 
@@ -96,10 +121,8 @@ impl Measures {
         }
         let (main, all) =
             (&outcome.main_resource, self.capacity.get(&outcome.main_resource) as f64);
-        if Resources::is_extended(main)
-            && cluster.backlog().keys().any(|class| class.shape.requests.get(main) > 0)
-        {
-            outcome.stranded_gpus += (all - at_work(main)).max(0.0) * seconds;
+        if Resources::is_extended(main) {
+            self.idle_gpu_seconds += (all - at_work(main)).max(0.0) * seconds;
         }
         if next > self.now && next - self.weighed >= self.gap {
             outcome.samples.push((
@@ -120,8 +143,14 @@ impl Measures {
         self.now = next;
     }
 
-    pub fn finish(self, policy: String, pods: usize, cluster: &Cluster) -> Outcome {
+    pub fn finish(mut self, policy: String, pods: usize, cluster: &Cluster) -> Outcome {
         let (mut outcome, duration) = (self.outcome, self.now - self.start);
+        self.strandings.sort_by(|a, b| a.0.total_cmp(&b.0));
+        let mut counted = 0.0;
+        for &(from, to) in &self.strandings {
+            outcome.stranded_gpus += (to - from.max(counted)).max(0.0);
+            counted = to.max(counted);
+        }
         let sums = outcome
             .utilisation
             .values_mut()

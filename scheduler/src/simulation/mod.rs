@@ -105,6 +105,7 @@ impl Scenario {
             replay.measures.pass(&replay.cluster, &policy, &idle, now);
             replay.now = now;
             while let Some(pod) = coming.next_if(|pod| pod.created <= now) {
+                replay.measures.arrive(pod);
                 replay.apply(Change::Pod(pod.clone()));
             }
             replay.finish_due();
@@ -183,7 +184,7 @@ impl Replay {
             }
             for (pod, _) in &preemption.victims {
                 self.ends.retain(|(_, uid)| *uid != pod.uid);
-                self.measures.evict(&pod.uid);
+                self.measures.evict(pod);
                 self.apply(Change::PodGone(pod.uid.clone()));
                 self.apply(Change::Pod(pod.replacement()));
             }

@@ -34,6 +34,10 @@ fn the_figures_of_a_small_trace_are_those_worked_out_on_paper() {
         numbers.join(" ")
     };
     assert_eq!(rounded(&outcome["policies"][0]), rounded(&expected));
+    assert_eq!(
+        simulate(format!("{JOBS}never,0,1,1,1,99,a\n"))["policies"][0]["strandedGpus"],
+        expected["strandedGpus"]
+    );
     // Half the gang sits on the node that `short` needs.
     let baseline = &outcome["policies"][1];
     assert_eq!(

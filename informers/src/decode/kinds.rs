@@ -1,0 +1,92 @@
+//! The one list of the kinds that weir reads.
+
+use model::{Change, Text};
+
+use super::{
+    Decoded, Event, Kind, Namespace, Pod, Presence, PriorityClass, budget, decode, drivers, groups,
+    node, volumes,
+};
+
+/// Something to do for each kind.
+pub trait KindVisitor {
+    fn visit<K: Kind>(&mut self);
+}
+
+/// Visits every kind but Pod, which needs more care everywhere.
+pub fn visit_kinds(visitor: &mut impl KindVisitor) {
+    visitor.visit::<node::Node>();
+    visitor.visit::<Namespace>();
+    visitor.visit::<volumes::Claim>();
+    visitor.visit::<volumes::Volume>();
+    visitor.visit::<drivers::StorageClass>();
+    visitor.visit::<drivers::CsiNode>();
+    visitor.visit::<drivers::CsiDriver>();
+    visitor.visit::<drivers::Capacity>();
+    visitor.visit::<drivers::Attachment>();
+    visitor.visit::<PriorityClass>();
+    visitor.visit::<budget::Budget>();
+    visitor.visit::<groups::Object<groups::Job>>();
+    visitor.visit::<groups::Object<groups::ReplicaSet>>();
+    visitor.visit::<groups::Object<groups::Workload>>();
+    visitor.visit::<groups::Object<groups::Upstream>>();
+    visitor.visit::<groups::Object<groups::Volcano>>();
+    visitor.visit::<groups::Object<groups::OldCoscheduling>>();
+    visitor.visit::<groups::Object<groups::Coscheduling>>();
+}
+
+/// A kind that weir lists and watches.
+pub struct KindInfo {
+    pub group: &'static str,
+    pub kind: &'static str,
+    pub plural: &'static str,
+    pub versions: &'static [&'static str],
+    pub is_required: bool,
+    /// It says how large a gang is.
+    pub is_group: bool,
+}
+
+pub fn kinds() -> Vec<KindInfo> {
+    let mut kinds = Vec::new();
+    kinds.visit::<Pod>();
+    kinds.visit::<Event>();
+    visit_kinds(&mut kinds);
+    kinds
+}
+
+impl KindVisitor for Vec<KindInfo> {
+    fn visit<K: Kind>(&mut self) {
+        self.push(KindInfo {
+            group: K::GROUP,
+            kind: K::KIND,
+            plural: K::PLURAL,
+            versions: K::VERSIONS,
+            is_required: K::PRESENCE == Presence::Required && !K::IS_NEWS,
+            is_group: matches!(K::gone(Text::default()), Change::Group(..)),
+        });
+    }
+}
+
+/// A kind's group, and its decoder.
+pub type Decode = (&'static str, fn(&str) -> Decoded);
+
+struct Lookup<'a> {
+    /// `None` if the object does not say.
+    group: Option<&'a str>,
+    kind: &'a str,
+    found: Option<Decode>,
+}
+
+pub fn lookup(group: Option<&str>, kind: &str) -> Option<Decode> {
+    let mut lookup = Lookup { group, kind, found: None };
+    lookup.visit::<Pod>();
+    visit_kinds(&mut lookup);
+    lookup.found
+}
+
+impl KindVisitor for Lookup<'_> {
+    fn visit<K: Kind>(&mut self) {
+        if self.kind == K::KIND && self.group.is_none_or(|group| group == K::GROUP) {
+            self.found = Some((K::GROUP, decode::<K>));
+        }
+    }
+}
