@@ -22,7 +22,7 @@ pub use duration::parse_duration;
 pub use eviction::Event;
 pub use groups::read_group;
 pub use kinds::{Decode, KindInfo, KindVisitor, kinds, lookup, visit_kinds};
-use model::{Change, Shape, Text};
+use model::{Change, NodeRules, Shape, Text};
 pub use namespace::Namespace;
 pub use pod::Pod;
 pub use priority::PriorityClass;
@@ -227,9 +227,7 @@ impl Decoder {
     }
 
     pub(crate) fn finish(&mut self, mut change: Change) -> Change {
-        if let Change::Pod(pod) | Change::PodSucceeded(pod) = &mut change {
-            pod.scheduler.take_if(|name| !self.scheduler_names.contains(name));
-        }
+        attribute(&mut change, &self.scheduler_names);
         self.share_shape(change)
     }
 
@@ -238,5 +236,19 @@ impl Decoder {
             pod.shape = self.share(&pod.shape);
         }
         change
+    }
+}
+
+/// Says whether a pod is weir's. Where another scheduler's pod may go is no business of weir's, and
+/// would give each pod of a DaemonSet a shape of its own.
+pub fn attribute(change: &mut Change, scheduler_names: &[Text]) {
+    let (Change::Pod(pod) | Change::PodSucceeded(pod)) = change else { return };
+    if pod.scheduler.take_if(|name| !scheduler_names.contains(name)).is_some() {
+        let NodeRules { is_best_effort, is_critical, .. } = pod.shape.node_rules;
+        let node_rules = NodeRules { is_best_effort, is_critical, ..NodeRules::default() };
+        if pod.shape.node_rules != node_rules || !pod.shape.spreads.is_empty() {
+            let shape = Arc::make_mut(&mut pod.shape);
+            (shape.node_rules, shape.spreads) = (node_rules, Vec::new());
+        }
     }
 }

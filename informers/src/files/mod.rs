@@ -190,9 +190,7 @@ impl Reader {
         let (mut changes, mut namespaces) = (Vec::new(), BTreeSet::new());
         let (mut foreign, mut unknown_classes) = (0, BTreeMap::new());
         for Entry { mut change, position, priority_class } in self.objects.into_values() {
-            if let Change::Pod(pod) | Change::PodSucceeded(pod) = &mut change {
-                pod.scheduler.take_if(|name| !scheduler_names.contains(name));
-            }
+            decode::attribute(&mut change, scheduler_names);
             match &mut change {
                 Change::Pod(pod) => {
                     if let Some(class) = priority_class {

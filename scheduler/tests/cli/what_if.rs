@@ -108,3 +108,30 @@ fn graphviz_reads_the_flow_network_and_names_stay_text() {
         assert!(svg.contains(label), "{label} in {svg}");
     }
 }
+
+#[test]
+fn running_pods_keep_their_rules() {
+    let model = |name: &str, model: &str| {
+        node(name, 4, "")
+            .replace(&format!("name: {name}"), &format!("name: {name}, labels: {{model: {model}}}"))
+    };
+    let owned = "{name: old, ownerReferences: [{apiVersion: batch/v1, kind: Job, name: j, uid: u, controller: true}]}";
+    let old =
+        pod("old", "1", "nodeName: n1, nodeSelector: {model: rare}").replace("{name: old}", owned);
+    let objects =
+        documents(&[&model("n1", "rare"), &model("n2", "common"), &model("n3", "rare"), &old]);
+    assert_eq!(ask(&["plan", "--drain", "n1"], &objects)["placements"][0]["node"], "n3");
+    assert_eq!(
+        plan(objects + &documents(&[&pod("free", "1", "")])).0["placements"][0]["node"],
+        "n2"
+    );
+
+    let victims = |priority: &str| {
+        let running = pod("running", "2", &format!("nodeName: n, priority: {priority}"));
+        plan(documents(&[NODE, &running, &pod("new", "2", "priority: 2000001000")])).0["evictions"]
+            .as_array()
+            .unwrap()
+            .len()
+    };
+    assert_eq!([victims("1000"), victims("2000000000")], [1, 0]);
+}

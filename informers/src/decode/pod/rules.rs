@@ -105,7 +105,6 @@ pub struct Port {
     protocol: Text,
 }
 
-/// The rules of a pod. Of a bound one, only those that bear on other pods.
 pub fn shape(spec: Spec, status: &Status, owner: &Metadata) -> Shape {
     let is_best_effort = requests::is_best_effort(&spec, status);
     let sidecars = spec.init_containers.iter().filter(|container| container.is_sidecar());
@@ -124,12 +123,8 @@ pub fn shape(spec: Spec, status: &Status, owner: &Metadata) -> Shape {
         affinity: terms(pod_affinity.required),
         anti_affinity: terms(pod_anti_affinity.required),
         preferred: near.chain(away).collect(),
-        node_rules: NodeRules { is_best_effort, ..NodeRules::default() },
         ..Shape::default()
     };
-    if !spec.node_name.is_empty() {
-        return shape;
-    }
     let preferred = node_affinity.preferred.into_iter();
     let spreads = spec.topology_spread_constraints.into_iter();
     let node_rules = NodeRules {

@@ -16,16 +16,12 @@ use crate::packing::Outcome;
 
 const LONGEST_SILENCE: Duration = Duration::from_secs(120);
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
 pub enum Scheduler {
     Weir,
     /// kube-scheduler's default scoring, and the one that packs.
     LeastAllocated,
     MostAllocated,
-}
-
-impl Scheduler {
-    pub const ALL: [Self; 3] = [Self::Weir, Self::LeastAllocated, Self::MostAllocated];
 }
 
 /// A pod is created once the last is bound or called unschedulable, so no scheduler sees two new ones.

@@ -33,9 +33,9 @@ pub struct Args {
     #[arg(long, default_value_t = 0)]
     samples: u64,
 
-    /// Create the pods one by one on a control plane instead, for weir and both scorings of kube-scheduler
-    #[arg(long)]
-    one_by_one: bool,
+    /// Create the pods one by one on a control plane instead, for these schedulers
+    #[arg(long, value_enum, value_delimiter = ',', num_args = 0.., require_equals = true, default_missing_value = "weir,least-allocated,most-allocated")]
+    one_by_one: Vec<Scheduler>,
 }
 
 #[derive(Clone, Deserialize, PartialEq, Eq, PartialOrd, Ord)]
@@ -69,14 +69,14 @@ pub async fn run(args: Args) -> Result<()> {
     );
     for trace in &args.trace {
         let all_tasks: Vec<Task> = read(&args.traces.join(format!("openb_pod_list_{trace}.csv")))?;
-        compare(trace, &all_machines, &all_tasks, args.one_by_one).await?;
+        compare(trace, &all_machines, &all_tasks, &args.one_by_one).await?;
         for seed in 1..=args.samples {
             let mut rng = fastrand::Rng::with_seed(seed);
             let (mut machines, mut tasks) = (all_machines.clone(), all_tasks.clone());
             rng.shuffle(&mut machines);
             rng.shuffle(&mut tasks);
             machines.truncate(machines.len() * rng.usize(20..=100) / 100);
-            compare(&format!("  sample {seed}"), &machines, &tasks, args.one_by_one).await?;
+            compare(&format!("  sample {seed}"), &machines, &tasks, &args.one_by_one).await?;
         }
     }
     Ok(())
@@ -91,7 +91,7 @@ async fn compare(
     title: &str,
     machines: &[Machine],
     tasks: &[Task],
-    one_by_one: bool,
+    one_by_one: &[Scheduler],
 ) -> Result<()> {
     let (limit, mut gpus) =
         (machines.iter().map(|machine| machine.gpu).sum::<u64>() * LOAD_PERCENT, 0);
@@ -105,7 +105,11 @@ async fn compare(
     let pods: Vec<Value> = tasks.iter().enumerate().map(|(at, task)| task.pod(at).0).collect();
     let bounds = [bound(machines, tasks, |_| 1)?, bound(machines, tasks, |task| task.num_gpu)?];
 
-    let schedulers = if one_by_one { Scheduler::ALL.map(Some).to_vec() } else { vec![None] };
+    let schedulers = if one_by_one.is_empty() {
+        vec![None]
+    } else {
+        one_by_one.iter().copied().map(Some).collect()
+    };
     for scheduler in schedulers {
         let (placements, seconds) = match scheduler {
             Some(scheduler) => one_by_one::place(scheduler, &nodes, &pods).await?,
