@@ -80,6 +80,7 @@ async fn a_watch_hangs_silently() {
 #[tokio::test]
 async fn a_new_leader_sees_the_old_ones_binds_before_it_plans() {
     let mut scene = Scene::start([node("n1", 1)]).await;
+    scene.weir().metric_becomes("weir_leader", 1.0).await.unwrap();
     let proxy = weir_test::proxy::Proxy::start(&scene.control_plane).await.unwrap();
     scene.create([pod("waiting", 1).selects("open", "yes")]).await;
     let standby = Weir::start(&proxy.kubeconfig, "debug", &[]).unwrap();
@@ -113,6 +114,7 @@ async fn a_leader_that_cannot_renew_binds_nothing_and_binds_carry_a_timeout() {
     let mut scene = Scene::without_weir([node("n1", 4)]).await;
     let proxy = weir_test::proxy::Proxy::start(&scene.control_plane).await.unwrap();
     scene.start_weir(Some(&proxy), &["--lease-duration=3s"]).ready().await.unwrap();
+    scene.weir().metric_becomes("weir_leader", 1.0).await.unwrap();
     proxy.hold("/leases");
     // Each try lasts a third of the lease.
     let tries = proxy.requests("/leases");

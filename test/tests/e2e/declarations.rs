@@ -203,13 +203,14 @@ async fn odd_objects() {
     scene.start_weir(Some(&proxy), &[&flag]);
     ordinary(&scene).await;
 
-    scene
-        .api
-        .delete(
-            "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/podgroups.scheduling.x-k8s.io",
-        )
-        .await
-        .unwrap();
+    let definition =
+        "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/podgroups.scheduling.x-k8s.io";
+    scene.api.delete(definition).await.unwrap();
+    let is_gone = async || {
+        let (status, _) = scene.api.send(http::Method::GET, definition, &Value::Null).await.ok()?;
+        (status == 404).then_some(())
+    };
+    until("the CRD to go", is_gone).await.unwrap();
     scene.waits("garbled", "waits for its PodGroup").await;
     ordinary(&scene).await;
     scene.api.install(crd(COSCHEDULING, "PodGroup")).await.unwrap();

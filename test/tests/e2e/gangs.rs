@@ -41,13 +41,11 @@ async fn big_gang() {
         (scene.count("gang", is_bound).await == 4).then_some(())
     };
     until("the gang to start", starts).await.unwrap();
-    assert!(
-        scene
-            .events("gang-0")
-            .await
-            .iter()
-            .any(|event| text(&event["note"]).contains("Room is held"))
-    );
+    let tells_of_hold = async || {
+        let events = scene.events("gang-0").await;
+        events.iter().any(|event| text(&event["note"]).contains("Room is held")).then_some(())
+    };
+    until("the event of the hold", tells_of_hold).await.unwrap();
     scene.verify().await;
 }
 

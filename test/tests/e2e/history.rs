@@ -70,8 +70,11 @@ async fn damaged_and_newer_data_is_reported_and_kept() {
     let nodes = ["n1", "n2", "n3"];
     let mut scene =
         Scene::start(nodes.map(|name| node(name, 8)).into_iter().chain(stored.map(shard))).await;
-    assert_eq!(scene.weir().metric("weir_unreadable_history_shards").await.unwrap(), 2.0);
-    assert!(scene.weir().process.log().contains("it has version 2"));
+    // A replica can be ready before it leads, and only a leader reads the history.
+    let weir = &*scene.weir();
+    weir.metric_becomes("weir_unreadable_history_shards", 2.0).await.unwrap();
+    let is_logged = async || weir.process.log().contains("it has version 2").then_some(());
+    until("the newer shard to be logged", is_logged).await.unwrap();
     scene.create([pod("p", 1)]).await;
     scene.runs("p").await;
     for name in nodes {

@@ -53,7 +53,7 @@ async fn queue_cap() {
 
 #[tokio::test]
 async fn why_waiting() {
-    let (scene, _proxy) =
+    let (mut scene, _proxy) =
         Scene::configured("queues: [{name: small, cap: {cpu: 1}}]", [node("n1", 4), node("n2", 4)])
             .await;
     scene.create([pod("capped", 2).label("weir/queue", "small")]).await;
@@ -76,8 +76,9 @@ async fn why_waiting() {
         );
         assert!(scene.pod(name).await["status"]["nominatedNodeName"].is_null());
     }
-    // The figures follow the cluster.
+    // The figures follow the cluster. A stranger starts no round, so weir must see it before n3.
     scene.create([pod("stranger", 1).foreign_on("n1")]).await;
+    scene.weir().metric_becomes(r#"weir_tracked_objects{kind="pods"}"#, 5.0).await.unwrap();
     scene.create([node("n3", 1)]).await;
     scene.waits("gang-0", "1 of 3 fit; the rest need 8 more cpu").await;
     scene.create([node("n4", 8)]).await;

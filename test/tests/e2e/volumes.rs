@@ -77,8 +77,14 @@ async fn a_provisioner_that_declines_gets_another_node() {
     scene.create([pod("p", 1).mounts_claim("data")]).await;
     assert_eq!(selected_node(&scene, "data").await, "tight");
 
-    let full = "/apis/storage.k8s.io/v1/namespaces/default/csistoragecapacities/tight";
-    scene.api.patch(full, json!({"capacity": "0"})).await.unwrap();
+    for (name, size) in [("tight", "0"), ("wide", "10Gi")] {
+        let path =
+            format!("/apis/storage.k8s.io/v1/namespaces/default/csistoragecapacities/{name}");
+        scene.api.patch(&path, json!({"capacity": size})).await.unwrap();
+    }
+    // This fits only after the second change, so once it has a node, weir has seen the first.
+    scene.create([claim("large", "dynamic", 9), pod("witness", 1).mounts_claim("large")]).await;
+    assert_eq!(selected_node(&scene, "large").await, "wide");
     scene
         .api
         .patch(&claim_path("data"), json!({"metadata": {"annotations": {SELECTED_NODE: null}}}))
