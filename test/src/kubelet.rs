@@ -21,7 +21,8 @@ pub const RUNS_FOR: &str = "simulated/runs-for";
 /// A pod annotation: once deleted, it stays Terminating until it is deleted with no grace period.
 pub const LINGERS: &str = "simulated/lingers";
 
-/// A pod annotation: after it has succeeded, the kubelet still counts it for so many seconds.
+/// A pod annotation: after it has succeeded, the kubelet still counts it, until so many seconds after
+/// the kubelet's first rejection. So a scheduler runs into it however late it binds.
 pub const HELD_FOR: &str = "simulated/held-for";
 
 const RETRY: Duration = Duration::from_millis(200);
@@ -49,6 +50,7 @@ impl Kubelet {
         let mut state = State {
             defect: defect.clone(),
             held: Vec::new(),
+            first_rejection: None,
             api: api.clone(),
             admitted: HashMap::new(),
             seen: HashSet::new(),
@@ -82,8 +84,9 @@ struct State {
     api: Api,
     /// By UID: the node and what the pod holds there.
     admitted: HashMap<String, (String, Amounts)>,
-    /// The same of pods that have finished, and until when.
-    held: Vec<((String, Amounts), Instant)>,
+    /// The same of pods that have finished, and for how long after the first rejection.
+    held: Vec<((String, Amounts), Duration)>,
+    first_rejection: Option<Instant>,
     seen: HashSet<String>,
     defect: Arc<Mutex<Option<Defect>>>,
     complaints: Arc<Mutex<Vec<String>>>,
@@ -112,9 +115,7 @@ impl State {
                     }
                 }
                 Some(pod) = running.next() => {
-                    let until = seconds(&pod, HELD_FOR).map(|time| Instant::now() + time);
-                    self.held.retain(|(_, until)| *until > Instant::now());
-                    self.held.extend(self.admitted.remove(uid(&pod)).zip(until));
+                    self.held.extend(self.admitted.remove(uid(&pod)).zip(seconds(&pod, HELD_FOR)));
                     self.set_status(&pod, json!({"phase": "Succeeded"})).await?;
                 }
             }
@@ -174,6 +175,7 @@ impl State {
         if let Ok(object) = self.api.get(&format!("{NODES}/{node}")).await
             && let Some((reason, message)) = self.objection(pod, &object)
         {
+            self.first_rejection.get_or_insert_with(Instant::now);
             self.complain(format!("{}: {reason}", checker::name(pod)));
             let message = format!("Pod was rejected: {message}");
             self.set_status(pod, json!({"phase": "Failed", "reason": reason, "message": message}))
@@ -207,8 +209,8 @@ impl State {
         }
 
         let mut used = Amounts::new();
-        let held =
-            self.held.iter().filter(|(_, until)| *until > Instant::now()).map(|(held, _)| held);
+        let passed = self.first_rejection.map_or(Duration::ZERO, |time| time.elapsed());
+        let held = self.held.iter().filter(|(_, time)| *time > passed).map(|(held, _)| held);
         for (_, held) in
             self.admitted.values().chain(held).filter(|(name, _)| name == checker::name(node))
         {

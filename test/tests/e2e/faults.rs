@@ -1,6 +1,6 @@
 //! Slow watches, failed binds and odd objects, through the proxy.
 
-use serde_json::{Value, json};
+use serde_json::json;
 use weir_test::api::NODES;
 use weir_test::objects::*;
 use weir_test::proxy::{Fault, Proxy};
@@ -201,6 +201,8 @@ async fn planning_goes_on_and_sigterm_waits_while_a_bind_is_in_flight() {
     assert_eq!(weir.process.exit_status(), None);
     proxy.release();
     assert!(until("weir to end", async || weir.process.exit_status()).await.unwrap().success());
-    assert_ne!(scene.event("slow", "Scheduled").await, Value::Null);
+    // It stayed for the reply. The event is no proof, since weir gives that only a second.
+    let log = weir.process.log();
+    assert!(log.lines().any(|line| line.contains(" bound ") && line.contains("pod=slow")), "{log}");
     scene.verify().await;
 }

@@ -8,7 +8,7 @@ use weir_test::objects::*;
 use weir_test::{text, until};
 
 use crate::rules::two_nodes;
-use crate::scene::{Scene, path};
+use crate::scene::{Scene, is_bound, path};
 
 pub fn broken_gpus(node: &str) -> Option<Defect> {
     Some(Defect { node: node.into(), resource: GPU, reason: "UnexpectedAdmissionError" })
@@ -45,11 +45,11 @@ async fn slow_release() {
     let worker = |at: usize| {
         pod(&format!("p{at}"), 2).label("app", "job").of_job("job").annotation(RUNS_FOR, 1)
     };
-    scene
-        .create(
-            (0..9).map(|at| if at < 3 { worker(at).annotation(HELD_FOR, 3) } else { worker(at) }),
-        )
-        .await;
+    scene.create((0..3).map(|at| worker(at).annotation(HELD_FOR, 3))).await;
+    until("three binds", async || (scene.count("job", is_bound).await == 3).then_some(()))
+        .await
+        .unwrap();
+    scene.create((3..9).map(worker)).await;
     let (mut lost, query) = (0, "/api/v1/pods?fieldSelector=status.phase=Succeeded");
     let all_done = async || {
         for complaint in scene.kubelet.take_complaints() {
@@ -131,7 +131,9 @@ async fn binds_that_are_not_sent_yet_are_withdrawn() {
         until("every pod's fate", async || (in_phase("Pending").await == 0).then_some(()))
             .await
             .unwrap();
-        assert!((1..10).contains(&scene.kubelet.take_complaints().len()), "{reason}");
+        // All 30 were planned for n1. How many were sent in time depends on the clock.
+        let lost = scene.kubelet.take_complaints().len();
+        assert!((1..30).contains(&lost), "{lost} pods lost to {reason}");
         scene.verify().await;
     }
 }

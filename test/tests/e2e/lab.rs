@@ -87,8 +87,9 @@ async fn the_playground_runs_the_example_job_and_the_portable_suite() {
     let printed = async || {
         Some(playground.log().split_once("export KUBECONFIG=")?.1.split_once('\n')?.0.to_owned())
     };
-    let kubeconfig = until("the playground", printed).await.unwrap();
+    // Nothing may panic before the interrupt: a playground that is killed leaves its servers running.
     let outcome = async {
+        let kubeconfig = until("the playground", printed).await?;
         let api = Api::connect(kubeconfig.as_ref()).await?;
         api.create(serde_saphyr::from_str::<serde_json::Value>(include_str!(
             "../../../examples/job.yaml"
@@ -118,11 +119,12 @@ async fn the_playground_runs_the_example_job_and_the_portable_suite() {
             "{report:?}"
         );
         anyhow::ensure!(leftovers().await? == before, "the suite left something behind");
-        Ok(())
+        anyhow::Ok(kubeconfig)
     };
     let outcome = outcome.await;
     playground.signal("INT").unwrap();
-    assert!(until("the end", async || playground.exit_status()).await.unwrap().success());
-    outcome.unwrap();
+    let status = until("the end", async || playground.exit_status()).await;
+    let kubeconfig = outcome.unwrap_or_else(|error| panic!("{error:#}\n{}", playground.log_tail()));
+    assert!(status.unwrap().success(), "{}", playground.log_tail());
     assert!(!std::path::Path::new(&kubeconfig).exists());
 }

@@ -2,10 +2,13 @@
 
 use serde_json::json;
 use weir_test::objects::*;
-use weir_test::proxy::Fault;
+use weir_test::proxy::{Fault, Proxy};
 use weir_test::{items, text};
 
 use crate::scene::{Scene, path};
+
+/// For tests that count rounds: a pod that becomes due for a hold starts one.
+const LATE_HOLDS: &str = "holds: {after: 1h}";
 
 #[tokio::test]
 async fn a_waiting_pod_says_why_in_its_condition_and_in_events() {
@@ -43,7 +46,10 @@ async fn a_waiting_pod_says_why_in_its_condition_and_in_events() {
 /// Each later pod that gets its event shows that weir has been through the waiting one again.
 #[tokio::test]
 async fn quiet_at_rest() {
-    let (mut scene, proxy) = Scene::proxied([node("n1", 4)]).await;
+    let mut scene = Scene::without_weir([node("n1", 4)]).await;
+    let (proxy, flag) =
+        (Proxy::start(&scene.control_plane).await.unwrap(), scene.configure(LATE_HOLDS));
+    scene.start_weir(Some(&proxy), &[&flag]).ready().await.unwrap();
     proxy.fail_next("huge/status", Fault::Status(500));
     scene
         .create([pod("huge", 64), pod("one", 1).gang("pair", 2), pod("other", 1).gang("pair", 2)])
@@ -70,7 +76,7 @@ async fn quiet_at_rest() {
     assert!(
         scene.weir().metric("weir_round_duration_seconds_count").await.unwrap() <= rounds + 2.0
     );
-    scene.start_weir(Some(&proxy), &[]);
+    scene.start_weir(Some(&proxy), &[&flag]);
     scene.create([pod("b", 1)]).await;
     scene.event("b", "Scheduled").await;
     assert_eq!(of_gang(&scene).await, before);
@@ -137,7 +143,7 @@ async fn a_bad_annotation_keeps_its_pod_pending_until_it_is_mended() {
 #[tokio::test]
 async fn scheduling_needs_no_events_and_a_refused_condition_is_tried_again() {
     let mut scene = Scene::without_weir([node("n1", 1), pod("fits", 1), pod("huge", 9)]).await;
-    let proxy = weir_test::proxy::Proxy::start(&scene.control_plane).await.unwrap();
+    let proxy = Proxy::start(&scene.control_plane).await.unwrap();
     proxy.hold("/api/v1/events");
     proxy.fail_next("huge/status", Fault::Status(403));
     scene.start_weir(Some(&proxy), &[]);
@@ -158,7 +164,8 @@ async fn the_longest_name_still_gets_its_event() {
 #[tokio::test]
 async fn metrics_and_probes_are_served() {
     let gated = pod("gated", 1).spec(json!({"schedulingGates": [{"name": "example.com/wait"}]}));
-    let mut scene = Scene::start([node("n1", 2), pod("fits", 1), pod("huge", 9), gated]).await;
+    let (mut scene, _proxy) =
+        Scene::configured(LATE_HOLDS, [node("n1", 2), pod("fits", 1), pod("huge", 9), gated]).await;
     scene.event("fits", "Scheduled").await;
     scene.event("huge", "FailedScheduling").await;
     let weir = scene.weir();
