@@ -78,6 +78,11 @@ impl Proxy {
         self.shared.script().faults.push_back((part.into(), fault));
     }
 
+    /// Drops the faults that no request has met.
+    pub fn clear_faults(&self) {
+        self.shared.script().faults.clear();
+    }
+
     /// Holds back the replies and watch events of URIs that contain `part`.
     pub fn hold(&self, part: &str) {
         self.shared.held.send_replace(Some(part.into()));

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 
 use crate::api::{NODES, PODS};
@@ -16,6 +16,8 @@ use crate::{checker, text, until};
 
 pub const GANG_SIZE: usize = 4;
 pub const CPUS_PER_NODE: usize = 8;
+/// What the log says of a crash. The exit status cannot tell one from a lost lease.
+const CRASHES: [&str; 4] = ["a bug in weir", "panicked at", " crashed", "overflowed its stack"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Trouble {
@@ -85,9 +87,9 @@ impl Rig {
         (self.jobs - count..self.jobs).flat_map(job).collect()
     }
 
-    /// Replaces the replicas that have ended.
+    /// Replaces the replicas that have ended, and fails if one has crashed.
     pub async fn replenish(&mut self) -> Result<()> {
-        self.replicas.retain_mut(|weir| weir.process.exit_status().is_none());
+        self.remove_ended()?;
         while self.replicas.len() < 2 {
             let flags: Vec<&str> = self.flags.iter().map(String::as_str).collect();
             self.replicas.push(Weir::start(&self.proxy.kubeconfig, "info", &flags)?);
@@ -156,19 +158,24 @@ impl Rig {
         self.replenish().await
     }
 
-    /// Waits until nothing is amiss, and fails at once on what no waiting can mend.
+    /// Waits until nothing is amiss, and drops the faults that are still queued. A crash fails it at
+    /// once, and a pod that the kubelet has rejected fails it in the end.
     pub async fn settle(&mut self) -> Result<()> {
         let mut last = Vec::new();
         let is_settled = async || {
+            if let Err(crash) = self.remove_ended() {
+                return Some(Err(crash));
+            }
             self.replenish().await.ok()?;
             last = self.flaws(Some(self.leader(None).await.ok()?)).await.ok()?;
-            last.is_empty().then_some(())
+            last.is_empty().then_some(Ok(()))
         };
         let settled =
             crate::until_within(Duration::from_secs(180), "the cluster to settle", is_settled)
                 .await;
         let logs: Vec<_> = self.replicas.iter().map(|weir| weir.process.log_tail()).collect();
-        settled.with_context(|| format!("{last:?}\n{}", logs.join("\n---\n")))?;
+        settled.with_context(|| format!("{last:?}\n{}", logs.join("\n---\n")))??;
+        self.proxy.clear_faults();
         let complaints = self.kubelet.take_complaints();
         ensure!(complaints.is_empty(), "the kubelet rejected pods: {complaints:?}");
         Ok(())
@@ -212,6 +219,21 @@ impl Rig {
             }
         }
         Ok(flaws)
+    }
+
+    /// A replica that has crashed stays, so that each later call fails too.
+    fn remove_ended(&mut self) -> Result<()> {
+        for index in (0..self.replicas.len()).rev() {
+            let process = &mut self.replicas[index].process;
+            let Some(status) = process.exit_status() else { continue };
+            let log = process.log();
+            let crash = log.lines().find(|line| CRASHES.iter().any(|&words| line.contains(words)));
+            if let Some(line) = crash {
+                bail!("weir crashed ({status}): {line}\n{}", process.log_tail());
+            }
+            self.replicas.remove(index);
+        }
+        Ok(())
     }
 
     async fn ending(&mut self, replica: usize) -> Result<std::process::ExitStatus> {

@@ -10,7 +10,7 @@ use weir_test::rig::{GANG_SIZE, Rig, Trouble};
 use weir_test::weir::Weir;
 use weir_test::{account, items, text, until};
 
-use crate::scene::Scene;
+use crate::scene::{Scene, path, unscheduled};
 
 const NODES: usize = 6;
 /// As many as fill the nodes exactly, so that any pod counted wrongly shows.
@@ -21,6 +21,15 @@ async fn survives(troubles: &[Trouble]) {
     let mut rig = Rig::start(NODES, Duration::from_secs(4)).await.unwrap();
     let api = rig.control_plane.api.clone();
     for &trouble in troubles {
+        if trouble == Trouble::Compaction {
+            // The leader knows this pod, and only the relist will show that it is gone.
+            api.create(pod("vanishing", 0).selects("no-node", "has-this")).await.unwrap();
+            let is_known = async || {
+                let pod = api.get(&path("vanishing")).await.ok()?;
+                unscheduled(&pod).is_some().then_some(())
+            };
+            until("the leader to see a pod", is_known).await.unwrap();
+        }
         let pods = rig.jobs(JOBS);
         let last = format!("{}/binding", text(&pods[GANG_SIZE - 1].0["metadata"]["name"]));
         (0..2).for_each(|_| rig.proxy.fail_next(&last, Fault::Status(429)));
@@ -40,8 +49,7 @@ async fn survives(troubles: &[Trouble]) {
                 .unwrap();
             if trouble == Trouble::Compaction {
                 rig.proxy.hold("watch=true");
-                api.create(pod("unseen", 0).selects("no-node", "has-this")).await.unwrap();
-                api.delete_now("/api/v1/namespaces/default/pods/unseen").await.unwrap();
+                api.delete_now(&path("vanishing")).await.unwrap();
             }
             rig.inflict(trouble).await.unwrap();
         }

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use weir_test::api::PODS;
 use weir_test::kubelet::RUNS_FOR;
 use weir_test::rig::{GANG_SIZE, Rig, Trouble};
-use weir_test::{items, until};
+use weir_test::{checker, until};
 
 const NODES: usize = 10;
 /// Half as much again as the nodes hold, so that pods wait for room.
@@ -32,6 +32,7 @@ pub async fn run(args: Args) -> Result<()> {
         (Rig::start(NODES, Duration::from_secs(4)).await?, fastrand::Rng::with_seed(args.seed));
     let (started, mut binds, mut faults, mut deck) =
         (Instant::now(), 0, BTreeMap::new(), Vec::new());
+    let nodes = rig.control_plane.api.list(weir_test::api::NODES).await?;
     println!("{:>7} {:>7} {:>9}  fault", "seconds", "binds", "leader MiB");
     while faults.is_empty() || started.elapsed().as_secs() < args.seconds {
         if deck.is_empty() {
@@ -52,12 +53,20 @@ pub async fn run(args: Args) -> Result<()> {
         tokio::time::sleep(Duration::from_millis(rng.u64(..500))).await;
         rig.inflict(trouble).await.with_context(|| format!("{trouble:?}"))?;
 
-        let unfinished = format!("{PODS}?fieldSelector=status.phase!=Succeeded&limit=1");
-        let is_done =
-            async || items(&api.get(&unfinished).await.ok()?["items"]).is_empty().then_some(());
+        let unfinished = format!("{PODS}?fieldSelector=status.phase!=Succeeded");
+        // Only pods that have not finished can overcommit a node, so each list is judged.
+        let is_done = async || {
+            let pods = api.list(&unfinished).await.ok()?;
+            let violations = checker::violations(&nodes, &pods);
+            (pods.is_empty() || !violations.is_empty()).then_some(violations)
+        };
         let done =
             weir_test::until_within(Duration::from_secs(180), "every pod to succeed", is_done)
                 .await;
+        let done = done.and_then(|violations| {
+            ensure!(violations.is_empty(), "{violations:?}");
+            Ok(())
+        });
         rig.settle().await.and(done).with_context(|| format!("a violation after {trouble:?}"))?;
         until("the pods to be deleted", async || {
             api.delete("/api/v1/namespaces/default/pods").await.ok()
