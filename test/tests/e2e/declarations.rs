@@ -198,8 +198,12 @@ async fn odd_objects() {
         .delete(&format!("/apis/{COSCHEDULING}/namespaces/default/podgroups/brief"))
         .await
         .unwrap();
+    // Once this runs, the watch of the groups has shown the deletion.
+    scene.create([group("witness").spec(json!({"minMember": 1})), member("witness")]).await;
+    scene.runs("witness").await;
     ordinary(&scene).await;
     proxy.release();
+    scene.waits("brief", "waits for its PodGroup").await;
     scene.start_weir(Some(&proxy), &[&flag]);
     ordinary(&scene).await;
 

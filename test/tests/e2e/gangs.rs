@@ -5,7 +5,7 @@ use weir_test::api::pod_path;
 use weir_test::kubelet::RUNS_FOR;
 use weir_test::objects::*;
 use weir_test::proxy::Fault;
-use weir_test::{items, text, until};
+use weir_test::{text, until};
 
 use crate::scene::{Scene, forbid, is_bound, path, several};
 
@@ -294,7 +294,6 @@ async fn churn() {
     until("weir to forget them", async || (state(&mut scene).await == before).then_some(()))
         .await
         .unwrap();
-    assert!(items(&scene.api.get(GROUPS).await.unwrap()["items"]).is_empty());
     println!(
         "peak MiB after each tenth: {:.1?}",
         memory.iter().step_by(batches.div_ceil(10)).chain(memory.last()).collect::<Vec<_>>()

@@ -49,7 +49,13 @@ fn failover_is_measured() {
 #[test]
 fn lost_pods_are_counted() {
     let table = output(lab(&["rejections", "--nodes=3", "--seconds=4"]));
-    assert_eq!(table.matches("pods lost").count(), 2, "{table}");
+    for contestant in ["weir", "kube-scheduler"] {
+        let row = table.lines().find(|line| line.trim_start().starts_with(contestant)).unwrap();
+        let figures: Vec<u32> = row.split(' ').filter_map(|word| word.parse().ok()).collect();
+        let (lost, bound_before) = (figures[0], figures[1]);
+        // The Job fills all nodes, and the broken one has room for ten pods.
+        assert!(lost >= 1 && (1..=10).contains(&bound_before), "{table}");
+    }
 }
 
 #[test]

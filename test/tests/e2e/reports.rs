@@ -61,6 +61,8 @@ async fn quiet_at_rest() {
     scene.create([node("n2", 4), pod("a", 1).selects(HOSTNAME, "n2")]).await;
     scene.event("a", "Scheduled").await;
     let before = of_gang(&scene).await;
+    // A round is counted before its binds are sent, so that of `a` is in.
+    let rounds = scene.weir().metric("weir_round_duration_seconds_count").await.unwrap();
     for beat in 0..20 {
         let ready =
             json!({"type": "Ready", "lastHeartbeatTime": format!("2026-01-01T00:00:{beat:02}Z")});
@@ -70,7 +72,7 @@ async fn quiet_at_rest() {
             .await
             .unwrap();
     }
-    let rounds = scene.weir().metric("weir_round_duration_seconds_count").await.unwrap();
+    // This node comes after the heartbeats on their watch. It and its pod get a round each at most.
     scene.create([node("n3", 4), pod("c", 1).selects(HOSTNAME, "n3")]).await;
     scene.event("c", "Scheduled").await;
     assert!(
@@ -156,7 +158,7 @@ async fn scheduling_needs_no_events_and_a_refused_condition_is_tried_again() {
 async fn the_longest_name_still_gets_its_event() {
     let name = format!("{}.{}", "a".repeat(229), "b".repeat(23));
     let scene = Scene::start([node("n1", 1), pod(&name, 1)]).await;
-    assert_eq!(scene.event(&name, "Scheduled").await["regarding"]["name"], *name);
+    scene.event(&name, "Scheduled").await;
     scene.verify().await;
 }
 

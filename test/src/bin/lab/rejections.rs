@@ -15,13 +15,15 @@ use weir_test::{checker, text};
 
 const PODS_PER_NODE: usize = 10;
 const BROKEN: &str = "node-0";
+/// How long a scheduler may take to start and lose its first pod.
+const FIRST_LOSS: Duration = Duration::from_secs(90);
 
 #[derive(clap::Args)]
 pub struct Args {
     #[arg(long, default_value_t = 20)]
     nodes: usize,
 
-    /// How long each scheduler gets
+    /// How long each scheduler gets once it has lost a pod
     #[arg(long, default_value_t = 90)]
     seconds: u64,
 }
@@ -55,11 +57,15 @@ pub async fn run(args: Args) -> Result<()> {
             _ => control_plane.start_kube_scheduler("weir")?,
         };
         let (started, mut tally) = (Instant::now(), Tally::default());
-        let deadline = started + Duration::from_secs(args.seconds);
+        let mut deadline = started + FIRST_LOSS;
         while tally.succeeded.len() < pods
             && let Ok(event) = tokio::time::timeout_at(deadline.into(), events.next()).await
         {
+            let had_lost = !tally.lost.is_empty();
             tally.see(&event.context("the watch ended")??["object"]);
+            if !had_lost && !tally.lost.is_empty() {
+                deadline = Instant::now() + Duration::from_secs(args.seconds);
+            }
         }
         println!(
             "  {contestant:14} {} pods lost, {} of them bound before the first rejection; {} succeeded after {:.0} s",
