@@ -20,9 +20,10 @@
 //! stay *strongly feasible* (any vertex can send flow to the root), which rules out cycling.
 //!
 //! A pivot takes `O(n + sqrt(m))` as a rule, most of it to shift the potentials on the smaller side of
-//! the leaving arc. The tree keeps those side by side in memory, which makes that a vector addition. No polynomial bound on their number holds for this pivot
-//! rule; in practice it is a small multiple of `n`. A change of costs leaves the tree feasible, so
-//! solving again takes only the pivots that the change calls for.
+//! the leaving arc. The tree keeps those side by side in memory, which makes that a vector addition.
+//! The number of pivots has no polynomial bound under this rule; in practice it is a small multiple
+//! of `n`. A change of costs leaves the tree feasible, so solving again takes only the pivots that
+//! the change calls for.
 //!
 //! ```
 //! use flowgraph::{Arc, Network, Solver};

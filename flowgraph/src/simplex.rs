@@ -84,6 +84,8 @@ impl Solver {
             return Err(Error::FlowOverflow);
         }
 
+        lift_idle_bounds(&arcs, &supplies, &mut capacities);
+
         let links = supplies.iter().enumerate().map(|(index, &supply)| {
             let (arc, vertex, root, flow) =
                 (own + index, index as u32 + 1, ROOT as u32, supply.unsigned_abs() as u64);
@@ -336,5 +338,20 @@ impl Solver {
             .iter()
             .map(|&place| self.potentials[place as usize].wrapping_sub(self.potentials[ROOT]));
         Solution { flows: flows.collect(), potentials: potentials.collect(), cost, pivots }
+    }
+}
+
+/// A vertex that no arc enters sends just its supply, so a capacity of as much is no limit. Left in
+/// place, it would keep a full arc out of the tree, and make moving that supply take many pivots.
+fn lift_idle_bounds(arcs: &[Residual], supplies: &[i128], capacities: &mut [u64]) {
+    let mut is_source: Vec<bool> = supplies.iter().map(|&supply| supply > 0).collect();
+    for arc in arcs {
+        is_source[arc.head as usize - 1] = false;
+    }
+    for (arc, capacity) in arcs.iter().zip(capacities) {
+        let tail = arc.tail as usize - 1;
+        if is_source[tail] && i128::from(*capacity) >= supplies[tail] {
+            *capacity = UNLIMITED;
+        }
     }
 }
