@@ -1,13 +1,20 @@
 //! PodDisruptionBudgets.
 
-use crate::{Selector, Text};
+use crate::{Pod, Selector, Text};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Budget {
+pub struct DisruptionBudget {
     pub namespace: Text,
     /// `None` matches no pod.
     pub pods: Option<Selector>,
     /// The disruptions that its controller allowed when it counted `healthy` pods.
     pub allowed: u32,
     pub healthy: u32,
+}
+
+impl DisruptionBudget {
+    pub fn covers(&self, pod: &Pod) -> bool {
+        self.namespace == pod.namespace
+            && self.pods.as_ref().is_some_and(|pods| pods.matches(&pod.labels))
+    }
 }

@@ -5,7 +5,7 @@ use std::fmt;
 
 use crate::{Obstacle, Resources, Text, Uid};
 
-/// What the pods of a gang have in common.
+/// What the pods of a gang have in common. The kinds of PodGroup come last, from `Coscheduling` on.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum GroupKind {
     /// A label's value, with no object behind it.

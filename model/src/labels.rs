@@ -78,6 +78,11 @@ impl Selector {
         self.0.iter().all(|requirement| requirement.allows(labels.get(&requirement.key)))
     }
 
+    /// The requirements that list the values which they allow.
+    pub fn listings(&self) -> impl Iterator<Item = &Requirement> {
+        self.0.iter().filter(|requirement| requirement.operator == Operator::In)
+    }
+
     pub fn keys(&self) -> impl Iterator<Item = &Text> {
         self.0.iter().map(|requirement| &requirement.key)
     }

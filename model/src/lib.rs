@@ -1,12 +1,13 @@
 //! Plain values: resources, pods, nodes, the cluster, a plan, a reason for waiting.
 //!
-//! Nothing here does I/O or knows how Kubernetes spells these things.
+//! Nothing here does I/O or knows the layout of Kubernetes' objects.
 
-mod budget;
 mod cluster;
+mod disruption;
 mod gang;
 mod labels;
 mod memory;
+mod multiset;
 mod neighbours;
 mod node;
 mod notice;
@@ -22,14 +23,15 @@ mod setbacks;
 mod volumes;
 mod wording;
 
-pub use budget::Budget;
 pub use cluster::{
     Account, Accounts, Change, Class, Cluster, Cohort, Effect, Gang, Gangs, Host, Lack, PerNode,
     Standing, Storage, StorageChange,
 };
+pub use disruption::DisruptionBudget;
 pub use gang::{Closeness, GangKey, Group, GroupKey, GroupKind, Membership, Minimum, StartLink};
 pub use labels::{Labels, Operator, Requirement, Selector};
 pub use memory::{HoldRecord, Memory, Preemptor, RecentUsage, Stall};
+pub use multiset::Multiset;
 pub use neighbours::{HostPort, Mark, PodSelector, PodSet, Spread, Term};
 pub use node::{
     Node, NodeRules, NodeTerm, Pressure, Readiness, Taint, TaintEffect, Tolerates, Toleration,

@@ -20,6 +20,9 @@ pub struct Memory {
     /// The rate limit's clock, in milliseconds. Each preemption moves it on.
     pub preemption_clock: i64,
     pub usage: RecentUsage,
+    /// See [`Plan::searched`](crate::Plan::searched). A restart begins at the head of the line.
+    #[serde(skip)]
+    pub searched: usize,
 }
 
 impl Memory {

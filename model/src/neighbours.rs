@@ -29,6 +29,13 @@ pub struct PodSet {
     pub with_terminating: bool,
 }
 
+impl PodSet {
+    /// A selector that all its members match.
+    pub fn labels(&self) -> Option<&Selector> {
+        self.selectors.first()?.labels.as_ref()
+    }
+}
+
 /// Some pods, and the node label whose values divide the cluster into domains.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Term {

@@ -24,6 +24,9 @@ pub struct Plan {
     pub wake: Option<i64>,
     /// The round ran out of budget before some classes had their turn. Those have no reason.
     pub is_unfinished: bool,
+    /// Past how many jobs the next round takes up the search for victims, once it has spent its
+    /// effort on the head of the line in vain.
+    pub searched: usize,
     pub work: Work,
 }
 

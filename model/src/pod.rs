@@ -94,6 +94,12 @@ impl Pod {
         }
     }
 
+    /// In its gang. Empty if it has none.
+    pub fn role(&self) -> &Text {
+        static NONE: Text = Text::new_static("");
+        self.gang.as_ref().map_or(&NONE, |member| &member.role)
+    }
+
     pub fn is_leaving(&self) -> bool {
         self.terminating || self.is_doomed
     }

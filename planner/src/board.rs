@@ -8,12 +8,13 @@
 //! way have left. A pod is seated in a stage only if it also fits all later ones, so it can never take
 //! room that is kept. One that ends before a node's hold is due skips the holds' stages: backfill.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 
-use model::{Cause, Pod, Quota, Reason, Resources, Uid, Usage};
+use model::{Cause, Gang, GangKey, Multiset, Pod, Quota, Reason, Resources, Text, Uid, Usage};
 
+use crate::disruptions::Disruptions;
 use crate::ledger::Ledger;
 use crate::queues::{QueueId, Queues, Tabs};
 use crate::round::Round;
@@ -43,7 +44,22 @@ pub type Resident<'a> = (&'a Arc<Pod>, Option<usize>);
 pub struct Stage<'a> {
     pub ledger: Ledger<'a>,
     pub tabs: Tabs,
-    pub gone: BTreeMap<&'a Uid, &'a Pod>,
+    pub gone: BTreeSet<&'a Uid>,
+    /// Of those that were not leaving anyway: their roles by gang, and their disruption budgets.
+    lost_members: BTreeMap<&'a GangKey, Multiset<Text>>,
+    disrupted: Multiset<usize>,
+}
+
+impl Stage<'_> {
+    /// The roles of a gang's placed members that are gone.
+    pub fn lost_members(&self, gang: &GangKey) -> Multiset<Text> {
+        self.lost_members.get(gang).cloned().unwrap_or_default()
+    }
+
+    pub fn has_lost_whole(&self, gang: Gang<'_>) -> bool {
+        let lost: u32 = self.lost_members(gang.key).values().sum();
+        lost > 0 && lost == gang.placed_count()
+    }
 }
 
 #[derive(Clone)]
@@ -64,16 +80,35 @@ pub struct Board<'a> {
     steps: Vec<(Step<'a>, Range<usize>)>,
     /// By node, when the first and the last of its holds are due.
     pub due: BTreeMap<usize, (i64, i64)>,
+    /// The queue of each job with a hold, and when that is due.
+    pub holders: Vec<(QueueId, i64)>,
+    disruptions: Disruptions<'a>,
     withheld: BTreeMap<usize, Usage>,
     /// How many residents have been looked at, which is what searches for room are limited by.
     pub effort: usize,
 }
 
 impl<'a> Board<'a> {
-    pub fn new(round: &'a Round<'a>, queues: &'a Queues<'a>, tabs: Tabs) -> Self {
-        let now = Stage { ledger: Ledger::new(round), tabs, gone: BTreeMap::new() };
-        let (steps, due, withheld) = Default::default();
-        Self { round, queues, stages: vec![now], view: NOW, steps, due, withheld, effort: 0 }
+    pub fn new(round: &'a Round<'a>, queues: &'a Queues<'a>, tabs: Tabs, now: i64) -> Self {
+        let first = Stage {
+            ledger: Ledger::new(round),
+            tabs,
+            gone: BTreeSet::new(),
+            lost_members: BTreeMap::new(),
+            disrupted: Multiset::EMPTY,
+        };
+        Self {
+            round,
+            queues,
+            stages: vec![first],
+            view: NOW,
+            steps: Vec::new(),
+            due: BTreeMap::new(),
+            holders: Vec::new(),
+            disruptions: Disruptions::new(round.cluster, now),
+            withheld: BTreeMap::new(),
+            effort: 0,
+        }
     }
 
     pub fn stage(&self) -> &Stage<'a> {
@@ -217,11 +252,17 @@ impl<'a> Board<'a> {
     pub fn vacate(&mut self, resident: Resident<'a>) {
         // Once a pod is gone from a stage, it is gone from all later ones.
         let later = self.stages[self.view..].iter();
-        let present = later.take_while(|stage| !stage.gone.contains_key(&resident.0.uid)).count();
+        let present = later.take_while(|stage| !stage.gone.contains(&resident.0.uid)).count();
         if present > 0 {
             self.effort += 1;
             self.take(Step::Vacate(resident), self.view..self.view + present);
         }
+    }
+
+    /// Whether every disruption budget of a pod allows one more eviction.
+    pub fn may_disrupt(&self, pod: &Pod) -> bool {
+        let mut budgets = self.disruptions.covering(pod);
+        budgets.all(|id| self.stage().disrupted.count(&id) < self.disruptions.allowed(id))
     }
 
     /// Lets some victims stay after all, if every stage has the room for all of them.
@@ -307,8 +348,20 @@ impl<'a> Board<'a> {
             && self
                 .due
                 .get(&node)
-                .is_some_and(|&(first, _)| first != SOMEDAY && guest.ends < first);
+                .is_some_and(|&(first, _)| first != SOMEDAY && guest.ends < first)
+            && !self.delays_others(guest);
         self.view..if backfills { AFTER_EVICTIONS + 1 } else { self.stages.len() }
+    }
+
+    /// Whether a guest could be in a hold's way from any node, through a cap or a rule over a zone.
+    fn delays_others(&self, guest: Guest) -> bool {
+        let mut feeds = self.round.classes[guest.class].couplings.feeds.iter();
+        let is_felt_widely = feeds.any(|&id| !self.ledger().counter(id).topology.per_host);
+        let caps = |queue| self.queues.caps(queue).map(|(cap, ..)| cap);
+        let shares_a_cap = |queue| caps(queue).any(|cap| caps(guest.queue).any(|own| own == cap));
+        self.holders.iter().any(|&(queue, due)| {
+            (due == SOMEDAY || due <= guest.ends) && (is_felt_widely || shares_a_cap(queue))
+        })
     }
 
     fn take(&mut self, step: Step<'a>, stages: Range<usize>) {
@@ -344,9 +397,18 @@ impl<'a> Board<'a> {
                         stage.ledger.count_resident(pod, node, times < 0);
                     }
                     if times > 0 {
-                        stage.gone.insert(&pod.uid, pod);
+                        stage.gone.insert(&pod.uid);
                     } else {
                         stage.gone.remove(&pod.uid);
+                    }
+                    if pod.is_leaving() {
+                        continue;
+                    }
+                    if let Some(gang) = pod.gang_key() {
+                        stage.lost_members.entry(gang).or_default().tally(pod.role(), times > 0);
+                    }
+                    for budget in self.disruptions.covering(pod) {
+                        stage.disrupted.tally(&budget, times > 0);
                     }
                 }
             }

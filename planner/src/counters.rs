@@ -168,10 +168,9 @@ impl Counters {
         let mut local: BTreeSet<Mark> = cluster.marks().keys().cloned().chain(waiting).collect();
         let named: Vec<Mark> = local.extract_if(.., |mark| mark.term().is_some()).collect();
         let mut index = SelectorIndex::default();
-        named
-            .iter()
-            .enumerate()
-            .for_each(|(id, mark)| index.insert(mark.term().map(|term| &*term.pods), id));
+        named.iter().enumerate().for_each(|(id, mark)| {
+            index.insert(mark.term().and_then(|term| term.pods.labels.as_ref()), id)
+        });
         let mut registry = Registry { cluster, wanted: IndexSet::default() };
         let mut couplings: Vec<Couplings> = classes.iter().map(|_| Couplings::default()).collect();
         for (class, couplings) in classes.iter().zip(&mut couplings) {
@@ -190,9 +189,7 @@ impl Counters {
         for (id, (subject, _)) in registry.wanted.iter().enumerate() {
             match subject {
                 Subject::Members(set) => {
-                    counters
-                        .index
-                        .insert(set.selectors.first().map(|pods| &**pods), counters.of_sets.len());
+                    counters.index.insert(set.labels(), counters.of_sets.len());
                     counters.of_sets.push((set.clone(), id));
                 }
                 Subject::Bearers(mark) => {
@@ -292,7 +289,7 @@ fn count(
         Subject::Bearers(mark) => cluster.marks().get(mark),
     };
     let mut counter = Counter { counts: vec![0; topology.size], topology, total: 0, floor: (0, 0) };
-    for (name, &pods) in per_node.into_iter().flatten() {
+    for (name, &pods) in per_node.into_iter().flat_map(|counts| counts.iter()) {
         if let Ok(node) = nodes.binary_search_by_key(&name, |(node, _)| &node.name)
             && let Some(domain) = counter.topology.domain(node)
         {

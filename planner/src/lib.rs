@@ -25,6 +25,7 @@ mod budget;
 mod clearing;
 mod contention;
 mod counters;
+mod disruptions;
 mod drawing;
 mod explain;
 mod finder;
@@ -85,19 +86,21 @@ pub fn next_plan(
     ended: &mut dyn FnMut(&str),
 ) -> Plan {
     // Evictions free room, and under guarantees a mere start can allow some.
-    let holds = |Recall { plan, .. }: &Recall<'_>| {
+    let is_current = |Recall { plan, .. }: &Recall<'_>| {
         plan.preemptions.is_empty()
             && plan.wake.is_none_or(|time| time > now)
             && !policy.has_guarantees()
     };
-    if let Some(recall) = recall.filter(holds) {
+    if let Some(recall) = recall.filter(is_current) {
         let terms = Terms { fates: recall.fates(cluster), may_stop: true, ..Terms::default() };
         let plan = round(cluster, policy, now, &terms, ended);
         if plan.preemptions.is_empty() {
             return Plan { wake: plan.wake.into_iter().chain(recall.plan.wake).min(), ..plan };
         }
     }
-    settle::settle(cluster, policy, now, true, ended)
+    let plan = settle::settle(cluster, policy, now, true, ended);
+    cluster.memory.searched = plan.searched;
+    plan
 }
 
 /// What a round is told beside the cluster and the policy.

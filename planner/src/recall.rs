@@ -37,7 +37,7 @@ impl<'a> Recall<'a> {
                 let gang = class.gang.as_ref().map(|member| cluster.gangs().get(&member.gang));
                 let keeps_room = gang.is_some_and(|gang| {
                     holds.contains_key(&gang.key.id())
-                        || gang.placed().next().is_some()
+                        || gang.placed_count() > 0
                         || gang.group.is_some_and(|group| !group.resources.is_empty())
                 });
                 if keeps_room || held.contains(class) {

@@ -108,7 +108,7 @@ impl Repair<'_, '_> {
     }
 
     /// The sets of classes worth pushing off a node: each single pod that is enough, else as many
-    /// as it takes. A pod that is no smaller in anything would be no easier to place.
+    /// as it takes.
     fn evictions(&mut self, class: usize, node: usize) -> Vec<Vec<usize>> {
         self.spend(self.movable[node].len());
         let (ledger, demand) = (&*self.ledger, self.ledger.class(class));

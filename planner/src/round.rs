@@ -7,7 +7,8 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use model::{
-    Class, Cluster, Cohort, Host, Node, NodeRules, Pod, Policy, Quota, Resources, Strategy, Text,
+    Class, Cluster, Cohort, Host, Node, NodeRules, Pod, Policy, Quota, Resources, SelectorIndex,
+    Strategy, Text,
 };
 
 use crate::budget::Budget;
@@ -345,13 +346,17 @@ fn merge(cluster: &Cluster, wants: &[Want<'_>]) -> Vec<usize> {
         .collect();
     let sets: Vec<_> = shapes.iter().flat_map(|shape| shape.pod_sets()).collect();
     let of_marks = cluster.marks().keys().filter_map(|mark| Some(&mark.term()?.pods));
-    let selectors: Vec<_> = sets.iter().flat_map(|set| &set.selectors).chain(of_marks).collect();
-    let named: BTreeSet<&Text> = selectors.iter().flat_map(|pods| &pods.namespaces).collect();
-    let all_matter = selectors.iter().any(|pods| pods.namespace_labels.is_some());
+    let selectors: IndexSet<_> =
+        sets.iter().flat_map(|set| &set.selectors).chain(of_marks).collect();
+    let mut index = SelectorIndex::default();
+    for (id, pods) in selectors.iter().enumerate() {
+        index.insert(pods.labels.as_ref(), id);
+    }
+    // Labels and namespaces matter only through the selectors that pick them.
     number(wants.iter().zip(shape_ids).map(|(Want { class, .. }, shape)| {
-        let namespace =
-            (all_matter || named.contains(&class.namespace)).then_some(&class.namespace);
-        (class.priority, shape, namespace, &class.labels, &class.advice)
+        let picks = |&id: &usize| cluster.selects(selectors[id], &class.namespace, &class.labels);
+        let picked: BTreeSet<usize> = index.candidates(&class.labels).filter(picks).collect();
+        (class.priority, shape, picked, &class.advice)
     }))
 }
 

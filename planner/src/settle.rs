@@ -1,8 +1,8 @@
 //! Keeps a plan from starting pods, or evicting for them, if the next plan would evict them.
 //!
 //! Only guarantees can cause that. A pod that goes first within one may be fair game once its queue
-//! has borrowed. So with
-//! guarantees a plan is tried on the cluster, and made again with such pods last in line, or left out.
+//! has borrowed. So with guarantees a plan is tried on the cluster, and made again with such pods
+//! last in line, or left out.
 
 use std::collections::BTreeSet;
 

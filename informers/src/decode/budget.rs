@@ -47,7 +47,7 @@ impl Kind for Budget {
         let Self { metadata, spec, status } = self;
         // As for the Eviction API, a status for an older spec allows nothing.
         let is_current = status.observed_generation >= metadata.generation;
-        let budget = model::Budget {
+        let budget = model::DisruptionBudget {
             namespace: metadata.namespace(),
             pods: spec.selector.map(Into::into),
             allowed: if is_current { status.disruptions_allowed } else { 0 },
@@ -65,7 +65,7 @@ impl Kind for Budget {
         let (namespace, pods) = (metadata.namespace(), Some(Selector::default()));
         Change::Budget(
             metadata.path(),
-            Some(model::Budget { namespace, pods, allowed: 0, healthy: 0 }),
+            Some(model::DisruptionBudget { namespace, pods, allowed: 0, healthy: 0 }),
         )
     }
 

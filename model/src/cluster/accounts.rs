@@ -3,16 +3,16 @@
 
 use std::collections::BTreeMap;
 
-use crate::{Pod, QueueName, Text, Usage};
+use crate::{Multiset, Pod, QueueName, Text, Usage};
 
 #[derive(Debug, Default)]
 pub struct Accounts {
     /// Of weir's own pods, by namespace and queue name.
     own: BTreeMap<(Text, QueueName), Account>,
     /// How many pods have each priority, by whether they are weir's.
-    priorities: [BTreeMap<i32, usize>; 2],
+    priorities: [Multiset<i32>; 2],
     /// How often each node label is [selected on](Pod::selected_keys).
-    selected_keys: BTreeMap<Text, usize>,
+    selected_keys: Multiset<Text>,
     /// Of all pods.
     pub total: Usage,
 }
@@ -44,8 +44,8 @@ impl Accounts {
         let step = if is_coming { Usage::add } else { Usage::subtract };
         let requests = &pod.shape.requests;
         step(&mut self.total, requests);
-        tally(&mut self.priorities[usize::from(pod.scheduler.is_some())], &pod.priority, is_coming);
-        pod.selected_keys().for_each(|key| tally(&mut self.selected_keys, key, is_coming));
+        self.priorities[usize::from(pod.scheduler.is_some())].tally(&pod.priority, is_coming);
+        pod.selected_keys().for_each(|key| self.selected_keys.tally(key, is_coming));
         if pod.scheduler.is_none() {
             return;
         }
@@ -61,13 +61,5 @@ impl Accounts {
         if account.used.is_empty() {
             self.own.remove(&key);
         }
-    }
-}
-
-fn tally<K: Ord + Clone>(counts: &mut BTreeMap<K, usize>, key: &K, is_coming: bool) {
-    let count = counts.entry(key.clone()).or_default();
-    *count = if is_coming { *count + 1 } else { *count - 1 };
-    if *count == 0 {
-        counts.remove(key);
     }
 }

@@ -4,22 +4,25 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::{Class, Labels, Mark, Pod, PodSelector, PodSet, SelectorIndex, Shape, Text};
+use crate::{
+    Class, Labels, Mark, Multiset, Pod, PodSelector, PodSet, Requirement, Selector, SelectorIndex,
+    Shape, Text,
+};
 
 /// Sets that no waiting pod names are still followed, up to this many, since the next pod of a job
 /// tends to name the same one.
 const MOST_IDLE_SETS: usize = 256;
 
 /// How many pods each node has, for the nodes that have any.
-pub type PerNode = BTreeMap<Text, u32>;
+pub type PerNode = Multiset<Text>;
 
 #[derive(Debug, Default)]
 pub struct Census {
     sets: Vec<(PodSet, PerNode)>,
     ids: BTreeMap<PodSet, usize>,
     index: SelectorIndex,
-    /// For the label keys that sets are filed under: how many placed pods have each value.
-    values: BTreeMap<Text, BTreeMap<Text, u32>>,
+    /// For the label keys whose values some set lists: how many placed pods have each value.
+    values: BTreeMap<Text, Multiset<Text>>,
     /// How many sets were in use when idle ones were last dropped.
     sets_in_use: usize,
     marks: BTreeMap<Mark, PerNode>,
@@ -47,11 +50,7 @@ impl Namespaces {
     }
 
     fn count<'a>(&self, set: &PodSet, pods: impl Iterator<Item = (&'a Pod, &'a Text)>) -> PerNode {
-        let mut counts = PerNode::new();
-        for (_, node) in pods.filter(|(pod, _)| self.is_member(pod, set)) {
-            increment(&mut counts, node);
-        }
-        counts
+        pods.filter(|(pod, _)| self.is_member(pod, set)).map(|(_, node)| node).collect()
     }
 }
 
@@ -81,11 +80,11 @@ impl Census {
     }
 
     pub fn add(&mut self, pod: &Pod, node: &Text) {
-        self.update(pod, node, increment);
+        self.update(pod, node, true);
     }
 
     pub fn remove(&mut self, pod: &Pod, node: &Text) {
-        self.update(pod, node, decrement);
+        self.update(pod, node, false);
     }
 
     /// Starts to count the sets that a shape names.
@@ -112,26 +111,22 @@ impl Census {
                 continue;
             }
             // A new job's set has no members yet, which must not take a look at every pod to find out.
-            let is_empty =
-                set.selectors.first().and_then(|pods| pods.anchor()).is_some_and(|anchor| {
-                    let values = self.values.entry(anchor.key.clone()).or_insert_with(|| {
-                        let mut values = BTreeMap::new();
-                        placed
-                            .clone()
-                            .filter_map(|(pod, _)| pod.labels.get(&anchor.key))
-                            .for_each(|value| increment(&mut values, value));
-                        values
+            let is_empty = set.labels().into_iter().flat_map(Selector::listings).any(
+                |Requirement { key, values, .. }| {
+                    let present = self.values.entry(key.clone()).or_insert_with(|| {
+                        placed.clone().filter_map(|(pod, _)| pod.labels.get(key)).collect()
                     });
-                    !anchor.values.iter().any(|value| values.contains_key(value))
-                });
+                    !values.iter().any(|value| present.contains_key(value))
+                },
+            );
             let counts =
-                if is_empty { PerNode::new() } else { self.namespaces.count(&set, placed.clone()) };
+                if is_empty { PerNode::EMPTY } else { self.namespaces.count(&set, placed.clone()) };
             self.enter(set, counts);
         }
     }
 
     fn enter(&mut self, set: PodSet, counts: PerNode) {
-        self.index.insert(set.selectors.first().map(|pods| &**pods), self.sets.len());
+        self.index.insert(set.labels(), self.sets.len());
         self.ids.insert(set.clone(), self.sets.len());
         self.sets.push((set, counts));
     }
@@ -163,33 +158,24 @@ impl Census {
         matters
     }
 
-    fn update(&mut self, pod: &Pod, node: &Text, step: fn(&mut PerNode, &Text)) {
+    fn update(&mut self, pod: &Pod, node: &Text, is_coming: bool) {
         for id in self.index.candidates(&pod.labels) {
             let (set, counts) = &mut self.sets[id];
             if self.namespaces.is_member(pod, set) {
-                step(counts, node);
+                counts.tally(node, is_coming);
             }
         }
         for (key, values) in &mut self.values {
-            pod.labels.get(key).into_iter().for_each(|value| step(values, value));
+            if let Some(value) = pod.labels.get(key) {
+                values.tally(value, is_coming);
+            }
         }
         for mark in pod.shape.marks() {
             let counts = self.marks.entry(mark.clone()).or_default();
-            step(counts, node);
+            counts.tally(node, is_coming);
             if counts.is_empty() {
                 self.marks.remove(&mark);
             }
         }
-    }
-}
-
-fn increment(counts: &mut PerNode, node: &Text) {
-    *counts.entry(node.clone()).or_default() += 1;
-}
-
-fn decrement(counts: &mut PerNode, node: &Text) {
-    match counts.get_mut(node) {
-        Some(count) if *count > 1 => *count -= 1,
-        _ => drop(counts.remove(node)),
     }
 }

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use crate::{
-    Budget, Eviction, Failure, GangKey, Group, GroupKey, Labels, Node, Pod, StorageChange, Text,
-    Uid,
+    DisruptionBudget, Eviction, Failure, GangKey, Group, GroupKey, Labels, Node, Pod,
+    StorageChange, Text, Uid,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -28,7 +28,7 @@ pub enum Change {
     Storage(Text, StorageChange),
     Group(GroupKey, Option<Box<Group>>),
     PriorityClass(Text, Option<i32>),
-    Budget(Text, Option<Budget>),
+    Budget(Text, Option<DisruptionBudget>),
     /// Whether the PodDisruptionBudgets cannot be listed, so that no eviction is safe.
     BudgetsUnknown(bool),
 }

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use crate::{
-    Closeness, GangKey, Group, GroupKey, GroupKind, Membership, Minimum, Pod, Resources, Text, Uid,
-    Usage,
+    Closeness, GangKey, Group, GroupKey, GroupKind, Membership, Minimum, Multiset, Pod, Resources,
+    Text, Uid, Usage,
 };
 
 #[derive(Debug, Default)]
@@ -23,16 +23,30 @@ struct Roster {
     members: BTreeMap<Uid, (Arc<Pod>, Option<Text>)>,
     succeeded: BTreeMap<Uid, Arc<Pod>>,
     /// What its members say of its minimum, and how many say so.
-    minimums: BTreeMap<Minimum, usize>,
+    minimums: Multiset<Minimum>,
+    /// How many members are [placed](Gang::placed), and the roles of those and the succeeded ones.
+    placed: u32,
+    roles: Multiset<Text>,
     usage: Usage,
 }
 
 static NOBODY: Roster = Roster {
     members: BTreeMap::new(),
     succeeded: BTreeMap::new(),
-    minimums: BTreeMap::new(),
+    minimums: Multiset::EMPTY,
+    placed: 0,
+    roles: Multiset::EMPTY,
     usage: Usage::NONE,
 };
+
+impl Roster {
+    fn count_placed(&mut self, pod: &Pod, is_coming: bool) {
+        let step = if is_coming { Usage::add } else { Usage::subtract };
+        step(&mut self.usage, &pod.shape.requests);
+        self.placed = if is_coming { self.placed + 1 } else { self.placed - 1 };
+        self.roles.tally(pod.role(), is_coming);
+    }
+}
 
 /// A gang, whichever way it was declared.
 #[derive(Clone, Copy)]
@@ -74,6 +88,15 @@ impl<'a> Gang<'a> {
         self.members().filter_map(|(pod, node)| Some((pod, node.filter(|_| !pod.is_leaving())?)))
     }
 
+    pub fn placed_count(&self) -> u32 {
+        self.roster.placed
+    }
+
+    /// How many members count towards its minimum.
+    pub fn present(&self) -> u32 {
+        self.placed_count().saturating_add(self.succeeded())
+    }
+
     pub fn succeeded(&self) -> u32 {
         (self.roster.succeeded.len() as u32).max(self.group.map_or(0, |group| group.succeeded))
     }
@@ -84,27 +107,37 @@ impl<'a> Gang<'a> {
         pods.any(|pod| pod.scheduler.is_some())
     }
 
-    /// What it lacks if only the placed members that `counts` picks are there, beside the
-    /// succeeded ones. `None` while its minimum is unknown.
-    pub fn lack(&self, counts: impl Fn(&Pod) -> bool) -> Option<Lack<'a>> {
+    /// `None` while its minimum is unknown.
+    pub fn lack(&self) -> Option<Lack<'a>> {
+        self.lack_without(&Multiset::EMPTY)
+    }
+
+    /// The same, if only the placed members that `counts` picks were there, beside the succeeded ones.
+    pub fn lack_among(&self, counts: impl Fn(&Pod) -> bool) -> Option<Lack<'a>> {
+        let absent = self.placed().filter(|(pod, _)| !counts(pod));
+        self.lack_without(&absent.map(|(pod, _)| pod.role()).collect())
+    }
+
+    /// The same, without some placed members in these roles.
+    pub fn lack_without(&self, absent: &Multiset<Text>) -> Option<Lack<'a>> {
         let is_workload = self.roster.minimums.keys().any(|one| matches!(one, Minimum::Of(_)));
-        let roles = self.group.filter(|_| !is_workload).into_iter().flat_map(|group| &group.roles);
-        let mut roles: BTreeMap<&Text, u32> = roles.map(|(role, &pods)| (role, pods)).collect();
-        let placed = self.placed().map(|(pod, _)| pod).filter(|pod| counts(pod));
-        let mut present = self.succeeded() - self.roster.succeeded.len() as u32;
-        for pod in placed.chain(self.roster.succeeded.values()) {
-            present += 1;
-            if let Some(pods) = pod.gang.as_ref().and_then(|gang| roles.get_mut(&gang.role)) {
-                *pods = pods.saturating_sub(1);
-            }
-        }
-        roles.retain(|_, pods| *pods > 0);
+        let wanted = self.group.filter(|_| !is_workload).into_iter().flat_map(|group| &group.roles);
+        let roles = wanted.map(|(role, pods)| {
+            let present = self.roster.roles.count(role).saturating_sub(absent.count(role));
+            (role, pods.saturating_sub(present))
+        });
+        let roles: BTreeMap<&Text, u32> = roles.filter(|&(_, pods)| pods > 0).collect();
         let of_roles = roles.values().fold(0_u32, |sum, &pods| sum.saturating_add(pods));
+        let present = self.present().saturating_sub(absent.values().sum());
         Some(Lack { pods: self.minimum()?.saturating_sub(present).max(of_roles), roles })
     }
 
-    pub fn is_whole(&self, counts: impl Fn(&Pod) -> bool) -> bool {
-        self.lack(counts).is_some_and(|lack| lack.pods == 0)
+    pub fn is_whole(&self) -> bool {
+        self.lack().is_some_and(|lack| lack.pods == 0)
+    }
+
+    pub fn is_whole_among(&self, counts: impl Fn(&Pod) -> bool) -> bool {
+        self.lack_among(counts).is_some_and(|lack| lack.pods == 0)
     }
 
     /// What its group asks for beyond its placed members. A job that has begun to finish asks no more.
@@ -187,7 +220,7 @@ impl Gangs {
         let Some(roster) = self.join(pod) else { return };
         roster.members.insert(pod.uid.clone(), (pod.clone(), node.cloned()));
         if node.is_some() && !pod.is_leaving() {
-            roster.usage.add(&pod.shape.requests);
+            roster.count_placed(pod, true);
         }
     }
 
@@ -196,7 +229,7 @@ impl Gangs {
             if let Some((_, Some(_))) = roster.members.remove(&pod.uid)
                 && !pod.is_leaving()
             {
-                roster.usage.subtract(&pod.shape.requests);
+                roster.count_placed(pod, false);
             }
         });
     }
@@ -205,6 +238,7 @@ impl Gangs {
         let Some(membership) = &pod.gang else { return };
         self.succeeded.insert(pod.uid.clone(), membership.gang.clone());
         if let Some(roster) = self.join(&pod) {
+            roster.roles.tally(pod.role(), true);
             roster.succeeded.insert(pod.uid.clone(), Arc::new(pod));
         }
     }
@@ -213,14 +247,14 @@ impl Gangs {
     pub(super) fn remove_succeeded(&mut self, uid: &Uid) -> Option<GangKey> {
         let key = self.succeeded.remove(uid)?;
         let pod = self.rosters.get_mut(&key)?.succeeded.remove(uid)?;
-        self.leave(&pod, |_| {});
+        self.leave(&pod, |roster| roster.roles.tally(pod.role(), false));
         Some(key)
     }
 
     fn join(&mut self, pod: &Pod) -> Option<&mut Roster> {
         let membership = pod.gang.as_ref()?;
         let roster = self.rosters.entry(membership.gang.clone()).or_default();
-        *roster.minimums.entry(membership.minimum.clone()).or_default() += 1;
+        roster.minimums.tally(&membership.minimum, true);
         Some(roster)
     }
 
@@ -228,8 +262,7 @@ impl Gangs {
         let Some(membership) = &pod.gang else { return };
         let Some(roster) = self.rosters.get_mut(&membership.gang) else { return };
         edit(roster);
-        roster.minimums.entry(membership.minimum.clone()).and_modify(|pods| *pods -= 1);
-        roster.minimums.retain(|_, pods| *pods > 0);
+        roster.minimums.tally(&membership.minimum, false);
         if roster.minimums.is_empty() {
             self.rosters.remove(&membership.gang);
         }

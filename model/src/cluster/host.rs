@@ -17,7 +17,7 @@ pub struct Host {
     /// The part that is of weir's pods which [select nodes](Pod::selected_keys).
     pub selective: Usage,
     pub caution: Caution,
-    /// A node that has not is still starting.
+    /// Until then, the node is still starting.
     pub has_been_ready: bool,
     /// In the order of the node's resources. Every round reads it, for every node.
     room: Vec<u64>,

@@ -36,8 +36,8 @@ pub use host::Host;
 pub use storage::{Storage, StorageChange};
 
 use crate::{
-    Advice, Budget, Caution, Failure, GangKey, Group, GroupKey, GroupKind, Labels, Mark, Memory,
-    Node, Placement, Pod, PodSelector, PodSet, Readiness, Text, Uid, Usage,
+    Advice, Caution, DisruptionBudget, Failure, GangKey, Group, GroupKey, GroupKind, Labels, Mark,
+    Memory, Node, Placement, Pod, PodSelector, PodSet, Readiness, Text, Uid, Usage,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -71,7 +71,7 @@ pub struct Cluster {
     capacity: Usage,
     leaving: BTreeSet<Uid>,
     priority_classes: BTreeMap<Text, i32>,
-    budgets: BTreeMap<Text, Budget>,
+    budgets: BTreeMap<Text, DisruptionBudget>,
     are_budgets_unknown: bool,
     pub memory: Memory,
 }
@@ -235,7 +235,7 @@ impl Cluster {
     }
 
     /// `None` if they are not known.
-    pub fn budgets(&self) -> Option<impl Iterator<Item = &Budget>> {
+    pub fn budgets(&self) -> Option<impl Iterator<Item = &DisruptionBudget>> {
         (!self.are_budgets_unknown).then(|| self.budgets.values())
     }
 
@@ -404,7 +404,7 @@ impl Cluster {
         if let Some(node) = standing.node() {
             self.edit_host(node, |host| host.count(&pod, true));
             self.census.add(&pod, node);
-            self.storage.count(&pod, node, 1);
+            self.storage.count(&pod, node, true);
             self.accounts.count(&pod, true);
             self.leaving.extend(pod.is_leaving().then(|| pod.uid.clone()));
         }
@@ -421,7 +421,7 @@ impl Cluster {
         if let Some(node) = standing.node() {
             self.edit_host(node, |host| host.count(&pod, false));
             self.census.remove(&pod, node);
-            self.storage.count(&pod, node, -1);
+            self.storage.count(&pod, node, false);
             self.accounts.count(&pod, false);
             self.leaving.remove(uid);
         }

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use crate::{
-    Attachment, Capacity, Claim, Mount, Pod, StorageClass, Text, Uid, Volume, VolumeChoice,
+    Attachment, Capacity, Claim, Mount, Multiset, Pod, StorageClass, Text, Uid, Volume,
+    VolumeChoice,
 };
 
 /// The new state of a storage object. `None` if it is gone.
@@ -51,12 +52,12 @@ impl Storage {
 
     /// How many pods on a node have a mount.
     pub fn mounters(&self, node: &str, mount: &Mount) -> usize {
-        self.mounted.get(node).find(|&(other, _)| other == mount).map_or(0, |(_, &pods)| pods)
+        self.mounted.0.get(node).map_or(0, |mounts| mounts.count(mount) as usize)
     }
 
     /// How many placed pods use a claim.
     pub fn users(&self, claim: &str) -> usize {
-        self.users.get(claim).map(|(_, pods)| pods).sum()
+        self.users.get(claim).map(|(_, &pods)| pods as usize).sum()
     }
 
     pub(super) fn apply(&mut self, key: Text, change: StorageChange) {
@@ -71,21 +72,21 @@ impl Storage {
             StorageChange::Capacity(capacity) => _ = put(&mut self.capacities, key, capacity),
             StorageChange::Attachment(attachment) => {
                 if let Some(new) = &attachment {
-                    self.attached.count(&new.node, &new.volume, 1);
+                    self.attached.count(&new.node, &new.volume, true);
                 }
                 if let Some(old) = put(&mut self.attachments, key, attachment) {
-                    self.attached.count(&old.node, &old.volume, -1);
+                    self.attached.count(&old.node, &old.volume, false);
                 }
             }
         }
     }
 
-    /// Counts a placed pod in, or with -1, out.
-    pub(super) fn count(&mut self, pod: &Pod, node: &Text, step: isize) {
+    /// Counts a placed pod in or out.
+    pub(super) fn count(&mut self, pod: &Pod, node: &Text, is_coming: bool) {
         for mount in &pod.shape.mounts {
-            self.mounted.count(node, mount, step);
+            self.mounted.count(node, mount, is_coming);
             if let Mount::Claim { key, .. } = mount {
-                self.users.count(key, node, step);
+                self.users.count(key, node, is_coming);
             }
         }
     }
@@ -100,7 +101,7 @@ fn put<T>(objects: &mut BTreeMap<Text, T>, key: Text, object: Option<T>) -> Opti
 
 /// A multiset for each key.
 #[derive(Debug)]
-struct Tallies<T>(BTreeMap<Text, BTreeMap<T, usize>>);
+struct Tallies<T>(BTreeMap<Text, Multiset<T>>);
 
 impl<T> Default for Tallies<T> {
     fn default() -> Self {
@@ -109,18 +110,14 @@ impl<T> Default for Tallies<T> {
 }
 
 impl<T: Ord + Clone> Tallies<T> {
-    fn get(&self, key: &str) -> std::collections::btree_map::Iter<'_, T, usize> {
-        self.0.get(key).map(BTreeMap::iter).unwrap_or_default()
+    fn get(&self, key: &str) -> std::collections::btree_map::Iter<'_, T, u32> {
+        self.0.get(key).map(|items| items.iter()).unwrap_or_default()
     }
 
-    fn count(&mut self, key: &Text, item: &T, step: isize) {
-        let tally = self.0.entry(key.clone()).or_default();
-        let count = tally.entry(item.clone()).or_default();
-        *count = count.saturating_add_signed(step);
-        if *count == 0 {
-            tally.remove(item);
-        }
-        if tally.is_empty() {
+    fn count(&mut self, key: &Text, item: &T, is_coming: bool) {
+        let items = self.0.entry(key.clone()).or_default();
+        items.tally(item, is_coming);
+        if items.is_empty() {
             self.0.remove(key);
         }
     }

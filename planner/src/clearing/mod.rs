@@ -332,7 +332,7 @@ impl<'a, L: Leavers<'a>> Search<'_, 'a, L> {
     }
 
     fn remove(&self, board: &mut Board<'a>, resident: Resident<'a>) -> bool {
-        board.stage().gone.contains_key(&resident.0.uid) || self.leavers.remove(board, resident)
+        board.stage().gone.contains(&resident.0.uid) || self.leavers.remove(board, resident)
     }
 
     fn price(&self, board: &Board<'a>, mark: usize) -> Price {

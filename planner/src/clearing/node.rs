@@ -16,7 +16,7 @@ impl<'a, L: Leavers<'a>> Search<'_, 'a, L> {
     ) -> Vec<(Order, Resident<'a>)> {
         let residents = board.round.nodes[node].1.residents();
         board.effort += residents.len();
-        let present = residents.filter(|pod| !board.stage().gone.contains_key(&pod.uid));
+        let present = residents.filter(|pod| !board.stage().gone.contains(&pod.uid));
         let candidates = present.filter_map(|pod| {
             let price = self.leavers.price(pod)?;
             let is_grave = price.leaders > 0 || self.leavers.takes_others(board, pod);

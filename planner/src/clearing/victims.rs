@@ -1,9 +1,9 @@
 //! Whom a job may preempt.
 
-use std::cell::{Cell, OnceCell, RefCell};
+use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 
-use model::{Budget, Cluster, Gang, GangKey, Pod, Quota};
+use model::{Cluster, Gang, GangKey, Pod, Quota};
 
 use super::{Leavers, Price};
 use crate::board::{Board, Resident};
@@ -13,7 +13,6 @@ use crate::round::Round;
 pub struct Victims<'s, 'a> {
     pub round: &'a Round<'a>,
     pub queues: &'a Queues<'a>,
-    pub budgets: &'s Budgets<'a>,
     /// Gangs that gain members in this round.
     pub growing: &'s BTreeSet<&'a GangKey>,
     pub now: i64,
@@ -52,7 +51,7 @@ impl Victims<'_, '_> {
 
     fn facts(&self, gang: Gang<'_>) -> (i32, bool) {
         *self.gangs.borrow_mut().entry(gang.key.clone()).or_insert_with(|| {
-            let present = gang.placed().count() as u32 + gang.succeeded();
+            let present = gang.present();
             (
                 self.round.cluster.priority_of_gang(gang),
                 gang.minimum().is_some_and(|minimum| present <= minimum),
@@ -112,12 +111,17 @@ impl<'a> Leavers<'a> for Victims<'_, 'a> {
 
     fn takes_others(&self, board: &Board<'a>, pod: &Pod) -> bool {
         let Some(gang) = gang_of(self.round.cluster, pod) else { return false };
-        let stays =
-            |other: &Pod| other.uid != pod.uid && !board.stage().gone.contains_key(&other.uid);
+        let breaks_it = || {
+            let mut absent = board.stage().lost_members(gang.key);
+            if !pod.is_leaving() && !board.stage().gone.contains(&pod.uid) {
+                absent.tally(pod.role(), true);
+            }
+            gang.lack_without(&absent).is_some_and(|lack| lack.pods > 0)
+        };
         pod.leads
             || self.facts(gang).1
             || gang.group.is_some_and(|group| group.is_evicted_whole)
-            || gang.lack(stays).is_some_and(|lack| lack.pods > 0)
+            || breaks_it()
     }
 
     fn remove(&self, board: &mut Board<'a>, resident @ (pod, _): Resident<'a>) -> bool {
@@ -129,13 +133,13 @@ impl<'a> Leavers<'a> for Victims<'_, 'a> {
                 return false;
             }
             all = gang.placed().map(|(pod, node)| (pod, self.round.index_of(node))).collect();
-            all.retain(|(pod, _)| !board.stage().gone.contains_key(&pod.uid));
+            all.retain(|(pod, _)| !board.stage().gone.contains(&pod.uid));
         }
         // A launcher that asks for nothing guaranteed is still no way to evict its sheltered gang.
         !all.iter().any(|one| self.price(one.0).is_none() || self.is_shielded(board, *one))
             && board.attempt(|board| {
                 all.iter().all(|&resident| {
-                    let is_allowed = self.budgets.allow(resident.0, board);
+                    let is_allowed = board.may_disrupt(resident.0);
                     board.vacate(resident);
                     is_allowed
                 })
@@ -145,50 +149,4 @@ impl<'a> Leavers<'a> for Victims<'_, 'a> {
 
 fn gang_of<'p>(cluster: &'p Cluster, pod: &'p Pod) -> Option<Gang<'p>> {
     Some(cluster.gangs().get(&pod.gang.as_ref()?.gang))
-}
-
-/// The PodDisruptionBudgets, each with what it still allows once that is needed.
-pub struct Budgets<'a> {
-    cluster: &'a Cluster,
-    all: Vec<(&'a Budget, OnceCell<usize>)>,
-}
-
-impl<'a> Budgets<'a> {
-    /// `None` if they are not known.
-    pub fn new(cluster: &'a Cluster) -> Option<Self> {
-        let mut all: Vec<_> = cluster.budgets()?.map(|budget| (budget, OnceCell::new())).collect();
-        all.sort_by_key(|(budget, _)| &budget.namespace);
-        Some(Self { cluster, all })
-    }
-
-    fn allow(&self, pod: &Pod, board: &Board<'_>) -> bool {
-        let first = self.all.partition_point(|(budget, _)| budget.namespace < pod.namespace);
-        let of_namespace =
-            self.all[first..].iter().take_while(|(budget, _)| budget.namespace == pod.namespace);
-        of_namespace.filter(|(budget, _)| covers(budget, pod)).all(|(budget, left)| {
-            let evicted = board
-                .stage()
-                .gone
-                .values()
-                .filter(|other| !other.is_leaving() && covers(budget, other));
-            evicted.count() < *left.get_or_init(|| self.left(budget))
-        })
-    }
-
-    /// A budget's status lags behind, so the pods that it has lost since are counted here.
-    fn left(&self, budget: &Budget) -> usize {
-        let (mut healthy, mut leaving) = (0, 0);
-        let residents = self.cluster.nodes().flat_map(|(_, host)| host.residents());
-        for pod in residents.filter(|pod| covers(budget, pod)) {
-            leaving += usize::from(pod.is_leaving());
-            healthy += usize::from(pod.is_ready && !pod.is_leaving());
-        }
-        let lost = (budget.healthy as usize).saturating_sub(healthy).max(leaving);
-        (budget.allowed as usize).saturating_sub(lost)
-    }
-}
-
-fn covers(budget: &Budget, pod: &Pod) -> bool {
-    budget.namespace == pod.namespace
-        && budget.pods.as_ref().is_some_and(|pods| pods.matches(&pod.labels))
 }

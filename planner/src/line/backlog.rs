@@ -182,7 +182,7 @@ impl<'a> Backlog<'a> {
         let (gang, since) = (cluster.gangs().get(key), cluster.memory.stalls.get(&key.id())?.since);
         let (model, _) = gang.placed().max_by_key(|(pod, _)| (!pod.leads, pod.seniority()))?;
         let mut lost = Usage::default();
-        lost.add_times(&model.shape.requests, gang.lack(|_| true)?.pods.into());
+        lost.add_times(&model.shape.requests, gang.lack()?.pods.into());
         let timeout =
             gang.group.and_then(|group| group.timeout).unwrap_or(policy.gangs.mend_timeout);
         let (queue, priority) = (queues.paying_for(model)?, cluster.priority_of_gang(gang));
@@ -202,7 +202,7 @@ impl<'a> Backlog<'a> {
     ) {
         let gang = cluster.gangs().get(key);
         let Some(group) = gang.group.filter(|group| !group.resources.is_empty()) else { return };
-        let has_started = gang.placed().next().is_some();
+        let has_started = gang.placed_count() > 0;
         let awaits_pods = !has_started
             && matches!(&*group.phase, "" | "Pending" | "Inqueue")
             && policy.gangs.takes(key.group.kind, group);
@@ -234,7 +234,7 @@ fn trouble(gang: Gang<'_>, entries: &[Entry<'_>]) -> Option<GangTrouble> {
     if let Some(obstacle) = gang.group.and_then(|group| group.obstacle.clone()) {
         return Some(GangTrouble::Obstacle(obstacle));
     }
-    let (Some(minimum), Some(lack)) = (gang.minimum(), gang.lack(|_| true)) else {
+    let (Some(minimum), Some(lack)) = (gang.minimum(), gang.lack()) else {
         return Some(GangTrouble::NoGroup);
     };
     let too_few = |role: Option<&Text>, lacking: u32, minimum: u32| {

@@ -77,7 +77,7 @@ impl<'a> Line<'a> {
             Some(Turnout::Kept) => self.progress[id].keep(Keeping::Preemption),
             None => {
                 // A gang with placed members wastes their room while it waits.
-                let since = if crew.gang.placed().next().is_some() { i64::MIN } else { crew.since };
+                let since = if crew.gang.placed_count() > 0 { i64::MIN } else { crew.since };
                 match self
                     .is_overdue(since, &request)
                     .then(|| self.hold(task, &job, &request))
@@ -101,11 +101,7 @@ impl<'a> Line<'a> {
 
     /// Whether this plan evicts a gang whole, so that none of its waiting members may start.
     pub(super) fn is_evicted(&self, id: usize) -> bool {
-        let (gang, gone) = (self.backlog.crews[id].gang, &self.board.after_evictions().gone);
-        let mut placed = gang.placed().peekable();
-        !gone.is_empty()
-            && placed.peek().is_some()
-            && placed.all(|(pod, _)| gone.contains_key(&pod.uid))
+        self.board.after_evictions().has_lost_whole(self.backlog.crews[id].gang)
     }
 
     pub(super) fn request(&self, id: usize) -> Request<'a> {
@@ -119,9 +115,8 @@ impl<'a> Line<'a> {
         let parts: Vec<_> =
             parts.map(|part| Part { guest: Guest { ends, ..part.guest }, ..part }).collect();
 
-        let is_fresh = crew.gang.placed().next().is_none();
-        let mut lack =
-            crew.gang.lack(|_| true).filter(|_| !parts.is_empty()).unwrap_or(Lack::default());
+        let is_fresh = crew.gang.placed_count() == 0;
+        let mut lack = crew.gang.lack().filter(|_| !parts.is_empty()).unwrap_or(Lack::default());
         // Resources gate a gang's start even if its minimum is zero.
         let is_gated = is_fresh && !self.progress[id].to_come.is_empty();
         lack.pods = lack.pods.max((is_gated && !parts.is_empty()).into());
@@ -147,8 +142,8 @@ impl<'a> Line<'a> {
 
     pub(super) fn crew_claim(&self, id: usize) -> Claim {
         let crew = &self.backlog.crews[id];
-        let has_started = crew.gang.placed().next().is_some();
-        if has_started && !crew.gang.is_whole(|_| true) {
+        let has_started = crew.gang.placed_count() > 0;
+        if has_started && !crew.gang.is_whole() {
             Claim::Mending
         } else if crew.entries.iter().any(|&lane| self.lanes[lane].key.nominated.is_some()) {
             Claim::Nominated

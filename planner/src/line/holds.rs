@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use model::{Hold, HoldRecord, Job, Keeping, Quota, Text, Usage};
+use model::{Hold, HoldRecord, Job, Keeping, Text, Usage};
 
 use super::Line;
 use super::order::{Claim, Task};
@@ -22,7 +22,6 @@ const EFFORT: usize = 500_000;
 
 #[derive(Default)]
 pub struct Holds {
-    count: usize,
     has_first: bool,
     /// What those behind the first ask for.
     further: Usage,
@@ -94,13 +93,13 @@ impl<'a> Line<'a> {
         // A gang that is mended takes back its own room, and so neither is capped nor displaces the first.
         let mends = matches!(task, Task::Crew(crew) if self.crew_claim(crew) == Claim::Mending);
         let is_first =
-            record.is_some_and(|record| record.is_first) || !(self.holds.has_first || mends);
+            !self.holds.has_first && (!mends || record.is_some_and(|record| record.is_first));
         let total = request.total();
         let is_within_cap = total.iter().all(|(name, amount)| {
             let cap = round.cluster.capacity().get(name) * u128::from(policy.further_percent) / 100;
             self.holds.further.get(name) + u128::from(amount) <= cap
         });
-        if self.holds.count == MOST_HOLDS || !(is_first || mends || is_within_cap) {
+        if self.board.holders.len() == MOST_HOLDS || !(is_first || mends || is_within_cap) {
             return None;
         }
 
@@ -108,6 +107,9 @@ impl<'a> Line<'a> {
         let search = Search { leavers: &ending, request };
         let (mut chosen, effort) = (now, self.board.effort);
         let may_search = self.holds.effort < EFFORT;
+        if record.is_none() && !may_search {
+            return None;
+        }
         let mut clearing = None;
         self.board.with_hold(|board| {
             let kept = record.and_then(|record| {
@@ -171,7 +173,7 @@ impl<'a> Line<'a> {
             let first = if policy.backfill { due } else { SOMEDAY };
             self.board.due.entry(node).or_insert((first, due)).1 = due;
         }
-        self.holds.count += 1;
+        self.board.holders.push((request.queue, due));
         self.holds.has_first |= is_first;
         if !is_first && !mends {
             self.holds.further.add(&total);
@@ -199,11 +201,10 @@ impl<'a> Line<'a> {
             // It has had a hold, and nothing has changed since.
             return true;
         }
-        let (round, total) = (self.board.round, request.total());
-        let mut caps = self.board.queues.caps(request.queue);
-        if caps.any(|(_, quota, cap): (_, &Quota, _)| request.asks(round, &total, quota) > cap) {
+        if self.exceeds_a_cap(request) {
             return false;
         }
+        let round = self.board.round;
         let room = request.parts.iter().map(|part| {
             let key = part.closeness.and_then(|closeness| closeness.required.clone());
             let capacity =

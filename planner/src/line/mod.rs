@@ -80,7 +80,7 @@ pub fn serve<'a>(
 ) -> Plan {
     let lanes = backlog.entries.iter().zip(classes).enumerate();
     let mut line = Line {
-        board: Board::new(round, queues, backlog.tabs.clone()),
+        board: Board::new(round, queues, backlog.tabs.clone(), now),
         backlog,
         now,
         lanes: lanes.map(|(lane, (entry, &class))| Lane::new(entry, class, lane)).collect(),
@@ -230,7 +230,7 @@ impl<'a> Line<'a> {
             Task::Lane(lane) => has_one(&lane),
             Task::Crew(crew) => {
                 let crew = &self.backlog.crews[crew];
-                crew.entries.iter().any(has_one) && !crew.gang.is_whole(|_| true)
+                crew.entries.iter().any(has_one) && !crew.gang.is_whole()
             }
         }
     }
@@ -242,6 +242,12 @@ impl<'a> Line<'a> {
         let staying = &board.after_evictions().tabs.staying;
         let lineage = board.queues.lineage(request.queue);
         lineage.filter(|&queue| staying.covers(board.queues, queue, asks, 1)).collect()
+    }
+
+    /// Whether a job is too large for its queue even when that is empty.
+    fn exceeds_a_cap(&self, request: &Request<'_>) -> bool {
+        let mut caps = self.board.queues.caps(request.queue);
+        caps.any(|(_, quota, cap)| request.asks(self.board.round, &request.total(), quota) > cap)
     }
 
     /// Gives the seats taken since `mark` to the next pods of their lanes.

@@ -3,31 +3,29 @@
 use std::cell::{Cell, RefCell};
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
-use std::rc::Rc;
-use std::sync::Arc;
 
-use model::{Job, Pod, Preemption, Quota};
+use model::{Job, Preemption, Quota};
 
 use super::order::Task;
 use super::{Likeness, Line};
 use crate::board::Resident;
 use crate::clearing::Search;
-use crate::clearing::victims::{Budgets, Victims};
+use crate::clearing::victims::Victims;
+use crate::disruptions::STUCK_AFTER;
 use crate::gang::{self, Part, Request, request, to_come, topology};
 use crate::queues::{QueueId, ROOT, Tab};
 use crate::round::Round;
 
-/// In residents looked at. Past it, further preemptions wait for another round.
+/// In residents looked at: for the head of the line, and if that is in vain, for a stretch behind it.
 const EFFORT: usize = 2_000_000;
-/// A pod that is still there so long after its grace period may never go, and is not waited for.
-const STUCK_AFTER: i64 = 300;
 
 pub struct Preemptions<'a> {
-    /// `None` if nothing may be evicted.
-    budgets: Option<Rc<Budgets<'a>>>,
     /// How many more the rate limit allows.
     allowance: i64,
     effort: usize,
+    /// How many jobs have come behind the head of the line, and the effort when their stretch began.
+    latecomers: usize,
+    resumed: Option<usize>,
     has_seen_leavers: bool,
     /// The nodes that waiting pods are nominated for.
     nominated: BTreeSet<usize>,
@@ -45,9 +43,10 @@ impl<'a> Preemptions<'a> {
     pub fn new(round: &Round<'a>, now: i64) -> Self {
         let policy = &round.policy.preemption;
         Self {
-            budgets: policy.enabled.then(|| Budgets::new(round.cluster)).flatten().map(Rc::new),
             allowance: round.cluster.memory.preemptions_allowed(policy.per_minute, now),
             effort: 0,
+            latecomers: 0,
+            resumed: None,
             has_seen_leavers: false,
             nominated: round
                 .cluster
@@ -72,11 +71,10 @@ impl<'a> Line<'a> {
                 .and_then(|gang| round.cluster.gangs().group(&gang.gang.group));
             part.key.never_preempts || group.is_some_and(|group| group.never_preempts)
         };
-        let Some(budgets) =
-            self.preemptions.budgets.clone().filter(|_| !request.parts.iter().any(never_preempts))
-        else {
+        let is_allowed = round.policy.preemption.enabled && round.cluster.budgets().is_some();
+        if !is_allowed || request.parts.iter().any(never_preempts) || self.exceeds_a_cap(request) {
             return false;
-        };
+        }
         let priority = match task {
             Task::Lane(lane) => self.lane_priority(lane),
             Task::Crew(crew) => self.backlog.crews[crew].priority,
@@ -107,7 +105,6 @@ impl<'a> Line<'a> {
         let victims = Victims {
             round,
             queues,
-            budgets: &budgets,
             growing: &growing,
             now: self.now,
             priority,
@@ -193,14 +190,8 @@ impl<'a> Line<'a> {
         // The members of a gang that goes whole can only stay together.
         let mut units = BTreeMap::<_, Vec<Resident<'a>>>::new();
         for resident @ (pod, _) in victims {
-            let is_gone = |(member, _): (&Arc<Pod>, _)| {
-                self.board.after_evictions().gone.contains_key(&member.uid)
-            };
-            let gang = pod
-                .gang
-                .as_ref()
-                .map(|member| &member.gang)
-                .filter(|key| cluster.gangs().get(key).placed().all(is_gone));
+            let stage = self.board.after_evictions();
+            let gang = pod.gang_key().filter(|key| stage.has_lost_whole(cluster.gangs().get(key)));
             units.entry(gang.ok_or(&pod.uid)).or_default().push(resident);
         }
         let mut units: Vec<_> = units.into_values().collect();
@@ -258,11 +249,33 @@ impl<'a> Line<'a> {
             Some(time) if time > self.now => time,
             _ if self.preemptions.allowance == 0 => self.now + 1,
             _ if self.preemptions.effort < EFFORT => return true,
-            // Another round would get no further if this one has evicted nothing.
-            _ if self.plan.preemptions.iter().all(|one| one.victims.is_empty()) => return false,
-            _ => self.now + 1,
+            _ => return self.is_in_stretch(),
         };
         self.wake_at(retry);
+        false
+    }
+
+    /// Jobs that no eviction helps would use up the effort of every round. So the jobs behind them
+    /// are searched for too, a stretch in each round.
+    fn is_in_stretch(&mut self) -> bool {
+        let has_evicted = self.plan.preemptions.iter().any(|one| !one.victims.is_empty());
+        let (own, start) = (&mut self.preemptions, self.board.round.cluster.memory.searched);
+        if has_evicted && own.resumed.is_none() {
+            self.wake_at(self.now + 1);
+            return false;
+        }
+        own.latecomers += 1;
+        if own.latecomers <= start {
+            return false;
+        }
+        if own.effort < *own.resumed.get_or_insert(own.effort) + EFFORT {
+            return true;
+        }
+        if self.plan.searched == 0 {
+            // Jobs that evict leave the line, so others move up into this stretch.
+            self.plan.searched = if has_evicted { start } else { own.latecomers - 1 };
+        }
+        self.wake_at(self.now + 1);
         false
     }
 

@@ -100,7 +100,7 @@ impl<'a> Line<'a> {
             return reason;
         }
         let gang = self.backlog.crews[id].gang;
-        let present = gang.placed().count() as u32 + gang.succeeded();
+        let present = gang.present();
         let likeness = self.likeness(request).filter(|_| present == 0);
         let mut explain = || shortfall::explain(&mut self.board, request, present);
         let trouble = match likeness {

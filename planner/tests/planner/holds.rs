@@ -161,3 +161,34 @@ fn the_first_hold_stays_when_a_gang_must_be_mended() {
     world.add([pod("member", 1).gang(2).on("n1"), pod("member", 3).gang(2)]);
     assert_eq!(world.plan().holds.len(), 2);
 }
+
+#[test]
+fn backfill_on_one_held_node_leaves_the_cap_that_an_earlier_hold_needs() {
+    let running =
+        vec![pod("soon", 4).on("n0").runs_for(100), pod("late", 2).on("n1").runs_for(900)];
+    let running = running.into_iter().map(|pod| pod.namespace("other")).collect();
+    for (seconds, placed) in [(50, 1), (500, 0)] {
+        let second = pod("second", 4).namespace("other").with(|pod| pod.created = 1);
+        let waiting = [vec![pod("first", 4), second], later(pod("small", 1).runs_for(seconds))];
+        let mut world =
+            World::new(nodes(2, 4, 1), [Vec::clone(&running)].into_iter().chain(waiting))
+                .queues([queue("ns", [cap("cpu", 4)])])
+                .at(31);
+        world.policy.holds.further_percent = 100;
+        world.scene.pods.last_mut().unwrap().priority = -1;
+        let plan = world.plan();
+        assert_eq!((plan.holds.len(), count(&plan, "small")), (2, placed), "{seconds} s");
+    }
+}
+
+#[test]
+fn only_one_hold_is_first_and_uncapped() {
+    let mut world = half_full([vec![pod("big", 4)]]).at(30);
+    world.policy.preemption.enabled = false;
+    world.step();
+    world.add([pod("urgent", 4).priority(1)]);
+    world.wait(30);
+    let plan = world.plan();
+    assert_eq!(plan.holds.len(), 1);
+    assert!(world.says(&plan, "urgent").contains("Room is held"));
+}

@@ -96,3 +96,33 @@ fn a_pod_that_could_run_anywhere_keeps_off_the_nodes_that_others_select() {
         assert_eq!(nodes_of(&world.plan(), "free"), vec!["b"; free]);
     }
 }
+
+#[test]
+fn jobs_that_no_eviction_helps_do_not_starve_one_behind_them() {
+    let resident =
+        |at: usize| pod("old", 10).priority(i32::from(at > 0) * 9).on(&format!("n{}", at % 200));
+    let hopeless = (0..350).map(|at| pod("hopeless", 11 + at).priority(5));
+    let pods = (0..20_000).map(resident).chain(hopeless).chain([pod("last", 10).priority(1)]);
+    let world = World::new(nodes(200, 1000, 1), [pods.collect()]);
+    let (mut cluster, mut rounds) = (world.cluster(), 0);
+    loop {
+        let plan = planner::next_plan(&mut cluster, &world.policy, 0, None, &mut |_| {});
+        rounds += 1;
+        if victims(&plan).next().is_some() {
+            break;
+        }
+        assert!(plan.wake == Some(1) && rounds < 9, "round {rounds}: {:?}", plan.wake);
+    }
+    assert!(rounds > 1, "the hopeless ones are too few to use up a round");
+}
+
+#[test]
+fn labels_that_no_selector_tells_apart_make_no_classes() {
+    let arcs = |jobs: usize| {
+        let member = |at: usize| pod("member", 1).label("app", &format!("job-{}", at % jobs));
+        let picky = pod("picky", 1).apart("other", HOST).on("n0");
+        let pods = (0..40).map(member).chain([picky]).collect();
+        World::new(nodes(8, 8, 1), [pods]).plan().work.arcs
+    };
+    assert_eq!(arcs(40), arcs(1));
+}
