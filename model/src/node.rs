@@ -118,6 +118,11 @@ pub struct NodeRules {
     pub is_critical: bool,
 }
 
+impl NodeRules {
+    /// That of `system-cluster-critical`, from which on a pod is critical.
+    pub const CRITICAL_PRIORITY: i32 = 2_000_000_000;
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct NodeTerm {
     pub labels: Selector,

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use model::{Cause, Gap, Pod, Reason, Resources, VolumeChoice};
 
-use crate::counters::{Counter, Leaning};
+use crate::round::counters::{Counter, Leaning};
 use crate::round::{Demand, Round};
 use crate::rules;
 use crate::rules::caution;
@@ -277,14 +277,14 @@ impl<'a> Ledger<'a> {
     }
 
     pub fn caution(&self, demand: &Demand<'_>, node: usize) -> Option<Cause> {
-        self.round.is_barred[node].then_some(())?;
+        self.round.has_caution[node].then_some(())?;
         let admits = |gap: &Gap| *gap == Gap::One && !self.tried.contains(&node);
         caution::check(&demand.key.shape, self.round.nodes[node].1, admits)
     }
 
     /// Of a node that takes the class: whether it would be trying a bar.
     fn is_trial(&self, demand: &Demand<'_>, node: usize) -> bool {
-        self.round.is_barred[node]
+        self.round.has_caution[node]
             && caution::check(&demand.key.shape, self.round.nodes[node].1, |_| false).is_some()
     }
 

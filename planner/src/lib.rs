@@ -1,62 +1,43 @@
 //! Places a whole backlog at once. No I/O, no clock, no hash order: the same input, the same plan.
 //!
-//! A round first *sketches* where the backlog packs best:
-//!
 //! 1. `round` turns the cluster into arrays, with a row for each class of like pods.
-//! 2. `pools` merges the nodes that no class can tell apart.
-//! 3. `flow` shares the classes out among the pools, and prices the resources that it overuses.
-//! 4. `pack` puts each pool's share onto its nodes.
-//! 5. `ledger`, the only way into a plan, checks each placement against all the `rules`.
-//! 6. `search` repeats this on what is left, one priority after another, until nothing more fits.
+//! 2. `sketch` finds where the backlog packs best, steered by a min-cost flow.
+//! 3. `line` decides who gets that room. It serves jobs in the order of their `queues`, on a `board`
+//!    that also knows caps and room that is kept. A `gang` is seated whole or not at all, and for a job
+//!    that does not fit, `clearing` finds pods to evict or to wait for.
+//! 4. `settle` has the round made again if it would bring on further evictions.
 //!
-//! `gather` comes before the flow where pods must be near each other, and `repair` after it.
-//!
-//! Then the `line` decides who gets that room. It serves jobs in the order of their `queues`, on a
-//! `board` that also knows caps and room that is kept. A `gang` is seated whole or not at all, and
-//! for a job that does not fit, `clearing` finds pods to evict or to wait for. `settle`
-//! has the round made again if it would bring on further evictions.
-//!
-//! Beside the round: `explain` looks closer at one waiting pod, `drawing` shows a flow network, and
-//! `baseline` is a simple scheduler to compare with.
+//! Both the sketch and the line place pods only through a `ledger`, which checks all the `rules`, and
+//! choose among nodes by their `score`. `recall` leaves out what the last plan has settled, `recheck`
+//! tests a placement before its bind, and `inspect` answers questions.
 
-mod baseline;
 mod board;
-mod budget;
 mod clearing;
-mod contention;
-mod counters;
-mod disruptions;
-mod drawing;
-mod explain;
-mod finder;
-mod flow;
 mod gang;
-mod gather;
+mod inspect;
 mod ledger;
 mod line;
-mod pack;
-mod pools;
 mod queues;
 mod recall;
 mod recheck;
-mod repair;
 mod round;
 mod rules;
-mod search;
+mod score;
 mod settle;
+mod sketch;
 
 use std::collections::BTreeSet;
 
-pub use baseline::one_at_a_time;
-pub use drawing::{Drawing, draw};
-pub use explain::{Diagnosis, diagnose, restrictions};
+pub use inspect::baseline::one_at_a_time;
+pub use inspect::drawing::{Drawing, draw};
+pub use inspect::explain::{Diagnosis, diagnose, restrictions};
 use line::Backlog;
 use model::{Cluster, Plan, Policy, Uid};
 use queues::Queues;
 pub use queues::{queue_paths, standings};
 use recall::Fate;
 pub use recall::Recall;
-pub use recheck::{clashes, still_fits};
+pub use recheck::{clashes, depends_on_domains, still_fits};
 use round::Round;
 
 // Each round hashes every node several times. These keep insertion order, so the hash shows in no plan.
@@ -71,7 +52,7 @@ pub fn plan(cluster: &Cluster, policy: &Policy, now: i64) -> Plan {
     round(cluster, policy, now, &Terms::default(), &mut |_| {})
 }
 
-/// The same, but it starts no pod that the next plan would evict. The cluster is left as it was.
+/// The same, but it starts no pod that the next plan would evict. The pods are left as they were.
 pub fn settled_plan(cluster: &mut Cluster, policy: &Policy, now: i64) -> Plan {
     settle::settle(cluster, policy, now, false, &mut |_| {})
 }
@@ -98,9 +79,7 @@ pub fn next_plan(
             return Plan { wake: plan.wake.into_iter().chain(recall.plan.wake).min(), ..plan };
         }
     }
-    let plan = settle::settle(cluster, policy, now, true, ended);
-    cluster.memory.searched = plan.searched;
-    plan
+    settle::settle(cluster, policy, now, true, ended)
 }
 
 /// What a round is told beside the cluster and the policy.
@@ -133,7 +112,7 @@ fn round(
     }
     let (round, demands) = Round::new(cluster, policy, &backlog.wants(), backlog.resources());
     ended(PHASES[0]);
-    let sketch = search::best(&round, &mut plan.work);
+    let sketch = sketch::best(&round, &mut plan.work);
     plan.work.is_cut = !round.budget.allows_sketching();
     ended(PHASES[1]);
     let mut plan = line::serve(&round, &queues, &backlog, &demands, &sketch, now, plan);

@@ -36,6 +36,15 @@ pub fn clashes(cluster: &Cluster, pod: &Pod, other: &Pod) -> bool {
         })
 }
 
+/// Whether any hard rule could tie a pod to pods on other nodes.
+pub fn depends_on_domains(cluster: &Cluster, pod: &Pod) -> bool {
+    let is_repelled = |mark: &Mark| matches!(mark, Mark::Repels(term) if cluster.selects(&term.pods, &pod.namespace, &pod.labels));
+    pod.shape.follows_others()
+        || cluster.gangs().closeness(pod.gang.as_deref()).is_some()
+        || !pod.shape.anti_affinity.is_empty()
+        || cluster.marks().keys().any(is_repelled)
+}
+
 /// Whether the pods that its required affinity names are still there. One of their own kind keeps
 /// its place even if they have left, as the first of a new group.
 fn has_company(cluster: &Cluster, pod: &Pod, node: &Node) -> bool {

@@ -8,7 +8,8 @@ use std::collections::BTreeSet;
 
 use model::{Change, Cluster, Effect, Plan, Pod, Policy, Standing, Text, Uid};
 
-use crate::{Terms, round};
+use crate::Terms;
+use crate::round;
 
 const MOST_REVISIONS: usize = 16;
 
@@ -43,6 +44,7 @@ pub fn settle(
         }
         plan = round(cluster, policy, now, &terms, ended);
     }
+    cluster.memory.searched = plan.searched;
     plan
 }
 

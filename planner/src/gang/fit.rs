@@ -1,8 +1,8 @@
 //! Fits some members onto some nodes: greedily, and where that fails by search.
 
 use super::request::{Part, hardest_first};
+use crate::board::finder::Finder;
 use crate::board::{Board, Guest};
-use crate::finder::Finder;
 
 /// How often the part that found no room is moved to the front.
 const MOST_ORDERS: usize = 4;

@@ -87,7 +87,11 @@ impl<'a> Request<'a> {
 
     /// What those ask for, or its resources if that is more.
     pub fn total(&self) -> Resources {
-        let mut total = requests(&self.first());
+        self.total_of(&self.first())
+    }
+
+    pub fn total_of(&self, members: &[Part<'a>]) -> Resources {
+        let mut total = requests(members);
         total.add(&self.resources.minus(&total.resources()));
         total.resources()
     }

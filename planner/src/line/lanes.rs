@@ -10,8 +10,8 @@ use super::backlog::Entry;
 use super::order::{Claim, Phase, Task};
 use super::preemption::Turnout;
 use super::slots::Outcome;
+use crate::board::finder::Finder;
 use crate::board::{Guest, SOMEDAY};
-use crate::finder::Finder;
 use crate::gang::{self, Part, Request};
 use crate::rules::retiring;
 

@@ -28,8 +28,8 @@ use order::{Claim, Order, Phase, Rank, Task, Ticket};
 use preemption::Preemptions;
 use slots::Slots;
 
+use crate::board::finder::Finder;
 use crate::board::{Board, Guest, SOMEDAY};
-use crate::finder::Finder;
 use crate::gang::Request;
 use crate::ledger::Ledger;
 use crate::queues::{QueueId, Queues, ROOT, Shares};
@@ -245,9 +245,14 @@ impl<'a> Line<'a> {
     }
 
     /// Whether a job is too large for its queue even when that is empty.
-    fn exceeds_a_cap(&self, request: &Request<'_>) -> bool {
-        let mut caps = self.board.queues.caps(request.queue);
-        caps.any(|(_, quota, cap)| request.asks(self.board.round, &request.total(), quota) > cap)
+    fn exceeds_a_cap(&self, request: &Request<'a>) -> bool {
+        let round = self.board.round;
+        self.board.queues.caps(request.queue).any(|(_, quota, cap)| {
+            let exceeds = |total| request.asks(round, &total, quota) > cap;
+            exceeds(request.total())
+                && (request.selections(round, |part| part.pods).iter())
+                    .all(|members| exceeds(request.total_of(members)))
+        })
     }
 
     /// Gives the seats taken since `mark` to the next pods of their lanes.

@@ -1,5 +1,6 @@
 //! The tree of queues: those of the config, and below them one for each namespace with work there.
 
+mod shares;
 mod standings;
 mod tab;
 
@@ -7,7 +8,8 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use model::{Cluster, GroupKey, Obstacle, Pod, Policy, QueueName, Quota, Text};
-pub use standings::{Shares, queue_paths, standings};
+pub use shares::Shares;
+pub use standings::{queue_paths, standings};
 pub use tab::{Tab, Tabs};
 
 pub type QueueId = usize;

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use model::{Cause, Class, Disk, Mark};
 
-use crate::counters::{Couplings, Division, Registry, Subject};
+use crate::round::counters::{Couplings, Division, Registry, Subject};
 
 pub fn couple(
     class: &Class,

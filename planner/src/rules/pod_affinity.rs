@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use model::{Cause, Class, Mark, Term};
 
-use crate::counters::{Counter, CounterId, Couplings, Division, Leaning, Registry, Subject};
+use crate::round::counters::{Counter, CounterId, Couplings, Division, Leaning, Registry, Subject};
 
 /// For each pod that the heaviest preference finds in the domain.
 const POINTS: i64 = 2000;

@@ -2,7 +2,9 @@
 
 use model::{Cause, Class, Text};
 
-use crate::counters::{Counter, CounterId, Couplings, Division, Leaning, Registry, Scope, Subject};
+use crate::round::counters::{
+    Counter, CounterId, Couplings, Division, Leaning, Registry, Scope, Subject,
+};
 
 /// For `maxSkew` pods in the domain, under `ScheduleAnyway`.
 const POINTS: i64 = 1000;

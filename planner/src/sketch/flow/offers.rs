@@ -6,12 +6,12 @@ use model::Strategy;
 
 use super::cost;
 use super::ladder::{Ladder, Step};
-use crate::contention;
-use crate::counters::Leaning;
 use crate::ledger::Ledger;
-use crate::pack;
-use crate::pools::Pool;
+use crate::round::contention;
+use crate::round::counters::Leaning;
 use crate::rules::caution;
+use crate::score;
+use crate::sketch::pools::Pool;
 
 /// A pool's nodes may differ in how much a class likes them. The worst levels are merged.
 const MOST_STEPS: usize = 8;
@@ -161,7 +161,7 @@ fn misfit(ledger: &Ledger<'_>, class: usize, pool: &Pool) -> f64 {
     let idles_devices = resources
         .any(|(at, (resource, &total))| resource.is_device && total > 0.0 && demand.need(at) == 0);
     let leftover = match round.policy.strategy {
-        Strategy::Pack => pack::roominess(round, |at| pool.total[at] / pool.nodes.len() as f64),
+        Strategy::Pack => score::roominess(round, |at| pool.total[at] / pool.nodes.len() as f64),
         // The arcs out of the pool see to this, at a cost that rises as it fills.
         Strategy::Spread => 0.0,
     };

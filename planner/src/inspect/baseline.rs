@@ -7,9 +7,9 @@ use std::collections::BinaryHeap;
 use model::{Cluster, Placement, Policy};
 
 use crate::ledger::Ledger;
-use crate::pack;
 use crate::round::{Round, Want};
 use crate::rules::volumes::Claims;
+use crate::score;
 
 pub fn one_at_a_time(cluster: &Cluster, policy: &Policy) -> Vec<Placement> {
     let free = cluster.backlog().iter().filter(|(class, _)| {
@@ -34,7 +34,7 @@ pub fn one_at_a_time(cluster: &Cluster, policy: &Policy) -> Vec<Placement> {
         let class = classes[lane];
         let open = (0..round.nodes.len())
             .filter(|&node| ledger.is_open(class, node) && ledger.skew(class, node).is_none());
-        let best = open.min_by_key(|&node| pack::score(&ledger, class, node, &[]));
+        let best = open.min_by_key(|&node| score::score(&ledger, class, node, &[]));
         if best.and_then(|node| ledger.place(class, node)).is_some() {
             pods.extend(lanes[lane].next());
             turns.extend(lanes[lane].peek().map(|pod| turn(pod, lane)));

@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 use model::{Amount, Cluster, Policy};
 
 use crate::Terms;
-use crate::flow::{Flow, Vertex};
 use crate::ledger::Ledger;
 use crate::line::Backlog;
-use crate::pools::pools;
 use crate::queues::Queues;
 use crate::round::Round;
+use crate::sketch::flow::{Flow, Vertex};
+use crate::sketch::pools::pools;
 
 #[derive(Default)]
 pub struct Drawing {

@@ -8,13 +8,16 @@
 //! way have left. A pod is seated in a stage only if it also fits all later ones, so it can never take
 //! room that is kept. One that ends before a node's hold is due skips the holds' stages: backfill.
 
+pub mod disruptions;
+pub mod finder;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 
 use model::{Cause, Gang, GangKey, Multiset, Pod, Quota, Reason, Resources, Text, Uid, Usage};
 
-use crate::disruptions::Disruptions;
+use crate::board::disruptions::Disruptions;
 use crate::ledger::Ledger;
 use crate::queues::{QueueId, Queues, Tabs};
 use crate::round::Round;

@@ -7,10 +7,11 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-use crate::counters::CounterId;
+use super::pack::{self, Lot};
 use crate::ledger::Ledger;
-use crate::pack::{self, Lot};
+use crate::round::counters::CounterId;
 use crate::rules::caution;
+use crate::score;
 
 /// Places the first pod of each group that these classes would found.
 pub fn found_groups(ledger: &mut Ledger<'_>, classes: &[usize]) {
@@ -39,7 +40,7 @@ pub fn found_groups(ledger: &mut Ledger<'_>, classes: &[usize]) {
             let pods: u64 = nodes.iter().map(|&node| trial.room(class, node)).sum();
             let penalty = nodes.iter().map(|&node| trial.penalty(class, node, |_| true)).min();
             let roominess =
-                |&node: &usize| pack::roominess(trial.round, |at| trial.free(node)[at] as f64);
+                |&node: &usize| score::roominess(trial.round, |at| trial.free(node)[at] as f64);
             let room = nodes.iter().map(roominess).sum::<f64>() * 1e9;
             let is_shunned = penalty > Some(caution::SHUNNING / 2);
             (is_shunned, Reverse(pods.min(trial.left(class))), penalty, Reverse(room as u64))

@@ -12,10 +12,11 @@ use model::{
     SelectorIndex, Shape, Text,
 };
 
+use crate::IndexMap;
+use crate::IndexSet;
 use crate::rules::pod_affinity::Near;
 use crate::rules::spread::Skew;
 use crate::rules::{self, disks, host_ports, pod_affinity, spread};
-use crate::{IndexMap, IndexSet};
 
 pub type CounterId = usize;
 

@@ -1,19 +1,28 @@
-//! The search: one priority after another, flow and pack until nothing more fits.
+//! The sketch: where the backlog packs best, whoever gets that room.
+//!
+//! `pools` merges the nodes that no class can tell apart, `flow` shares the classes out among the
+//! pools, and `pack` puts each share onto its nodes. That repeats until nothing more fits. `gather`
+//! comes before the flow where pods must be near each other, and `repair` after it.
 //!
 //! A priority is done, and maximal, before any pod of a lower one is placed. If the first attempt
 //! leaves waiting a pod that had room at the start, others follow that give up niceties for room.
 
+pub mod flow;
+mod gather;
+pub mod pack;
+pub mod pools;
+mod repair;
+
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
+use flow::Pricing;
 use model::Work;
+use pack::Lot;
+use pools::pools;
 
-use crate::flow::{self, Pricing};
 use crate::ledger::Ledger;
-use crate::pack::{self, Lot};
-use crate::pools::pools;
 use crate::round::Round;
-use crate::{gather, repair};
 
 /// How often the flow is run again on the leftovers of one priority.
 const MOST_PASSES: usize = 8;

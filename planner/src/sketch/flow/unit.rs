@@ -1,7 +1,7 @@
 //! The unit in which classes flow, and how many units a pool holds.
 
 use crate::ledger::Ledger;
-use crate::pools::Pool;
+use crate::sketch::pools::Pool;
 
 /// A pod is at most this many units of flow, which leaves costs their precision.
 const MOST_UNITS_PER_POD: u64 = 1024;

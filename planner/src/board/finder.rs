@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use crate::board::{Board, Guest};
-use crate::pack::{self, Score};
+use crate::score::{self, Score};
 
 const MOST_KEPT: usize = 1024;
 
@@ -43,7 +43,7 @@ impl Finder {
     }
 
     fn seat_on_known(&mut self, board: &mut Board<'_>, guest: Guest) -> bool {
-        while let Some(old @ Reverse((tier, (.., node)))) = self.best.pop() {
+        while let Some(old @ Reverse((tier, Score { node, .. }))) = self.best.pop() {
             match rate(board, guest, tier, node) {
                 Some(new) if new.0 > old.0 => self.best.push(new),
                 Some(_) if board.seat(guest, node) => {
@@ -60,5 +60,5 @@ impl Finder {
 fn rate(board: &Board<'_>, guest: Guest, tier: u32, node: usize) -> Option<Reverse<(u32, Score)>> {
     board
         .admits(guest, node)
-        .then(|| Reverse((tier, pack::lone_score(board.ledger(), guest.class, node))))
+        .then(|| Reverse((tier, score::lone_score(board.ledger(), guest.class, node))))
 }

@@ -4,8 +4,8 @@
 //! cost of a pod that raises a domain towards it.
 
 use super::cost;
-use crate::counters::{Counter, CounterId, Leaning};
 use crate::ledger::Ledger;
+use crate::round::counters::{Counter, CounterId, Leaning};
 
 /// Above and below the level that an even spread would reach, rungs lie ever further apart.
 const SOFT_RUNGS: [i64; 11] = [-8, -4, -2, -1, 0, 1, 2, 4, 8, 32, i64::MAX / 2];

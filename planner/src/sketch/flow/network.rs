@@ -9,10 +9,10 @@ use super::cost;
 use super::offers::offers;
 use super::unit::Unit;
 use super::waits::{Source, Wait, waits};
-use crate::budget::Budget;
 use crate::ledger::Ledger;
-use crate::pack;
-use crate::pools::Pool;
+use crate::round::budget::Budget;
+use crate::score;
+use crate::sketch::pools::Pool;
 
 /// With many classes, each gets arcs to only some of the pools.
 const ENOUGH_ROUTES: usize = 40_000;
@@ -263,7 +263,7 @@ fn spread_steps(
         let is_last = steps.len() as u64 + 1 == SPREAD_STEPS;
         let units = if is_last { capacity - given } else { size.min(capacity - given) };
         let more = |at: usize| per_unit[at] * given as f64 / nodes.len() as f64;
-        let fullness: f64 = nodes.iter().map(|&node| pack::fullness(ledger, node, more)).sum();
+        let fullness: f64 = nodes.iter().map(|&node| score::fullness(ledger, node, more)).sum();
         steps.push((units, fullness / nodes.len() as f64 * cost::PACKING / 2.0));
         given += units;
     }

@@ -1,0 +1,6 @@
+//! What answers questions about a plan: why a pod waits, what the flow looks like, and what a
+//! simple scheduler would have done.
+
+pub mod baseline;
+pub mod drawing;
+pub mod explain;
