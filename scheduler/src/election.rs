@@ -15,7 +15,7 @@ use tokio::sync::{oneshot, watch};
 use tracing::{info, warn};
 
 use crate::api::{Api, Failure};
-use crate::home::Home;
+use crate::store::Home;
 
 const STANDBY_INTERVAL: Duration = Duration::from_millis(400);
 

@@ -12,17 +12,18 @@ mod explain;
 mod fuzz;
 mod gangs;
 mod health;
-mod home;
 mod http;
 mod logging;
-mod memory;
 mod metrics;
 mod permissions;
+mod preemption;
 mod reporter;
-mod settings;
 mod simulation;
 mod snapshot;
+mod store;
+mod text;
 mod view;
+mod volcano;
 
 use std::process::ExitCode;
 

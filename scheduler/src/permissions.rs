@@ -6,7 +6,7 @@ use serde_json::json;
 use tracing::warn;
 
 use crate::api::Api;
-use crate::home::Home;
+use crate::store::Home;
 
 const CHECKS_IN_FLIGHT: usize = 4;
 

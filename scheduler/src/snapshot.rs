@@ -8,10 +8,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::api::{Api, Failure};
-use crate::health::store::{self, Stored};
-use crate::home::{self, Home};
-use crate::memory;
-use crate::settings::{self, Settings};
+use crate::store::history::{self, Stored};
+use crate::store::memory;
+use crate::store::settings::{self, Settings};
+use crate::store::{self, Home};
 
 const VERSION: u64 = 1;
 const PAGE_SIZE: usize = 500;
@@ -29,7 +29,7 @@ pub struct Context {
 
 impl Context {
     pub fn decode(text: &str) -> Result<Self, String> {
-        let context = home::decode(text, VERSION, Self::deserialize)?;
+        let context = store::decode(text, VERSION, Self::deserialize)?;
         jiff::Timestamp::from_second(context.time)
             .map(|_| context)
             .map_err(|_| "its time is out of range".into())
@@ -68,7 +68,7 @@ impl Context {
             } else if name == home.name("memory") {
                 memory::decode(text(memory::KEY)).map(|memory| context.memory = memory)
             } else if name.starts_with(&home.name("node-history-")) {
-                store::decode(text(store::KEY)).map(|records| context.history.extend(records))
+                history::decode(text(history::KEY)).map(|records| context.history.extend(records))
             } else {
                 Ok(())
             };

@@ -285,7 +285,7 @@ fn gangs(cluster: &Cluster, plan: &Plan) -> Vec<GangRow> {
             (gang.placed().count(), gang.members().filter(|(_, node)| node.is_none()).count());
         let state = if placed == 0 {
             "waiting"
-        } else if gang.is_whole(|_| true) {
+        } else if gang.is_whole() {
             "started"
         } else {
             "incomplete"

@@ -100,7 +100,7 @@ impl Phases {
             .filter(|group| gang.is_own() || policy.gangs.takes(key.group.kind, group))?;
         let (has_pods, has_bound) =
             (gang.members().next().is_some(), gang.placed().any(|(pod, _)| pod.node.is_some()));
-        let is_whole = gang.is_whole(|pod| pod.node.is_some());
+        let is_whole = gang.is_whole_among(|pod| pod.node.is_some());
         let is_new = matches!(&*group.phase, "" | "Pending");
         if !has_pods && gang.succeeded() > 0 && is_whole {
             Some("Completed")

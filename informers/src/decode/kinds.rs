@@ -12,7 +12,7 @@ pub trait KindVisitor {
     fn visit<K: Kind>(&mut self);
 }
 
-/// Visits every kind but Pod, which needs more care everywhere.
+/// Visits every kind but Pod and Event, which need more care everywhere.
 pub fn visit_kinds(visitor: &mut impl KindVisitor) {
     visitor.visit::<node::Node>();
     visitor.visit::<Namespace>();

@@ -3,17 +3,17 @@
 //! Hand-written objects get what the API server and its controllers would have given them, as far
 //! as a plan needs it.
 
+mod documents;
 mod text;
 mod workloads;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::Read;
+use std::sync::Arc;
 
 use indexmap::IndexMap;
-use model::{Change, Resources, Text};
+use model::{Change, NodeRules, Resources, Text};
 use serde::Deserialize;
 use serde_json::Value;
-use serde_json::value::RawValue;
 pub use text::{MOST_BYTES, line_at, open, read_text};
 use workloads::Manifest;
 pub use workloads::Workload;
@@ -22,8 +22,6 @@ use crate::decode::{self, Decode, Decoded, Decoder, Kind};
 
 pub const SNAPSHOT_KIND: &str = "WeirSnapshot";
 pub(crate) const DEFAULT_CLASS: &str = "storageclass.kubernetes.io/is-default-class";
-/// Of all manifests together.
-const MOST_MADE_UP_PODS: usize = 1_000_000;
 const MOST_PROBLEMS: usize = 50;
 
 #[derive(Debug, thiserror::Error)]
@@ -83,37 +81,6 @@ struct Entry {
     priority_class: Option<Text>,
 }
 
-/// How far the reading of a file has come.
-struct Cursor<'a> {
-    source: &'a str,
-    text: &'a str,
-    /// Where the current object starts.
-    offset: usize,
-    objects: usize,
-    /// An earlier offset, and its line.
-    counted: (usize, usize),
-}
-
-/// The fields that say what an object is, and those that only files need.
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase", expecting = "a Kubernetes object")]
-struct Header<'a> {
-    kind: Option<Text>,
-    api_version: Option<Text>,
-    metadata: Option<Names>,
-    #[serde(borrow)]
-    items: Option<&'a RawValue>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Names {
-    name: Option<Text>,
-    generate_name: Option<Text>,
-    namespace: Option<Text>,
-    uid: Option<Value>,
-}
-
 #[derive(Deserialize)]
 struct PodPriority {
     spec: PrioritySpec,
@@ -126,22 +93,6 @@ struct PrioritySpec {
     priority_class_name: Option<Text>,
 }
 
-impl Cursor<'_> {
-    fn line(&mut self) -> usize {
-        let (offset, line) = self.counted;
-        self.counted = (
-            self.offset,
-            line - 1 + line_at(&self.text.as_bytes()[offset..], self.offset - offset),
-        );
-        self.counted.1
-    }
-
-    fn place(&mut self) -> String {
-        let line = self.line();
-        format!("{}, line {line}", self.source)
-    }
-}
-
 impl Reader {
     pub fn new(namespace: &str) -> Self {
         let built_in = [("system-cluster-critical", 0), ("system-node-critical", 1000)];
@@ -152,7 +103,7 @@ impl Reader {
             manifests: IndexMap::new(),
             made_up: (0, 0),
             priorities: built_in
-                .map(|(name, above)| (name.into(), (2_000_000_000 + above, false)))
+                .map(|(name, above)| (name.into(), (NodeRules::CRITICAL_PRIORITY + above, false)))
                 .into(),
             default_class: None,
             snapshot: None,
@@ -160,24 +111,6 @@ impl Reader {
             problems: 0,
             notes: Vec::new(),
         }
-    }
-
-    /// Reads YAML or JSON: objects or lists of them, in any number of documents.
-    pub fn read(&mut self, source: &str, input: impl Read) -> Result<(), FileError> {
-        let text = &text::as_json(read_text(input, MOST_BYTES)?)?;
-        let mut cursor = Cursor { source, text, offset: 0, objects: 0, counted: (0, 1) };
-        for document in serde_json::Deserializer::from_str(text).into_iter() {
-            let taken = self.take(&mut cursor, document.map_err(FileError::Json)?, None);
-            taken.map_err(|cause| FileError::Object {
-                line: cursor.line(),
-                number: cursor.objects + 1,
-                cause,
-            })?;
-        }
-        if cursor.objects == 0 {
-            self.notes.push(format!("{source} holds no objects"));
-        }
-        Ok(())
     }
 
     /// What the last snapshot has beside its objects, as JSON.
@@ -198,6 +131,9 @@ impl Reader {
                             Some(&(priority, never_preempts)) => {
                                 pod.priority = priority;
                                 pod.never_preempts |= never_preempts;
+                                if priority >= NodeRules::CRITICAL_PRIORITY {
+                                    Arc::make_mut(&mut pod.shape).node_rules.is_critical = true;
+                                }
                             }
                             None if class.is_empty() => {}
                             None => *unknown_classes.entry(class).or_insert(0) += 1,
@@ -237,93 +173,6 @@ impl Reader {
         let implied = namespaces.into_iter().map(|name| decode::Namespace::named(name).change());
         changes.splice(..0, implied);
         Reading { changes, workloads, notes: self.notes }
-    }
-
-    /// The items of a typed list, such as a `PodList`, do not repeat their kind.
-    fn take(
-        &mut self,
-        cursor: &mut Cursor<'_>,
-        object: &RawValue,
-        implied_kind: Option<&str>,
-    ) -> Result<(), String> {
-        let json = object.get();
-        cursor.offset = json.as_ptr().addr() - cursor.text.as_ptr().addr();
-        if json == "null" {
-            return Ok(());
-        }
-        if json.starts_with('[') {
-            let items: Vec<&RawValue> = parse(json)?;
-            if items.iter().any(|item| item.get().starts_with('[')) {
-                return Err("is a list inside a list".into());
-            }
-            return items.iter().try_for_each(|item| self.take(cursor, item, implied_kind));
-        }
-        let header: Header<'_> = parse(json)?;
-        let kind = header.kind.as_deref().or(implied_kind).filter(|kind| !kind.is_empty());
-        let kind = kind.ok_or("has no kind")?;
-        if kind == SNAPSHOT_KIND {
-            let mut fields: BTreeMap<String, &RawValue> = parse(json)?;
-            fields.remove("items");
-            self.snapshot = serde_json::to_string(&fields).ok();
-        }
-        if let Some(item_kind) = kind.strip_suffix("List").or(kind.strip_suffix(SNAPSHOT_KIND)) {
-            return match (header.items, implied_kind) {
-                (Some(items), None) => self.take(cursor, items, Some(item_kind)),
-                (Some(_), Some(_)) => Err("is a list inside a list".into()),
-                (None, _) => Ok(()),
-            };
-        }
-
-        // Custom resources may reuse the name of a built-in kind.
-        let group = header
-            .api_version
-            .as_deref()
-            .map(|version| version.split_once('/').map_or("", |(group, _)| group));
-        let Names { name, generate_name, namespace, uid } = header.metadata.unwrap_or_default();
-        let [name, generate_name, namespace] =
-            [name, generate_name, namespace].map(|text| text.filter(|text| !text.is_empty()));
-        let (is_manifest, decoder) =
-            (uid.is_none() && workloads::is_workload(group, kind), decode::lookup(group, kind));
-        if decoder.is_none() && !is_manifest {
-            *self.skipped.entry(kind.into()).or_default() += 1;
-            cursor.objects += 1;
-            return Ok(());
-        }
-        let is_complete = name.is_some() && (namespace.is_some() || self.namespace == "default");
-        let name = name.or(generate_name
-            .map(|prefix| format!("{prefix}{}", self.objects.len() + self.manifests.len()).into()));
-        let name = name.ok_or_else(|| format!("(a {kind}) has no metadata.name"))?;
-        let namespace = namespace.unwrap_or(self.namespace.clone());
-        let completed = (!is_complete).then(|| complete(json, &namespace, &name)).transpose()?;
-        let json = completed.as_deref().unwrap_or(json);
-
-        let key = Text::from(format!("{namespace}/{name}"));
-        if let Some(manifest) = is_manifest
-            .then(|| Manifest::new(kind, &namespace, &name, parse(json)?))
-            .transpose()?
-            .flatten()
-        {
-            let pods = manifest.workload.pods;
-            self.made_up = (
-                self.made_up.0.saturating_add(pods),
-                self.made_up.1.saturating_add((json.len() as u64).saturating_mul(pods as u64)),
-            );
-            if self.made_up.0 > MOST_MADE_UP_PODS || self.made_up.1 > MOST_BYTES {
-                return Err(format!(
-                    "(a {kind}) takes the manifests past {MOST_MADE_UP_PODS} pods, or {} MiB of them",
-                    MOST_BYTES >> 20
-                ));
-            }
-            self.manifests
-                .insert((kind.into(), key), (self.objects.len(), cursor.place(), manifest));
-        } else if let Some(decoder) = decoder {
-            let problem = self.put(kind, decoder, key, json, self.objects.len())?;
-            self.note(problem, || cursor.place());
-        } else {
-            *self.skipped.entry(kind.into()).or_default() += 1;
-        }
-        cursor.objects += 1;
-        Ok(())
     }
 
     /// Returns what is wrong with the object.
@@ -377,15 +226,6 @@ impl Reader {
                 .map(|problem| format!("{}: {problem}", place())),
         );
     }
-}
-
-/// Gives an object the name and the namespace that the API server would.
-fn complete(json: &str, namespace: &str, name: &str) -> Result<String, String> {
-    let mut object: Value = parse(json)?;
-    let metadata =
-        object.get_mut("metadata").and_then(Value::as_object_mut).ok_or("has no metadata")?;
-    metadata.extend([("namespace".into(), namespace.into()), ("name".into(), name.into())]);
-    Ok(object.to_string())
 }
 
 fn parse<'a, T: Deserialize<'a>>(json: &'a str) -> Result<T, String> {

@@ -1,6 +1,6 @@
 //! The pods that a controller would make of a manifest that has not been applied yet.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use model::{Change, Owner, Pod, Text, Uid};
 use serde_json::{Value, json};
@@ -97,10 +97,10 @@ impl Manifest {
         json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name, "namespace": namespace, "uid": uid}, "spec": self.object["spec"]})
     }
 
-    /// The pods from an index on, each with the claims that would be made for it.
+    /// The pods that it lacks beside the named ones, each with the claims that would be made for it.
     pub fn pods(
         &self,
-        first: usize,
+        existing: &BTreeSet<Text>,
         default_class: Option<Text>,
     ) -> impl Iterator<Item = (Value, Vec<Value>)> {
         let (Workload { kind, namespace, name, uid, pods }, spec) =
@@ -121,8 +121,10 @@ impl Manifest {
             }
             json!({"kind": "PersistentVolumeClaim", "metadata": {"name": name, "namespace": namespace, "ownerReferences": owners}, "spec": spec})
         };
-        (first..*pods).map(move |index| {
-            let name = if kind == "StatefulSet" { format!("{name}-{index}") } else { format!("{name}-new-{index}") };
+        // A StatefulSet fills the gaps in its ordinals.
+        let (first, infix) = if kind == "StatefulSet" { (0, "") } else { (existing.len(), "new-") };
+        let names = (first..*pods).map(move |index| (index, format!("{name}-{infix}{index}")));
+        names.filter(|(_, name)| !existing.contains(name.as_str())).map(move |(index, name)| {
             let (mut pod, uid) = (model.clone(), format!("{}/{index}", uid.0));
             (pod["metadata"]["name"], pod["metadata"]["uid"]) = (json!(name), json!(uid));
             let mut volumes = pod["spec"]["volumes"].as_array().cloned().unwrap_or_default();
@@ -145,25 +147,22 @@ impl Manifest {
 impl Reader {
     /// As if the manifests were applied: one that has some of its pods already gets only the rest.
     pub(super) fn make_up_pods(&mut self) -> Vec<Workload> {
-        let mut existing = BTreeMap::<Identity, usize>::new();
+        let mut existing = BTreeMap::<Identity, BTreeSet<Text>>::new();
         for entry in self.objects.values().filter(|_| !self.manifests.is_empty()) {
             if let Change::Pod(pod) = &entry.change
                 && let Some((kind, namespace, name)) =
                     Manifest::origin(pod).filter(|_| !pod.terminating)
             {
-                *existing
+                existing
                     .entry((kind.into(), format!("{namespace}/{name}").into()))
-                    .or_default() += 1;
+                    .or_default()
+                    .insert(pod.name.clone());
             }
         }
         let mut workloads = Vec::new();
         for (identity, (position, place, manifest)) in std::mem::take(&mut self.manifests) {
-            let ((kind, key), there) = (&identity, existing.get(&identity).copied().unwrap_or(0));
-            let pods = manifest.workload.pods.saturating_sub(there);
-            if there > 0 {
-                self.notes
-                    .push(format!("{kind} {key} has {there} pod(s) already, and gets {pods} more"));
-            }
+            let ((kind, key), names) = (&identity, existing.remove(&identity).unwrap_or_default());
+            let (there, mut pods) = (names.len(), 0);
             if manifest.object["spec"]["suspend"] == true {
                 self.notes
                     .push(format!("{kind} {key} is suspended, and is planned as if it were not"));
@@ -174,13 +173,18 @@ impl Reader {
                 controller["metadata"]["uid"].take();
             }
             let mut problem = self.make_up(&controller, position);
-            for (pod, claims) in manifest.pods(there, self.default_class.clone()) {
+            for (pod, claims) in manifest.pods(&names, self.default_class.clone()) {
+                pods += 1;
                 problem = claims
                     .iter()
                     .chain([&pod])
                     .filter_map(|object| self.make_up(object, position))
                     .last()
                     .or(problem);
+            }
+            if there > 0 {
+                self.notes
+                    .push(format!("{kind} {key} has {there} pod(s) already, and gets {pods} more"));
             }
             self.note(problem, || place);
             workloads.extend((pods > 0).then_some(Workload { pods, ..manifest.workload }));

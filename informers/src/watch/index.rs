@@ -1,18 +1,15 @@
 //! From a watcher's events to batches of changes.
 
-use std::borrow::Cow;
 use std::collections::HashSet;
 use std::marker::PhantomData;
 
-use kube::api::ObjectMeta;
 use kube::runtime::watcher;
 use model::{Change, GroupKey, Text};
-use serde::{Deserialize, Deserializer};
-use serde_json::value::RawValue;
 use tracing::warn;
 
 use super::Batch;
-use crate::decode::{self, Decoded, Decoder, Kind};
+use super::object::Object;
+use crate::decode::{Decoded, Decoder, Kind};
 
 /// Reduces a watcher's events to batches. It keeps keys only, to work out what a relist lacks.
 pub struct Index<K> {
@@ -99,65 +96,6 @@ impl<K: Kind> Index<K> {
     }
 }
 
-/// What kube's watcher carries: an object that is decoded already. Any JSON makes one, so an odd
-/// object can neither fail its list nor lose its event.
-pub struct Object<K> {
-    meta: ObjectMeta,
-    decoded: Decoded,
-    kind: PhantomData<fn() -> K>,
-}
-
-impl<'de, K: Kind> Deserialize<'de> for Object<K> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let decoded = decode::decode::<K>(<&RawValue>::deserialize(deserializer)?.get());
-        let resource_version = Some(decoded.resource_version.to_string());
-        let meta = ObjectMeta { resource_version, ..ObjectMeta::default() };
-        Ok(Self { meta, decoded, kind: PhantomData })
-    }
-}
-
-impl<K> Clone for Object<K> {
-    fn clone(&self) -> Self {
-        Self { meta: self.meta.clone(), decoded: self.decoded.clone(), kind: PhantomData }
-    }
-}
-
-impl<K> std::fmt::Debug for Object<K> {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.decoded.fmt(f)
-    }
-}
-
-impl<K: Kind> kube::Resource for Object<K> {
-    /// The API version.
-    type DynamicType = &'static str;
-    type Scope = kube::core::DynamicResourceScope;
-
-    fn kind<'a>(_: &'a &'static str) -> Cow<'a, str> {
-        K::KIND.into()
-    }
-
-    fn group<'a>(_: &'a &'static str) -> Cow<'a, str> {
-        K::GROUP.into()
-    }
-
-    fn version<'a>(version: &'a &'static str) -> Cow<'a, str> {
-        (*version).into()
-    }
-
-    fn plural<'a>(_: &'a &'static str) -> Cow<'a, str> {
-        K::PLURAL.into()
-    }
-
-    fn meta(&self) -> &ObjectMeta {
-        &self.meta
-    }
-
-    fn meta_mut(&mut self) -> &mut ObjectMeta {
-        &mut self.meta
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use model::{Cluster, Effect, Standing, Uid};
@@ -165,6 +103,7 @@ mod tests {
     use watcher::Event::{self, Apply, Delete, Init, InitApply, InitDone};
 
     use super::*;
+    use crate::decode;
 
     type Pod = Object<decode::Pod>;
 
@@ -210,7 +149,7 @@ mod tests {
     #[test]
     fn an_undecodable_pod_closes_its_node_until_it_is_gone() {
         let odd = || pod("odd", "n1", json!("lots"));
-        assert_eq!(odd().meta.resource_version.as_deref(), Some("7"));
+        assert_eq!(kube::Resource::meta(&odd()).resource_version.as_deref(), Some("7"));
         let listed = || [Init, InitApply(odd()), InitApply(pod("a", "n1", json!(1))), InitDone];
         assert!(cluster(listed()).host("n1").unwrap().is_unreadable());
         let after = cluster(listed().into_iter().chain([Delete(odd())]));

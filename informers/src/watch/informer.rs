@@ -10,7 +10,8 @@ use tokio::sync::{mpsc, watch};
 use tracing::warn;
 
 use super::discovery::{self, Served};
-use super::index::{Index, Object};
+use super::index::Index;
+use super::object::Object;
 use super::{Batch, root_cause};
 use crate::decode::{Kind, Presence};
 

@@ -3,12 +3,13 @@
 //! A broken watch resumes where it stopped, with back-off. When it cannot, the kind is listed again,
 //! and the list goes out as one batch together with the deletions that were missed meanwhile.
 //!
-//! An optional kind that is not served, or that weir may not list, counts as having no objects until
-//! that changes.
+//! An optional kind that is not served has no objects. One that weir may not list keeps those that
+//! are known, until that changes.
 
 mod discovery;
 mod index;
 mod informer;
+mod object;
 
 use discovery::Served;
 use index::Index;

@@ -10,7 +10,7 @@
 //!        (planned again) <------- Resting <-- [Settling -> Reading] ---+
 //! ```
 //!
-//! A pod holds its room in every phase but Resting. Once an attempt has had an unclear outcome, the
+//! A pod holds its room in every phase but Resting and Idle. Once an attempt has had an unclear outcome, the
 //! pod may only be sent to the same node again. It gives up that room only after the server can no
 //! longer commit the attempt (Settling) and a fresh read shows it unbound (Reading).
 //!
@@ -41,6 +41,8 @@ pub use request::{Reply, Request};
 use tracing::warn;
 use volumes::{Progress, Write};
 
+/// How many requests are sent at once.
+pub const IN_FLIGHT: usize = 32;
 const FIRST_REST: Duration = Duration::from_secs(1);
 const LONGEST_REST: Duration = Duration::from_secs(60);
 /// As in kube-scheduler.
@@ -124,6 +126,8 @@ pub struct Binder {
     queue: Lanes,
     timers: BTreeSet<(Instant, Uid)>,
     provisioning: BTreeSet<Uid>,
+    /// Those whose place may be right only because of where other pods are going.
+    followers: BTreeSet<Uid>,
     parties: HashMap<GangKey, Party>,
     turns: u64,
     resting: usize,
@@ -141,32 +145,36 @@ impl Binder {
         let uid = pod.uid.clone();
         let old = self.binds.remove(&uid);
         let (rests, failure) = old.map_or((0, None), |old| (old.rests, old.failure));
-        let (phase, doubt, outdated, asked) = (Phase::Idle, None, false, None);
-        let (party, is_urgent, link) = (pod.gang_key().cloned(), false, None);
-        let gang = party.clone();
+        let gang = pod.gang_key().cloned();
+        if pod.shape.follows_others() {
+            self.followers.insert(uid.clone());
+        }
         let bind = Bind {
             pod,
             node,
-            phase,
-            doubt,
-            outdated,
+            phase: Phase::Idle,
+            doubt: None,
+            outdated: false,
             rests,
             failure,
             volumes,
-            asked,
-            party,
-            is_urgent,
-            link,
+            asked: None,
+            party: gang.clone(),
+            is_urgent: false,
+            link: None,
         };
         self.binds.insert(uid.clone(), bind);
         self.enqueue(&uid);
-        gang.iter().for_each(|gang| self.join(&uid, gang));
+        if let Some(gang) = &gang {
+            self.join(&uid, gang);
+        }
     }
 
     /// Forgets a pod that the watch shows bound or gone.
     pub fn forget(&mut self, uid: &Uid) {
         self.enter(uid, Phase::Idle);
         self.leave(uid);
+        self.followers.remove(uid);
         self.binds.remove(uid);
     }
 
@@ -174,7 +182,7 @@ impl Binder {
         self.queue.count()
     }
 
-    /// How many pods it knows of.
+    /// How many pods and parties it knows of.
     pub fn size(&self) -> usize {
         self.binds.len() + self.parties.len()
     }
@@ -217,15 +225,20 @@ impl Binder {
                 self.check_volumes(cluster, &uid, now);
             }
         }
-        let all = effect.relabelled || effect.intruders.len() > MOST_INTRUDERS;
-        if all || !effect.intruders.is_empty() {
+        if effect.relabelled || effect.intruders.len() > MOST_INTRUDERS {
+            self.withdraw_unless_urgent(cluster);
+        }
+        if effect.relabelled || !effect.intruders.is_empty() {
             self.withdraw(cluster, |cluster, pod, _| {
-                all || effect.intruders.iter().any(|other| planner::clashes(cluster, pod, other))
+                (effect.relabelled && planner::depends_on_domains(cluster, pod))
+                    || effect.intruders.iter().any(|other| planner::clashes(cluster, pod, other))
             });
         }
         if self.reneged {
             // These may have counted on a pod that is now not coming.
-            self.withdraw(cluster, |_, pod, _| pod.shape.follows_others());
+            for uid in std::mem::take(&mut self.followers) {
+                self.outdate(cluster, &uid);
+            }
             self.reneged = false;
         }
         std::mem::take(&mut self.released)
@@ -331,16 +344,19 @@ impl Binder {
         cluster: &mut Cluster,
         is_wrong: impl Fn(&Cluster, &Pod, &Text) -> bool,
     ) {
-        let mut unsent = Vec::new();
-        for (uid, bind) in
-            self.binds.iter_mut().filter(|(_, bind)| is_wrong(cluster, &bind.pod, &bind.node))
-        {
-            bind.outdated = true;
-            if matches!(bind.phase, Phase::Queued(_) | Phase::Mustering) {
-                unsent.push(uid.clone());
-            }
+        let current = self.binds.iter().filter(|(_, bind)| !bind.outdated);
+        let wrong = current.filter(|(_, bind)| is_wrong(cluster, &bind.pod, &bind.node));
+        for uid in wrong.map(|(uid, _)| uid.clone()).collect::<Vec<_>>() {
+            self.outdate(cluster, &uid);
         }
-        unsent.iter().for_each(|uid| self.give_up(cluster, uid));
+    }
+
+    fn outdate(&mut self, cluster: &mut Cluster, uid: &Uid) {
+        let Some(bind) = self.binds.get_mut(uid) else { return };
+        bind.outdated = true;
+        if matches!(bind.phase, Phase::Queued(_) | Phase::Mustering) {
+            self.give_up(cluster, uid);
+        }
     }
 
     /// Takes a pod's room from it, unless its bind may be on its way.

@@ -32,7 +32,7 @@ impl Binder {
     pub(super) fn leave(&mut self, uid: &Uid) {
         let Some(gang) = self.binds.get_mut(uid).and_then(|bind| bind.party.take()) else { return };
         let Some(party) = self.parties.get_mut(&gang) else { return };
-        party.members.shift_remove(uid);
+        party.members.swap_remove(uid);
         if party.members.is_empty() {
             self.parties.remove(&gang);
         }
@@ -82,8 +82,8 @@ impl Binder {
 
         let (late, members): (IndexSet<Uid>, IndexSet<Uid>) =
             party.members.iter().cloned().partition(|uid| self.provisioning.contains(uid));
-        let is_whole = gang.is_whole(|pod| !late.contains(&pod.uid));
-        if !is_whole && gang.is_whole(|_| true) {
+        let is_whole = gang.is_whole_among(|pod| !late.contains(&pod.uid));
+        if !is_whole && gang.is_whole() {
             self.enter(uid, Phase::Mustering);
             return None;
         }
@@ -97,8 +97,9 @@ impl Binder {
         let goes = is_whole
             && gang.group.is_none_or(|group| group.obstacle.is_none())
             && members.iter().all(is_ready);
-        let needed =
-            gang.lack(|pod| !party.members.contains(&pod.uid)).filter(|_| gang.minimum() > Some(1));
+        let needed = gang
+            .lack_among(|pod| !party.members.contains(&pod.uid))
+            .filter(|_| gang.minimum() > Some(1));
         let needed = needed.map_or(0, |lack| lack.pods as usize).min(members.len());
         let earlier =
             gang.members().filter_map(|(pod, _)| Some(pod.start_link.as_ref()?.attempt)).max();

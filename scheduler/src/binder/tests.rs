@@ -268,3 +268,21 @@ fn a_node_gets_one_bind_at_a_time() {
     scene.reply(Reply::Bound);
     assert_eq!(scene.after(0), "bind b");
 }
+
+#[test]
+fn a_gang_that_has_begun_to_bind_outlasts_a_new_label_unless_its_rules_look_at_domains() {
+    for (has_rule, expected) in [(false, "bind b"), (true, "nothing")] {
+        let member = |name| {
+            let minimum = model::Minimum::Count(2);
+            let gang = Some(Arc::new(model::Membership { minimum, ..Default::default() }));
+            let mut pod = Pod { gang, ..pod(name) };
+            let term = model::Term { pods: Arc::default(), topology_key: "zone".into() };
+            Arc::make_mut(&mut pod.shape).anti_affinity.extend(has_rule.then_some(term));
+            pod
+        };
+        let mut scene = Scene::new([member("a"), member("b")]);
+        assert_eq!(scene.after(0), "bind a");
+        scene.apply(Change::Node(Node { labels: [("zone", "z")].into_iter().collect(), ..node() }));
+        assert_eq!(scene.after(1), expected);
+    }
+}

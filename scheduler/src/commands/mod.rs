@@ -18,7 +18,8 @@ use anyhow::{Context, Result};
 use model::Text;
 
 use crate::config;
-use crate::settings::Settings;
+use crate::store::settings::Settings;
+use crate::text::printable;
 
 #[derive(Default, clap::Args)]
 pub struct Common {
@@ -106,10 +107,4 @@ pub fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()>
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         written => written.context("cannot write to standard output"),
     }
-}
-
-/// One line that cannot steer a terminal.
-pub fn printable(text: &str) -> String {
-    let is_bidirectional = |c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    text.replace(|c: char| c.is_control() || is_bidirectional(c), " ")
 }

@@ -11,7 +11,8 @@ use serde::Serialize;
 
 use super::source::{Source, World};
 use super::what_if::{self, Verdict};
-use super::{Format, printable, table};
+use super::{Format, table};
+use crate::text::printable;
 
 #[derive(clap::Args)]
 pub struct Args {

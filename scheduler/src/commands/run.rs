@@ -20,13 +20,14 @@ use crate::api::Api;
 use crate::config::reload;
 use crate::election::{Election, Mandate, Role};
 use crate::engine::{Engine, Shared, Stored};
-use crate::health::store::Store;
-use crate::home::Home;
 use crate::http::{admin, ui};
 use crate::metrics::Metrics;
-use crate::settings::{self, Settings};
+use crate::store::Home;
+use crate::store::history::Store;
+use crate::store::memory;
+use crate::store::settings::{self, Settings};
 use crate::view::View;
-use crate::{logging, memory, permissions};
+use crate::{logging, permissions};
 
 const OWN_NAMESPACE: &str = "/var/run/secrets/kubernetes.io/serviceaccount/namespace";
 const LAST_SAVE: Duration = Duration::from_secs(5);

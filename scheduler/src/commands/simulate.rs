@@ -14,12 +14,12 @@ use serde_json::json;
 use tokio::sync::watch;
 
 use super::source::{self, World};
-use super::{Common, Format, note, printable};
+use super::{Common, Format, note};
 use crate::config;
-use crate::http::page::duration;
 use crate::http::ui::{self, Site};
 use crate::simulation::trace::Trace;
 use crate::simulation::{Contestant, Outcome, Scenario, example, report};
+use crate::text::{duration, printable};
 use crate::view::View;
 
 const MOST_CSV_BYTES: u64 = 1 << 30;
@@ -138,8 +138,11 @@ fn read(paths: &[PathBuf]) -> Result<(Vec<Change>, Policy, Option<i64>)> {
     let is_snapshot = reader.snapshot().is_some();
     let World { mut changes, policy, context, .. } = World::new(reader, &Common::default())?;
     trace.notes.iter().for_each(|text| note(text));
-    changes.append(&mut trace.changes);
-    Ok((changes, policy, is_snapshot.then_some(context.time)))
+    let start = is_snapshot.then_some(context.time);
+    // A table counts its times from the start of the other files.
+    let origin = start.or_else(|| Scenario::stated_start(&changes)).unwrap_or(0);
+    changes.extend(trace.into_changes(origin));
+    Ok((changes, policy, start))
 }
 
 /// Each contestant has a thread.

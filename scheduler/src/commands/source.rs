@@ -10,9 +10,9 @@ use model::{Change, Cluster, Policy, Text};
 
 use super::{Common, note};
 use crate::api::Api;
-use crate::health::store::Stored;
-use crate::home::Home;
 use crate::snapshot::{self, Context};
+use crate::store::Home;
+use crate::store::history::Stored;
 
 #[derive(clap::Args)]
 pub struct Connection {

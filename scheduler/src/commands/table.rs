@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use super::printable;
+use crate::text::printable;
 
 /// Writes nothing if there are no rows, and else ends with an empty line.
 pub fn write<const N: usize>(

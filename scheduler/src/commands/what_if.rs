@@ -46,9 +46,13 @@ impl Changes {
             });
             found.with_context(|| format!("there is no node {name}"))
         };
+        let mut counts = std::collections::BTreeMap::<&Text, u32>::new();
         for (name, count) in &self.add_nodes {
+            *counts.entry(name).or_default() += count;
+        }
+        for (name, count) in counts {
             let node = find(changes, name)?;
-            changes.extend((1..=*count).map(|number| Change::Node(node.copy(number))));
+            changes.extend((1..=count).map(|number| Change::Node(node.copy(number))));
         }
         for name in &self.drain {
             let (node, mut lost) = (find(changes, name)?, 0);

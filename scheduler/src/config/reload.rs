@@ -10,9 +10,9 @@ use model::Policy;
 use tokio::sync::watch;
 use tracing::{error, info};
 
-use crate::commands::printable;
 use crate::metrics::Metrics;
-use crate::settings::Settings;
+use crate::store::settings::Settings;
+use crate::text::printable;
 
 const INTERVAL: Duration = Duration::from_secs(1);
 /// A change counts once it has stood for this long, so that half a file is not taken for the whole.

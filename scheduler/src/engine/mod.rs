@@ -1,7 +1,8 @@
 //! The loop: the one owner of the cluster's state. It applies changes and replies, plans when
 //! something could help, and keeps the binder, the evictor and the reporter supplied.
 
-mod gauges;
+mod memory;
+mod publish;
 mod round;
 
 use std::convert::Infallible;
@@ -10,29 +11,29 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use futures::FutureExt;
-use gauges::Gauges;
 use informers::Informers;
 use jiff::Timestamp;
-use model::{Change, Cluster, Effect, Memory, Notice, Policy, Standing, Uid};
+use model::{Change, Cluster, Effect, Memory, Notice, Plan, Policy, QueueStanding, Standing, Uid};
+use publish::Gauges;
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 use tracing::{debug, info};
 
 use crate::api::{Api, Failure};
-use crate::binder::{Binder, Reply, Request};
+use crate::binder::{self, Binder, Reply, Request};
 use crate::election::Role;
 use crate::evictor::{Deletion, Evictor};
 use crate::gangs::Keeper;
-use crate::gangs::phases::Phases;
-use crate::health::store::Delivery;
 use crate::health::{Health, History};
 use crate::http::admin::Probes;
 use crate::metrics::Metrics;
 use crate::reporter::{Load, Reporter, Subject};
+use crate::store::history::Delivery;
 use crate::view::View;
+use crate::volcano::Phases;
 
-const BINDS_IN_FLIGHT: usize = 32;
-const LAST_DELETIONS: Duration = Duration::from_secs(1);
+/// Enough for a gang of a thousand, which must not be left half evicted.
+const LAST_DELETIONS: Duration = Duration::from_secs(5);
 const LAST_EVENTS: Duration = Duration::from_secs(1);
 /// The loop shows at least this often that it is not stuck.
 const HEARTBEAT: Duration = Duration::from_secs(10);
@@ -70,6 +71,10 @@ pub struct Engine {
     keeper: Keeper,
     phases: Phases,
     reporter: Reporter,
+    /// What it left waiting.
+    last_plan: Plan,
+    /// As last published.
+    standings: Vec<QueueStanding>,
     gauges: Gauges,
     views: watch::Sender<Arc<View>>,
     requests: JoinSet<(Request, Reply)>,
@@ -111,6 +116,8 @@ impl Engine {
             cluster: Cluster::default(),
             binder: Binder::default(),
             keeper: Keeper::default(),
+            last_plan: Plan::default(),
+            standings: Vec::new(),
             gauges: Gauges::default(),
             views,
             requests: JoinSet::new(),
@@ -203,15 +210,15 @@ impl Engine {
         }
     }
 
-    /// Lets the binds and deletions in flight finish, and the gangs that have begun to bind. Returns
-    /// whether the outcome of every bind is known.
+    /// Lets the binds in flight finish, and the gangs that have begun to bind. Deletions get a few
+    /// seconds. Returns whether the outcome of every bind is known.
     pub async fn drain(&mut self) -> bool {
         self.probes.set_ready(false);
         self.save_memory(true);
         self.memories = None;
         self.api.end_pauses();
         loop {
-            while self.requests.len() < BINDS_IN_FLIGHT
+            while self.requests.len() < binder::IN_FLIGHT
                 && let Some(request) = self.binder.next_urgent(&mut self.cluster, Instant::now())
             {
                 self.requests.spawn(request.send(self.api.clone(), self.metrics.clone()));
@@ -248,16 +255,6 @@ impl Engine {
     fn restore(&mut self, (records, taken): Delivery) {
         self.health.restore(&self.cluster, records, Timestamp::now());
         _ = taken.send(());
-    }
-
-    fn remember(&mut self, stored: Memory) {
-        self.cluster.memory.absorb(stored);
-        self.keeper.review_all(&mut self.cluster, now());
-        self.gauges.weigh(&self.cluster, &self.policy);
-        self.has_remembered = true;
-        self.memories.iter().for_each(|store| _ = store.send_replace(self.cluster.memory.clone()));
-        self.next_judgement = Some(0);
-        self.outdate_plan();
     }
 
     fn reconfigure(&mut self) {
@@ -340,7 +337,7 @@ impl Engine {
             self.judge_gangs();
         }
         let load = Load { binding: self.binder.queued() > 0, planned: !self.must_plan };
-        let has_slot = self.requests.len() < BINDS_IN_FLIGHT;
+        let has_slot = self.requests.len() < binder::IN_FLIGHT;
         let at = |time: i64| Timestamp::from_second(time).ok().map(instant);
         let wakes = [
             self.reporter.pump(&self.cluster, &self.binder, load),
@@ -358,7 +355,7 @@ impl Engine {
     }
 
     fn send_binds(&mut self) {
-        while self.requests.len() < BINDS_IN_FLIGHT
+        while self.requests.len() < binder::IN_FLIGHT
             && let Some(request) = self.binder.next_request(&mut self.cluster, Instant::now())
         {
             self.requests.spawn(request.send(self.api.clone(), self.metrics.clone()));
@@ -397,7 +394,9 @@ impl Engine {
             self.outdate_plan();
         }
         self.must_plan |= !effect.arrivals.is_empty();
-        self.arrivals.iter_mut().for_each(|arrivals| arrivals.append(&mut effect.arrivals));
+        if let Some(arrivals) = &mut self.arrivals {
+            arrivals.append(&mut effect.arrivals);
+        }
     }
 
     fn outdate_plan(&mut self) {

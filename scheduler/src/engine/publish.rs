@@ -1,18 +1,14 @@
-//! What the loop publishes of its state: the gauges, the page's view, and the memory for its store.
+//! What the loop publishes of its state: the gauges and the page's view.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
-
-use model::{Cluster, Plan, Policy, QueueStanding, Text};
 
 use super::{Engine, now};
 use crate::view::View;
 
 /// Gauges that take a pass over the nodes or the backlog are refreshed no more often.
 const INTERVAL: Duration = Duration::from_secs(1);
-/// Recent usage changes all the time, and is saved only after so many seconds.
-const USAGE_INTERVAL: u64 = 30;
 /// In seconds, between the points of the page's plots.
 const SAMPLE_GAP: i64 = 30;
 
@@ -21,27 +17,11 @@ pub struct Gauges {
     is_stale: bool,
     has_yielded: bool,
     refreshed: Option<Instant>,
-    standings: Vec<QueueStanding>,
-    /// By queue, its share now.
-    pub shares: BTreeMap<Text, f64>,
-    /// What the last plan left waiting.
-    pub plan: Plan,
 }
 
 impl Gauges {
     pub fn touch(&mut self) {
         self.is_stale = true;
-    }
-
-    pub fn planned(&mut self, plan: Plan) {
-        self.touch();
-        self.plan = plan;
-    }
-
-    pub fn weigh(&mut self, cluster: &Cluster, policy: &Policy) {
-        self.standings = planner::standings(cluster, policy);
-        self.shares =
-            self.standings.iter().map(|queue| (queue.path.clone(), queue.share)).collect();
     }
 }
 
@@ -67,11 +47,11 @@ impl Engine {
         }
 
         self.gauges.refreshed = Some(Instant::now());
-        self.age_usage(now());
-        self.gauges.weigh(&self.cluster, &self.policy);
+        self.age_usage();
+        self.standings = planner::standings(&self.cluster, &self.policy);
         let (metrics, memory) = (&self.metrics, &self.cluster.memory);
-        self.gauges.is_stale = !metrics.set_queues(&self.gauges.standings);
-        let (plan, mut waiting) = (&self.gauges.plan, BTreeMap::new());
+        self.gauges.is_stale = !metrics.set_queues(&self.standings);
+        let (plan, mut waiting) = (&self.last_plan, BTreeMap::new());
         for (class, reason) in &plan.waiting {
             *waiting.entry(reason.code()).or_default() +=
                 self.cluster.backlog().get(class).map_or(0, |cohort| cohort.count());
@@ -96,7 +76,7 @@ impl Engine {
         let mut view = View::new(
             &self.cluster,
             plan,
-            &self.gauges.standings,
+            &self.standings,
             now(),
             &self.views.borrow(),
             SAMPLE_GAP,
@@ -105,21 +85,5 @@ impl Engine {
         self.views.send_replace(Arc::new(view));
         self.save_memory(false);
         self.gauges.is_stale.then(|| Instant::now() + INTERVAL)
-    }
-
-    pub(super) fn save_memory(&mut self, is_last: bool) {
-        self.age_usage(now());
-        let Some(memories) = self.memories.as_ref().filter(|_| self.has_remembered) else { return };
-        let new = &self.cluster.memory;
-        memories.send_if_modified(|old| {
-            let is_due = (&old.holds, &old.stalls, &old.preemptors)
-                != (&new.holds, &new.stalls, &new.preemptors)
-                || (old.usage != new.usage
-                    && (is_last || new.usage.time.abs_diff(old.usage.time) >= USAGE_INTERVAL));
-            if is_due {
-                *old = new.clone();
-            }
-            is_due
-        });
     }
 }

@@ -3,11 +3,12 @@
 use std::time::Instant;
 
 use jiff::Timestamp;
-use model::Notice;
+use model::{Notice, Plan};
 use planner::Recall;
 use tracing::{debug, warn};
 
 use super::{Engine, now};
+use crate::preemption;
 use crate::reporter::Subject;
 
 /// No bind is started while a round runs. So while binds are queued, the next round waits this many
@@ -16,34 +17,28 @@ const PAUSE_PER_ROUND: u32 = 4;
 
 impl Engine {
     pub(super) fn plan(&mut self) {
-        self.must_plan = false;
         let (started, now) = (Instant::now(), now());
         let has_work = !self.cluster.backlog().is_empty();
-        self.age_usage(now);
-        let mut phase_started = started;
+        self.age_usage();
+        let (mut phase_started, metrics) = (started, self.metrics.clone());
         let mut observe = |phase: &str| {
             let took = std::mem::replace(&mut phase_started, Instant::now()).elapsed();
-            self.metrics.phase_seconds.with_label_values(&[phase]).observe(took.as_secs_f64());
+            metrics.phase_seconds.with_label_values(&[phase]).observe(took.as_secs_f64());
         };
         let arrivals = self.arrivals.replace(Vec::new());
-        let recall =
-            arrivals.as_deref().map(|arrivals| Recall { plan: &self.gauges.plan, arrivals });
+        let recall = arrivals.as_deref().map(|arrivals| Recall { plan: &self.last_plan, arrivals });
         let mut plan =
             planner::next_plan(&mut self.cluster, &self.policy, now, recall, &mut observe);
         let (took, placed) = (started.elapsed(), plan.placements.len());
 
-        for placement in std::mem::take(&mut plan.placements) {
-            self.health.placed(&self.cluster, &placement, Timestamp::now());
-            self.binder.push(&mut self.cluster, placement);
+        for placement in &plan.placements {
+            self.health.placed(&self.cluster, placement, Timestamp::now());
+            self.binder.push(&mut self.cluster, placement.clone());
         }
         self.reporter.planned(&self.cluster, &plan);
-        let outcome =
-            self.evictor.carry_out(&mut self.cluster, &mut self.binder, &self.policy, &plan, now);
-        outcome.nominees.iter().for_each(|uid| self.reporter.touch(uid));
-        self.must_plan = outcome.replan || plan.is_unfinished;
-        self.arrivals.take_if(|_| outcome.replan);
-        self.plan_expires =
-            plan.wake.into_iter().chain(outcome.is_postponed.then_some(now + 1)).min();
+        (self.must_plan, self.plan_expires) = (plan.is_unfinished, plan.wake);
+        self.preempt(&plan, now);
+        plan.placements = Vec::new();
         self.cluster.memory.holds = std::mem::take(&mut plan.hold_records);
         self.phases.planned(std::mem::take(&mut plan.admitted));
         self.next_round = Instant::now() + took * PAUSE_PER_ROUND;
@@ -55,7 +50,32 @@ impl Engine {
             self.metrics.flow_solves.inc_by(plan.work.solves);
             debug!(placed, waiting_classes = self.cluster.backlog().len(), ?took, work = ?plan.work, "planned");
         }
-        self.gauges.planned(plan);
+        self.last_plan = plan;
+        self.gauges.touch();
+    }
+
+    fn preempt(&mut self, plan: &Plan, now: i64) {
+        let victims = || plan.preemptions.iter().flat_map(|preemption| &preemption.victims);
+        let mut changed = Vec::new();
+        if victims().all(|(pod, _)| pod.node.is_some()) {
+            changed = preemption::begin(&mut self.cluster, &self.policy, plan, now);
+            for preemption in plan.preemptions.iter().filter(|one| !one.victims.is_empty()) {
+                self.evictor.preempt(&mut self.cluster, preemption);
+                self.outdate_plan();
+            }
+        } else {
+            // A victim whose bind has not been sent just loses its place. The others can be deleted
+            // once they are bound.
+            for (pod, _) in victims().filter(|(pod, _)| pod.node.is_none()) {
+                self.binder.unseat(&mut self.cluster, &pod.uid);
+            }
+            self.plan_expires = Some(plan.wake.map_or(now + 1, |wake| wake.min(now + 1)));
+        }
+        changed.extend(preemption::end_others(&mut self.cluster, plan, now));
+        for uid in &changed {
+            self.reporter.touch(uid);
+            self.outdate_plan();
+        }
     }
 
     pub(super) fn judge_gangs(&mut self) {
@@ -77,12 +97,6 @@ impl Engine {
         for (pod, notice) in verdicts.releases {
             self.effect.gangs.extend(pod.gang_key().cloned());
             self.evictor.delete(&mut self.cluster, pod, notice);
-        }
-    }
-
-    pub(super) fn age_usage(&mut self, now: i64) {
-        if let Some(half_life) = self.policy.usage_half_life {
-            self.cluster.memory.usage.advance(&self.gauges.shares, half_life, now);
         }
     }
 }

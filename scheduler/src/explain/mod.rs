@@ -12,8 +12,8 @@ pub use pods::hearsay;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
-use crate::commands::printable;
 use crate::snapshot::Context;
+use crate::text::printable;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {

@@ -7,6 +7,7 @@ use model::{Amount, Resources};
 use serde_json::{Value, json};
 
 use super::{Answer, Facts, Subject, time};
+use crate::health::Episode;
 
 impl Facts {
     pub(super) fn of_node(&self, subject: &Subject) -> Result<Answer> {
@@ -71,7 +72,7 @@ impl Facts {
         });
         answer.add(
             "episodes",
-            Value::from_iter(episodes.iter().map(crate::http::api::episode)),
+            Value::from_iter(episodes.iter().map(Episode::to_json)),
             "History",
             lines,
         );

@@ -9,7 +9,6 @@
 //! Deleting a pod that has done work cannot be undone, so a gang that is first seen with bound pods
 //! counts as having run unless something proves that it has not.
 
-pub mod phases;
 #[cfg(test)]
 mod tests;
 
@@ -56,7 +55,7 @@ impl Keeper {
             Some(past @ Past::Bound) if is_rejection => *past = Past::Unstarted,
             // A slow watch can bring a gang's binds and its first loss at once.
             Some(past @ Past::Unstarted)
-                if !is_rejection && cluster.gangs().get(key).is_whole(|_| true) =>
+                if !is_rejection && cluster.gangs().get(key).is_whole() =>
             {
                 *past = Past::Bound
             }
@@ -76,8 +75,8 @@ impl Keeper {
         let past = match self.pasts.get(key) {
             _ if !gang.is_own() => None,
             _ if !has_bound && gang.succeeded() == 0 => Some(Past::Unstarted),
-            _ if gang.is_whole(|pod| pod.admitted) => Some(Past::Ran),
-            Some(Past::Unstarted) if gang.is_whole(is_bound) => Some(Past::Bound),
+            _ if gang.is_whole_among(|pod| pod.admitted) => Some(Past::Ran),
+            Some(Past::Unstarted) if gang.is_whole_among(is_bound) => Some(Past::Bound),
             Some(&past) => Some(past),
             None if stored.map_or_else(|| was_cut_short(gang), |stall| stall.never_ran) => {
                 Some(Past::Unstarted)
@@ -90,8 +89,9 @@ impl Keeper {
         };
 
         // Binds that are under way start no stall, and end none.
-        let lacks =
-            |counts: &dyn Fn(&Pod) -> bool| gang.lack(counts).is_some_and(|lack| lack.pods > 0);
+        let lacks = |counts: &dyn Fn(&Pod) -> bool| {
+            gang.lack_among(counts).is_some_and(|lack| lack.pods > 0)
+        };
         if past.is_some() && has_bound && lacks(&is_bound) && (stored.is_some() || lacks(&|_| true))
         {
             let stall =
@@ -137,10 +137,10 @@ impl Keeper {
         }
         for ((_, key), stall) in due {
             let gang = cluster.gangs().get(key);
-            let Some(lack) = gang.lack(|_| true).filter(|lack| lack.pods > 0) else { continue };
+            let Some(lack) = gang.lack().filter(|lack| lack.pods > 0) else { continue };
             let name = key.group.name.clone();
             if !stall.is_reported {
-                let present = gang.placed().count() as u32 + gang.succeeded();
+                let present = gang.present();
                 let notice = Notice::GangIncomplete {
                     gang: name.clone(),
                     present,

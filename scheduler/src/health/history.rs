@@ -68,11 +68,11 @@ impl History {
         self.state().records.insert(node, Arc::new(record));
     }
 
-    pub(super) async fn changed(&self) {
+    pub async fn changed(&self) {
         self.changed.notified().await;
     }
 
-    pub(super) fn take_unsaved(&self) -> BTreeSet<Text> {
+    pub fn take_unsaved(&self) -> BTreeSet<Text> {
         std::mem::take(&mut self.state().unsaved)
     }
 

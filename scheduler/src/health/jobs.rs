@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use indexmap::IndexMap;
+use hashlink::LinkedHashMap;
 use jiff::{SignedDuration, Timestamp};
 use model::{Advice, Text, Uid};
 
@@ -17,7 +17,7 @@ const MOST_NODES_PER_JOB: usize = 500;
 #[derive(Default)]
 pub struct Jobs {
     /// The one with the oldest news first.
-    jobs: IndexMap<Uid, Job>,
+    jobs: LinkedHashMap<Uid, Job>,
     has_changed: bool,
     pub newly_shunned: Vec<(Uid, Text)>,
 }
@@ -25,7 +25,7 @@ pub struct Jobs {
 #[derive(Default)]
 struct Job {
     /// By node, the rejections in a row.
-    strikes: IndexMap<Text, u32>,
+    strikes: LinkedHashMap<Text, u32>,
     real_use: BTreeMap<Text, u64>,
     forgotten: Timestamp,
 }
@@ -33,10 +33,10 @@ struct Job {
 impl Jobs {
     pub fn rejected(&mut self, job: &Uid, node: &Text, now: Timestamp) {
         let strikes = &mut self.news(job, now).strikes;
-        let count = strikes.shift_remove(node).unwrap_or(0).saturating_add(1);
+        let count = strikes.remove(node).unwrap_or(0).saturating_add(1);
         strikes.insert(node.clone(), count);
         if strikes.len() > MOST_NODES_PER_JOB {
-            strikes.shift_remove_index(0);
+            strikes.pop_front();
         }
         if count == STRIKES_TO_SHUN {
             self.has_changed = true;
@@ -45,7 +45,7 @@ impl Jobs {
     }
 
     pub fn admitted(&mut self, job: &Uid, node: &Text) {
-        let strikes = self.jobs.get_mut(job).and_then(|job| job.strikes.shift_remove(node));
+        let strikes = self.jobs.get_mut(job).and_then(|job| job.strikes.remove(node));
         self.has_changed |= strikes >= Some(STRIKES_TO_SHUN);
     }
 
@@ -56,13 +56,13 @@ impl Jobs {
     }
 
     pub fn next_change(&self) -> Option<Timestamp> {
-        self.jobs.first().map(|(_, job)| job.forgotten)
+        self.jobs.front().map(|(_, job)| job.forgotten)
     }
 
     /// The advice for all jobs, if it has changed since the last call.
     pub fn new_advice(&mut self, now: Timestamp) -> Option<BTreeMap<Uid, Arc<Advice>>> {
         while self.jobs.len() > MOST_JOBS || self.next_change().is_some_and(|time| time <= now) {
-            self.jobs.shift_remove_index(0);
+            self.jobs.pop_front();
             self.has_changed = true;
         }
         let advise = |(uid, job): (&Uid, &Job)| {
@@ -77,10 +77,8 @@ impl Jobs {
     }
 
     fn news(&mut self, uid: &Uid, now: Timestamp) -> &mut Job {
-        let job = Job {
-            forgotten: after(now, MEMORY),
-            ..self.jobs.shift_remove(uid).unwrap_or_default()
-        };
+        let job =
+            Job { forgotten: after(now, MEMORY), ..self.jobs.remove(uid).unwrap_or_default() };
         self.jobs.entry(uid.clone()).or_insert(job)
     }
 }

@@ -2,16 +2,15 @@
 //!
 //! It reads each change before the cluster does, so a failure is news only if the cluster still
 //! has the pod. That leaves out old failures at start-up, and repeats. It does no I/O and is told
-//! the time; `store` keeps its history across restarts. weir never changes a node.
+//! the time; `crate::store` keeps its history across restarts. weir never changes a node.
 
 mod answer;
 mod backoff;
-mod evictions;
 mod history;
 mod jobs;
+mod pressure;
 mod record;
 mod rejection;
-pub mod store;
 #[cfg(test)]
 mod tests;
 
@@ -19,11 +18,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use backoff::{Backoff, Severity, after};
-use evictions::Evictions;
-pub use history::{History, Rank};
+pub use history::{History, Rank, Records};
 use jiff::{SignedDuration, Timestamp};
 use jobs::Jobs;
 use model::{Change, Cluster, Failure, Host, Node, Notice, Placement, Pod, Text, Uid};
+use pressure::Evictions;
 pub use record::{Ending, Episode, Record};
 use rejection::Fault;
 

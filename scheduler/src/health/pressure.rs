@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use indexmap::IndexMap;
+use hashlink::LruCache;
 use jiff::Timestamp;
 use model::{Cluster, Eviction, Host, Notice, Pod, Pressure, Uid};
 
@@ -12,10 +12,15 @@ use super::{Health, rejection};
 use crate::reporter::Subject;
 
 /// The second report of an eviction comes within moments of the first.
-const REMEMBERED_PODS: usize = 1024;
+const REMEMBERED_PODS: usize = 2048;
 
-#[derive(Default)]
-pub struct Evictions(IndexMap<Uid, Report>);
+pub struct Evictions(LruCache<Uid, Report>);
+
+impl Default for Evictions {
+    fn default() -> Self {
+        Self(LruCache::new(REMEMBERED_PODS))
+    }
+}
 
 #[derive(Default)]
 struct Report {
@@ -31,10 +36,7 @@ impl Evictions {
     }
 
     fn report(&mut self, uid: &Uid) -> &mut Report {
-        if self.0.len() >= 2 * REMEMBERED_PODS {
-            self.0.drain(..REMEMBERED_PODS);
-        }
-        self.0.entry(uid.clone()).or_default()
+        self.0.entry(uid.clone()).or_insert_with(Report::default)
     }
 }
 

@@ -75,6 +75,21 @@ pub struct Offender {
 }
 
 impl Episode {
+    /// As programs read it, which is not how it is stored.
+    pub fn to_json(&self) -> serde_json::Value {
+        serde_json::json!({
+            "cause": self.cause,
+            "evidence": self.evidence,
+            "podsLost": self.pods_lost,
+            "detected": self.detected,
+            "started": self.started,
+            "remediated": self.remediated,
+            "type": self.ending,
+            "starvedResource": self.starved_resource,
+            "offenders": self.offenders,
+        })
+    }
+
     pub fn is_open(&self) -> bool {
         self.ending.is_none()
     }

@@ -94,27 +94,13 @@ async fn one_node(State(site): State<Site>, Path(node): Path<String>) -> Respons
     }
 }
 
-pub fn episode(episode: &Episode) -> Value {
-    json!({
-        "cause": episode.cause,
-        "evidence": episode.evidence,
-        "podsLost": episode.pods_lost,
-        "detected": episode.detected,
-        "started": episode.started,
-        "remediated": episode.remediated,
-        "type": episode.ending,
-        "starvedResource": episode.starved_resource,
-        "offenders": episode.offenders,
-    })
-}
-
 fn describe(rank: &Rank, now: Timestamp) -> Value {
     json!({
         "node": rank.node,
         "avoided": !rank.record.caution(now).bars.is_empty(),
         "recentEpisodes": rank.recent_episodes,
         "recentPodsLost": rank.recent_pods_lost,
-        "episodes": Value::from_iter(rank.record.episodes.iter().map(episode)),
+        "episodes": Value::from_iter(rank.record.episodes.iter().map(Episode::to_json)),
     })
 }
 

@@ -14,7 +14,7 @@ use axum::response::Response;
 use serde::Deserialize;
 use tokio::sync::{oneshot, watch};
 
-use super::{api, page};
+use super::{json, page};
 use crate::health::History;
 use crate::view::View;
 
@@ -44,9 +44,16 @@ pub struct Window {
     pub cause: String,
     pub offset: usize,
     limit: Option<usize>,
+    /// No address leads to the rest.
+    #[serde(skip)]
+    pub is_fixed: bool,
 }
 
 impl Window {
+    pub fn fixed(limit: usize) -> Self {
+        Self { limit: Some(limit), is_fixed: true, ..Self::default() }
+    }
+
     pub fn limit(&self) -> usize {
         self.limit.unwrap_or(DEFAULT_PAGE).min(LARGEST_PAGE)
     }
@@ -76,8 +83,10 @@ pub fn serve(
     };
     listener.set_nonblocking(true)?;
     let address = listener.local_addr()?;
-    let mut routes =
-        api::routes().merge(page::routes()).with_state(site).layer(middleware::map_response(guard));
+    let mut routes = json::routes()
+        .merge(page::routes())
+        .with_state(site)
+        .layer(middleware::map_response(guard));
     if address.ip().is_loopback() {
         routes = routes.layer(middleware::from_fn(local_only));
     }
@@ -113,5 +122,5 @@ async fn local_only(request: Request, next: Next) -> Response {
     if host.is_some_and(|host| is_local(host.host())) {
         return next.run(request).await;
     }
-    api::error(StatusCode::FORBIDDEN, "use localhost or a loopback address")
+    json::error(StatusCode::FORBIDDEN, "use localhost or a loopback address")
 }

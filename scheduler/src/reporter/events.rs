@@ -4,7 +4,7 @@
 use std::collections::VecDeque;
 use std::sync::{Arc, LazyLock};
 
-use indexmap::IndexMap;
+use hashlink::LruCache;
 use jiff::{SignedDuration, Timestamp};
 use model::{Notice, Pod, Reason, Text, Uid};
 use prometheus::IntCounter;
@@ -17,7 +17,7 @@ const MOST_QUEUED: usize = 50_000;
 const MOST_ATTEMPTS: u8 = 3;
 const MOST_PER_OBJECT: u32 = 25;
 const PER_OBJECT_WINDOW: SignedDuration = SignedDuration::from_mins(10);
-const REMEMBERED_OBJECTS: usize = 10_000;
+const REMEMBERED_OBJECTS: usize = 20_000;
 const REMEMBERED_SERIES: usize = 8;
 
 static INSTANCE: LazyLock<String> = LazyLock::new(|| {
@@ -80,7 +80,7 @@ struct Log {
 
 pub struct Events {
     queue: VecDeque<Event>,
-    logs: IndexMap<Uid, Log>,
+    logs: LruCache<Uid, Log>,
     /// Names are made from times, so no two are the same.
     latest: Timestamp,
     dropped: IntCounter,
@@ -88,7 +88,12 @@ pub struct Events {
 
 impl Events {
     pub fn new(dropped: IntCounter) -> Self {
-        Self { queue: VecDeque::new(), logs: IndexMap::new(), latest: Timestamp::MIN, dropped }
+        Self {
+            queue: VecDeque::new(),
+            logs: LruCache::new(REMEMBERED_OBJECTS),
+            latest: Timestamp::MIN,
+            dropped,
+        }
     }
 
     pub fn push(&mut self, subject: Subject, notice: Notice, now: Timestamp) {
@@ -104,10 +109,7 @@ impl Events {
             return self.enqueue(event);
         }
 
-        if self.logs.len() >= 2 * REMEMBERED_OBJECTS {
-            self.logs.drain(..REMEMBERED_OBJECTS);
-        }
-        let log = self.logs.entry(uid).or_default();
+        let log = self.logs.entry(uid).or_insert_with(Log::default);
         if let Some(index) = log.series.iter().position(|old| repeats(&old.first.1, &event.first.1))
         {
             let old = log.series.remove(index);
@@ -144,7 +146,7 @@ impl Events {
     }
 
     pub fn forget(&mut self, uid: &Uid) {
-        self.logs.swap_remove(uid);
+        self.logs.remove(uid);
     }
 
     fn enqueue(&mut self, event: Event) {

@@ -28,6 +28,9 @@ const EVENT_GAP_BESIDE_BINDS: Duration = Duration::from_millis(100);
 /// So do conditions in which only figures have changed, at any time.
 const RECOUNT_GAP: Duration = Duration::from_millis(100);
 const RETRY_REFUSED: Duration = Duration::from_secs(15);
+/// Many refused conditions take turns, within a limit.
+const RETRY_GAP: Duration = Duration::from_millis(20);
+const LATEST_RETRY: Duration = Duration::from_secs(600);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
 
 pub struct Reporter {
@@ -281,7 +284,10 @@ impl Reporter {
                 match report {
                     Report::Condition(pod, _) => {
                         if pause.is_none() {
-                            self.refused.push_back((now + RETRY_REFUSED, pod.uid.clone()));
+                            let turn =
+                                self.refused.back().map_or(now, |(last, _)| *last + RETRY_GAP);
+                            let time = turn.clamp(now + RETRY_REFUSED, now + LATEST_RETRY);
+                            self.refused.push_back((time, pod.uid.clone()));
                         } else if self.patched.remove(&pod.uid).is_some() {
                             // At the far end, so that a pod that always fails holds up no other.
                             self.due.shift_insert(0, pod.uid.clone());

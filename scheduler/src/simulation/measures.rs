@@ -1,6 +1,6 @@
 //! What a simulation measures, from its first arrival to its last event.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use model::{Cluster, Pod, Policy, Resources, Text, Uid, Usage};
 use serde::Serialize;
@@ -54,7 +54,9 @@ pub struct Measures {
     start: i64,
     now: i64,
     capacity: Resources,
-    /// Of the pods that have started: the wait, and whether it is in a gang.
+    /// Only these have a wait: the others were running at the start.
+    arrivals: HashSet<Uid>,
+    /// Of those that have started: the wait, and whether it is in a gang.
     waits: HashMap<Uid, (i64, bool)>,
     /// So far, and what that was when each pod that waits for GPUs began to.
     idle_gpu_seconds: f64,
@@ -78,6 +80,7 @@ impl Measures {
             start,
             now: start,
             capacity,
+            arrivals: HashSet::new(),
             waits: HashMap::new(),
             idle_gpu_seconds: 0.0,
             idle_since: HashMap::new(),
@@ -93,6 +96,11 @@ impl Measures {
     }
 
     pub fn arrive(&mut self, pod: &Pod) {
+        self.arrivals.insert(pod.uid.clone());
+        self.begin_to_wait(pod);
+    }
+
+    fn begin_to_wait(&mut self, pod: &Pod) {
         if pod.shape.requests.get(&self.outcome.main_resource) > 0 {
             self.idle_since.insert(pod.uid.clone(), self.idle_gpu_seconds);
         }
@@ -101,11 +109,13 @@ impl Measures {
     pub fn start(&mut self, pod: &Pod, now: i64) {
         self.strandings
             .extend(self.idle_since.remove(&pod.uid).map(|since| (since, self.idle_gpu_seconds)));
-        self.waits.insert(pod.uid.clone(), (now - pod.created, pod.gang.is_some()));
+        if self.arrivals.contains(&pod.uid) {
+            self.waits.insert(pod.uid.clone(), (now - pod.created, pod.gang.is_some()));
+        }
     }
 
     pub fn evict(&mut self, pod: &Pod) {
-        self.arrive(pod);
+        self.begin_to_wait(pod);
         self.waits.remove(&pod.uid);
         self.outcome.evictions += 1;
     }

@@ -6,6 +6,7 @@
 pub mod example;
 mod measures;
 pub mod report;
+mod table;
 pub mod trace;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -13,6 +14,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use measures::Measures;
 pub use measures::Outcome;
 use model::{Change, Cluster, Effect, GangKey, Plan, Pod, Policy, Strategy, Text, Uid, Usage};
+
+use crate::preemption;
 
 /// How often one moment is planned, as evictions call for it.
 const MOST_ROUNDS_AT_ONCE: usize = 16;
@@ -55,7 +58,6 @@ impl Scenario {
                 change => setup.push(change),
             }
         }
-        let stated = |pod: &Pod| Some(pod.created).filter(|&time| time < i64::MAX / 2);
         let start = start
             .or(arrivals.iter().filter_map(stated).min())
             .unwrap_or_else(|| jiff::Timestamp::now().as_second());
@@ -66,6 +68,16 @@ impl Scenario {
         }
         arrivals.sort_by_key(|pod| pod.created);
         Self { setup, arrivals, start }
+    }
+
+    /// When the first waiting pod was created, or else when the last running one started.
+    pub fn stated_start(changes: &[Change]) -> Option<i64> {
+        let pods = changes.iter().filter_map(|change| match change {
+            Change::Pod(pod) => Some(pod),
+            _ => None,
+        });
+        let waiting = pods.clone().filter(|pod| pod.node.is_none() && pod.scheduler.is_some());
+        waiting.filter_map(stated).min().or(pods.filter_map(|pod| pod.started).max())
     }
 
     pub fn replay(&self, contestant: &Contestant, mut watch: impl FnMut(Moment<'_>)) -> Outcome {
@@ -109,9 +121,9 @@ impl Scenario {
                 replay.apply(Change::Pod(pod.clone()));
             }
             replay.finish_due();
-            policy.usage_half_life.iter().for_each(|&half_life| {
-                replay.cluster.memory.usage.advance(&shares, half_life, now)
-            });
+            if let Some(half_life) = policy.usage_half_life {
+                replay.cluster.memory.usage.advance(&shares, half_life, now);
+            }
             for _ in 0..MOST_ROUNDS_AT_ONCE {
                 plan = match contestant.policy {
                     Some(_) => planner::settled_plan(&mut replay.cluster, &policy, now),
@@ -144,6 +156,11 @@ impl Scenario {
     }
 }
 
+/// When a pod was created, unless its file does not say.
+fn stated(pod: &Pod) -> Option<i64> {
+    Some(pod.created).filter(|&time| time < i64::MAX / 2)
+}
+
 struct Replay {
     cluster: Cluster,
     now: i64,
@@ -174,37 +191,20 @@ impl Replay {
         for placement in &plan.placements {
             self.place(&placement.pod, &placement.node);
         }
-        for preemption in &plan.preemptions {
-            preemption
-                .nominees
-                .iter()
-                .for_each(|(pod, node)| self.cluster.nominate(&pod.uid, Some(node.clone())));
-            if !preemption.victims.is_empty() {
-                self.cluster.memory.count_preemption(policy.preemption.per_minute, self.now);
-            }
-            for (pod, _) in &preemption.victims {
-                self.ends.retain(|(_, uid)| *uid != pod.uid);
-                self.measures.evict(pod);
-                self.apply(Change::PodGone(pod.uid.clone()));
-                self.apply(Change::Pod(pod.replacement()));
-            }
+        preemption::begin(&mut self.cluster, policy, plan, self.now);
+        let victims = || plan.preemptions.iter().flat_map(|preemption| &preemption.victims);
+        let evicted: BTreeSet<_> = victims().map(|(pod, _)| &pod.uid).collect();
+        if !evicted.is_empty() {
+            self.ends.retain(|(_, uid)| !evicted.contains(uid));
+            self.idle.values_mut().for_each(|pods| pods.retain(|uid| !evicted.contains(uid)));
         }
-        let kept: BTreeSet<_> = plan
-            .preemptions
-            .iter()
-            .flat_map(|one| &one.nominees)
-            .map(|(pod, _)| &pod.uid)
-            .collect();
-        let nominated = self
-            .cluster
-            .backlog()
-            .iter()
-            .filter(|(class, _)| class.nominated.is_some())
-            .flat_map(|(_, cohort)| cohort.pods());
-        let lost: Vec<_> =
-            nominated.map(|pod| pod.uid.clone()).filter(|uid| !kept.contains(uid)).collect();
-        lost.iter().for_each(|uid| self.cluster.nominate(uid, None));
-        !lost.is_empty() || plan.preemptions.iter().any(|preemption| !preemption.victims.is_empty())
+        for (pod, _) in victims() {
+            self.measures.evict(pod);
+            self.apply(Change::PodGone(pod.uid.clone()));
+            self.apply(Change::Pod(pod.replacement()));
+        }
+        let lost = preemption::end_others(&mut self.cluster, plan, self.now);
+        !lost.is_empty() || !evicted.is_empty()
     }
 
     fn place(&mut self, pod: &Pod, node: &Text) {
@@ -216,7 +216,7 @@ impl Replay {
         let mut starting = vec![pod.uid.clone()];
         if let Some(key) = pod.gang_key() {
             self.idle.entry(key.clone()).or_default().append(&mut starting);
-            if self.cluster.gangs().get(key).is_whole(|_| true) {
+            if self.cluster.gangs().get(key).is_whole() {
                 starting = self.idle.remove(key).unwrap_or_default();
             }
         }

@@ -5,8 +5,9 @@ use std::collections::BTreeSet;
 use maud::{DOCTYPE, PreEscaped, html};
 
 use super::Outcome;
+use crate::http::page::STYLE;
 use crate::http::page::plot::Plot;
-use crate::http::page::{STYLE, duration};
+use crate::text::duration;
 
 const MOST_QUEUES: usize = 30;
 

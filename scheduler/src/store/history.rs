@@ -1,4 +1,4 @@
-//! Keeps the history in ConfigMaps, so that it and the back-offs survive a restart.
+//! Keeps the node history in ConfigMaps, so that it and the back-offs survive a restart.
 //!
 //! Nodes are spread over a fixed number of shards, each written only when one of its nodes changed.
 //! weir writes nothing before it has read what is there, and never over a shard that it cannot read.
@@ -13,21 +13,17 @@ use serde_json::json;
 use tokio::sync::{mpsc, oneshot};
 use tracing::{error, warn};
 
-use super::history::{History, Records};
-use super::record::Record;
+use super::{Home, LABEL, MOST_BYTES, RETRY_TIME, Slot};
 use crate::api::{Api, Failure};
-use crate::home::Home;
+use crate::health::{History, Record, Records};
 use crate::metrics::Metrics;
 
 const VERSION: u64 = 1;
 /// There are 64 shards.
 const SHARD_BITS: u32 = 6;
-const LABEL: &str = "weir/store";
+const KIND: &str = "node-history";
 pub const KEY: &str = "history.json";
-/// A ConfigMap holds 1 MiB.
-const MOST_BYTES: usize = 900_000;
 const BATCH_TIME: Duration = Duration::from_secs(2);
-const RETRY_TIME: Duration = Duration::from_secs(10);
 
 pub type Stored = BTreeMap<Text, Record>;
 /// What was stored, and where to say that the history holds it.
@@ -37,28 +33,25 @@ pub struct Store {
     api: Api,
     history: Arc<History>,
     metrics: Arc<Metrics>,
-    collection: String,
-    prefix: String,
+    home: Home,
     unreadable: BTreeSet<u64>,
     unsaved: BTreeSet<u64>,
 }
 
 impl Store {
     pub fn new(api: Api, history: Arc<History>, metrics: Arc<Metrics>, home: &Home) -> Self {
-        let (prefix, collection) = (home.name("node-history-"), home.config_maps());
         Self {
             api,
             history,
             metrics,
-            collection,
-            prefix,
+            home: home.clone(),
             unreadable: BTreeSet::new(),
             unsaved: BTreeSet::new(),
         }
     }
 
-    /// Sends what is stored, then saves changes until `stop`. If the first read fails it sends
-    /// nothing at once, so that scheduling goes on, and the real thing when it can.
+    /// Sends what is stored, then saves changes until `stop`. If the first read fails it sends an
+    /// empty history at once, so that scheduling goes on, and the real thing when it can.
     pub async fn run(
         mut self,
         deliveries: mpsc::Sender<Delivery>,
@@ -105,14 +98,14 @@ impl Store {
     /// A few shards at a time, since together they can be large.
     async fn load(&mut self) -> Result<Stored, Failure> {
         let (mut stored, mut token) = (Stored::new(), String::new());
+        let prefix = self.home.name(&format!("{KIND}-"));
         self.unreadable.clear();
         loop {
-            let query = format!("labelSelector={LABEL}%3Dnode-history&limit=8&continue={token}");
-            let page = self.api.get(&format!("{}?{query}", self.collection)).await?;
+            let query = format!("labelSelector={LABEL}%3D{KIND}&limit=8&continue={token}");
+            let page = self.api.get(&format!("{}?{query}", self.home.config_maps())).await?;
             for object in page["items"].as_array().into_iter().flatten() {
                 let name = object["metadata"]["name"].as_str().unwrap_or_default();
-                let Some(shard) =
-                    name.strip_prefix(&self.prefix).and_then(|number| number.parse().ok())
+                let Some(shard) = name.strip_prefix(&prefix).and_then(|number| number.parse().ok())
                 else {
                     continue;
                 };
@@ -143,27 +136,21 @@ impl Store {
         Ok(())
     }
 
-    /// Reads first, since a newer weir may have written meanwhile.
     async fn write(&mut self, shard: u64, text: String) -> Result<(), Failure> {
-        let name = format!("{}{shard:02}", self.prefix);
-        let path = format!("{}/{name}", self.collection);
-        let mut object = json!({"metadata": {"name": name, "labels": {LABEL: "node-history"}}, "data": {KEY: text}});
-        let old = match self.api.get(&path).await {
-            Err(Failure::Refused { code: 404, .. }) => {
-                return self.api.create(&self.collection, &object).await;
-            }
-            old => old?,
-        };
-        if let Err(cause) = decode(old["data"][KEY].as_str().unwrap_or_default()) {
+        if let Some(cause) =
+            self.slot(shard).write(&self.api, text, |old| decode(old).err()).await?
+        {
             self.give_up(shard, &cause);
-            return Ok(());
         }
-        object["metadata"]["resourceVersion"] = old["metadata"]["resourceVersion"].clone();
-        self.api.patch(&path, &object).await
+        Ok(())
+    }
+
+    fn slot(&self, shard: u64) -> Slot {
+        Slot::new(&self.home, &format!("{KIND}-{shard:02}"), KIND, KEY)
     }
 
     fn give_up(&mut self, shard: u64, cause: &str) {
-        let name = format!("{}{shard:02}", self.prefix);
+        let name = self.slot(shard).name;
         error!(
             name,
             cause, "leaving a ConfigMap of node history as it is; its nodes are not saved"
@@ -182,7 +169,7 @@ fn shard_of(node: &str) -> u64 {
 }
 
 pub fn decode(text: &str) -> Result<Stored, String> {
-    crate::home::decode(text, VERSION, |shard| Stored::deserialize(&shard["nodes"]))
+    super::decode(text, VERSION, |shard| Stored::deserialize(&shard["nodes"]))
 }
 
 /// A shard that would be too large sheds its oldest episodes, and as a last resort whole nodes.

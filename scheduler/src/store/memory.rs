@@ -10,15 +10,12 @@ use serde_json::json;
 use tokio::sync::{mpsc, watch};
 use tracing::{error, warn};
 
+use super::{Home, MOST_BYTES, RETRY_TIME, Slot};
 use crate::api::{Api, Failure};
-use crate::home::Home;
 
 const VERSION: u64 = 1;
 pub const KEY: &str = "memory.json";
-/// A ConfigMap holds 1 MiB.
-const MOST_BYTES: usize = 900_000;
 const BATCH_TIME: Duration = Duration::from_secs(1);
-const RETRY_TIME: Duration = Duration::from_secs(10);
 
 #[derive(Serialize, Deserialize)]
 struct Stored {
@@ -35,9 +32,8 @@ pub async fn keep(
     stored: mpsc::Sender<Memory>,
     mut states: watch::Receiver<Memory>,
 ) {
-    let (name, collection) = (home.name("memory"), home.config_maps());
-    let path = format!("{collection}/{name}");
-    let mut first = read(&api, &path).await;
+    let slot = Slot::new(&home, "memory", "memory", KEY);
+    let mut first = slot.read(&api).await;
     if let Err(failure) = &first {
         warn!(%failure, "cannot read the stored holds and usage, so they are not saved either for now");
         _ = stored.send(Memory::default()).await;
@@ -46,11 +42,14 @@ pub async fn keep(
         if tokio::time::timeout(RETRY_TIME, stored.closed()).await.is_ok() {
             return;
         }
-        first = read(&api, &path).await;
+        first = slot.read(&api).await;
     }
     let old = first.ok().flatten().map_or(Ok(Memory::default()), |(text, _)| decode(&text));
     if let Err(cause) = &old {
-        error!(name, cause, "leaving a ConfigMap as it is; holds and usage are not saved");
+        error!(
+            name = slot.name,
+            cause, "leaving a ConfigMap as it is; holds and usage are not saved"
+        );
     }
     let mut saved = old.unwrap_or_default();
     states.mark_unchanged();
@@ -64,7 +63,7 @@ pub async fn keep(
             if memory == saved {
                 break;
             }
-            match write(&api, &collection, &name, &memory).await {
+            match write(&api, &slot, &memory).await {
                 Ok(()) => {
                     saved = memory;
                     break;
@@ -78,39 +77,17 @@ pub async fn keep(
         }
         if states.has_changed().is_err() && *states.borrow() != saved {
             let last = states.borrow().clone();
-            _ = write(&api, &collection, &name, &last).await;
+            _ = write(&api, &slot, &last).await;
         }
     }
 }
 
-/// The text, and the object's version.
-async fn read(api: &Api, path: &str) -> Result<Option<(String, serde_json::Value)>, Failure> {
-    match api.get(path).await {
-        Ok(mut object) => {
-            let text = object["data"][KEY].as_str().unwrap_or_default().to_owned();
-            Ok(Some((text, object["metadata"]["resourceVersion"].take())))
-        }
-        Err(Failure::Refused { code: 404, .. }) => Ok(None),
-        Err(failure) => Err(failure),
-    }
-}
-
-/// Reads first, since a newer weir may have written meanwhile.
-async fn write(api: &Api, collection: &str, name: &str, memory: &Memory) -> Result<(), Failure> {
-    let path = format!("{collection}/{name}");
-    let mut object = json!({"metadata": {"name": name, "labels": {"weir/store": "memory"}}, "data": {KEY: encode(memory.clone())}});
-    match read(api, &path).await? {
-        None => api.create(collection, &object).await,
-        Some((old, _)) if decode(&old).is_err() => Ok(()),
-        Some((_, version)) => {
-            object["metadata"]["resourceVersion"] = version;
-            api.patch(&path, &object).await
-        }
-    }
+async fn write(api: &Api, slot: &Slot, memory: &Memory) -> Result<(), Failure> {
+    slot.write(api, encode(memory.clone()), |old| decode(old).err()).await.map(drop)
 }
 
 pub fn decode(text: &str) -> Result<Memory, String> {
-    crate::home::decode(text, VERSION, Memory::deserialize)
+    super::decode(text, VERSION, Memory::deserialize)
 }
 
 /// A memory that would be too large sheds first what a restart can best do without.
@@ -143,7 +120,7 @@ mod tests {
 
     use super::*;
 
-    const VERSION_1: &str = include_str!("../tests/formats/memory-v1.json");
+    const VERSION_1: &str = include_str!("../../tests/formats/memory-v1.json");
 
     /// Users have stored this format: the sample must open, whole, in every later release.
     #[test]

@@ -1,20 +1,18 @@
 //! The leader's config and names, in a ConfigMap, so that `weir explain` plans as the leader does.
 
 use std::convert::Infallible;
-use std::time::Duration;
 
 use model::{Policy, Text};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::sync::watch;
-use tracing::debug;
+use tracing::warn;
 
-use crate::api::{Api, Failure};
-use crate::home::Home;
+use super::{Home, RETRY_TIME, Slot};
+use crate::api::Api;
 
 pub const KEY: &str = "settings.json";
 const VERSION: u64 = 1;
-const RETRY_TIME: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -30,7 +28,7 @@ impl Settings {
     }
 
     pub fn decode(text: &str) -> Result<Self, String> {
-        crate::home::decode(text, VERSION, Self::deserialize)
+        super::decode(text, VERSION, Self::deserialize)
     }
 }
 
@@ -39,19 +37,14 @@ pub async fn publish(
     home: &Home,
     mut settings: watch::Receiver<Settings>,
 ) -> Infallible {
-    let (name, collection) = (home.name("settings"), home.config_maps());
+    let (slot, mut has_warned) = (Slot::new(home, "settings", "settings", KEY), false);
     loop {
         let mut stored = json!(*settings.borrow_and_update());
         stored["version"] = VERSION.into();
-        let object = json!({"metadata": {"name": name, "labels": {"weir/store": "settings"}}, "data": {KEY: stored.to_string()}});
-        let written = match api.create(&collection, &object).await {
-            Err(Failure::Refused { code: 409, .. }) => {
-                api.patch(&format!("{collection}/{name}"), &object).await
+        if let Err(failure) = slot.write(api, stored.to_string(), |_| None).await {
+            if !std::mem::replace(&mut has_warned, true) {
+                warn!(%failure, "cannot publish the settings, so `weir explain` may not know the config");
             }
-            created => created,
-        };
-        if let Err(failure) = written {
-            debug!(%failure, "cannot publish the settings");
             tokio::time::sleep(RETRY_TIME).await;
         } else if settings.changed().await.is_err() {
             return std::future::pending().await;
@@ -71,7 +64,7 @@ mod tests {
             config: Some("version: 1\n".into()),
         };
         assert_eq!(
-            Settings::decode(include_str!("../tests/formats/settings-v1.json")),
+            Settings::decode(include_str!("../../tests/formats/settings-v1.json")),
             Ok(expected)
         );
     }

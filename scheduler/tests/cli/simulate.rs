@@ -101,10 +101,24 @@ fn a_bad_table_gets_its_line_and_cause() {
         ("name,arrival,runtime,pods\na,0,1,4000000000\n", "more than 2000000"),
         ("name,arrival,runtime\na,0,1\nTotal,0,1\n", "line 3: it looks like a row of totals"),
         ("name,arrival,runtime,queue\na,0,1,team.\n", "line 2: queue is \"team.\""),
+        ("name,cpu\nn,1\nn,2\n", "line 3: there is a node n already"),
         (JOBS, "no nodes"),
     ];
     for (table, expected) in cases {
         let message = error(&["simulate", "-f", "-"], table);
         assert!(message.contains(expected), "{message}");
     }
+}
+
+#[test]
+fn a_table_of_jobs_starts_where_a_running_cluster_is() {
+    let running = "{kind: Pod, metadata: {name: old}, status: {startTime: '2026-01-01T00:00:00Z'}, spec: {schedulerName: weir, nodeName: n, activeDeadlineSeconds: 100, containers: [{resources: {requests: {cpu: 2}}}]}}";
+    let (_cluster, cluster) = file(".yaml", documents(&[NODE, running]));
+    let figures = |priority: i32| {
+        let jobs = format!("name,arrival,runtime,cpu,priority\nnew,30,10,2,{priority}\n");
+        let outcome = &ask(&["simulate", "-f", &cluster], jobs)["policies"][0];
+        json!([outcome["waits"]["median"], outcome["waits"]["worst"], outcome["evictions"]])
+    };
+    // The pod that was running has no wait, even if it is evicted.
+    assert_eq!([figures(0), figures(1)], [json!([70, 70, 0]), json!([0, 0, 1])]);
 }

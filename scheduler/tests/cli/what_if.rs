@@ -38,6 +38,9 @@ fn a_job_that_is_a_gang_starts_once_there_are_enough_nodes() {
     };
     assert!(verdict("n=1").contains("would wait. Gang w-1: 4 of 5 fit"), "{}", verdict("n=1"));
     assert!(verdict("n=2").contains("Job default/w-1 would start now, on 3 node(s)"));
+    let twice =
+        ask(&["plan", "--add-nodes", "n=1", "--add-nodes", "n=1"], documents(&[NODE, &job]));
+    assert_eq!(twice["workloads"][0]["placed"], 5);
     assert!(error(&["plan", "-f", "-", "--add-nodes", "x=1"], NODE).contains("there is no node x"));
 }
 
@@ -127,11 +130,23 @@ fn running_pods_keep_their_rules() {
     );
 
     let victims = |priority: &str| {
-        let running = pod("running", "2", &format!("nodeName: n, priority: {priority}"));
+        let running = pod("running", "2", &format!("nodeName: n, {priority}"));
         plan(documents(&[NODE, &running, &pod("new", "2", "priority: 2000001000")])).0["evictions"]
             .as_array()
             .unwrap()
             .len()
     };
-    assert_eq!([victims("1000"), victims("2000000000")], [1, 0]);
+    assert_eq!(
+        ["priority: 1000", "priority: 2000000000", "priorityClassName: system-cluster-critical"]
+            .map(victims),
+        [1, 0, 0]
+    );
+}
+
+#[test]
+fn a_stateful_set_gets_the_ordinals_that_it_lacks() {
+    let owned = "{name: w-1, ownerReferences: [{apiVersion: apps/v1, kind: StatefulSet, name: w, uid: u, controller: true}]}";
+    let running = pod("w-1", "1", "nodeName: n").replace("{name: w-1}", owned);
+    let set = workload("StatefulSet", "replicas: 2", "");
+    assert_eq!(placed(&plan(documents(&[NODE, &running, &set])).0), ["w-0"]);
 }

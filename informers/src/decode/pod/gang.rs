@@ -48,9 +48,9 @@ pub struct WorkloadRef {
 type Declaration = (GroupKind, Text, Text, Minimum);
 
 pub fn membership(metadata: &Metadata, spec: &Spec) -> Result<Option<Membership>, Obstacle> {
-    let declared = match native(metadata)? {
+    let declared = match native(metadata)?.or_else(|| of_group(metadata, spec)) {
         Some(declared) => Some(declared),
-        None => of_group(metadata, spec).or(of_labels(metadata)?).or_else(|| of_poseidon(metadata)),
+        None => of_labels(metadata)?.or_else(|| of_poseidon(metadata)),
     };
     let Some((kind, name, instance, minimum)) = declared else {
         let mut own = [annotations::REQUIRED_TOPOLOGY, annotations::PREFERRED_TOPOLOGY].into_iter();

@@ -13,8 +13,6 @@ use super::{Spec, Status, requests};
 use crate::decode::Metadata;
 use crate::decode::selector::{LabelSelector, NodeSelector, NodeSelectorTerm};
 
-const CRITICAL_PRIORITY: i32 = 2_000_000_000;
-
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Affinity {
@@ -134,7 +132,7 @@ pub fn shape(spec: Spec, status: &Status, owner: &Metadata) -> Shape {
         tolerations: spec.tolerations.into_iter().filter_map(Toleration::resolve).collect(),
         os: spec.os.map(|os| os.name),
         is_best_effort,
-        is_critical: spec.priority >= CRITICAL_PRIORITY,
+        is_critical: spec.priority >= NodeRules::CRITICAL_PRIORITY,
     };
     Shape { node_rules, spreads: spreads.map(|spread| spread.resolve(owner)).collect(), ..shape }
 }

@@ -14,6 +14,7 @@ use maud::{DOCTYPE, Markup, html};
 
 use super::ui::{Site, Window};
 use crate::health::History;
+use crate::text::duration;
 use crate::view::View;
 
 pub const STYLE: &str = include_str!("page.css");
@@ -127,7 +128,9 @@ fn table<T>(
                 thead { tr { @for heading in headings { th scope="col" { (heading) } } } }
                 tbody { @for item in items { tr { (row(item)) } } }
             } }
-            @if shown < total {
+            @if shown < total && window.is_fixed {
+                p.faint { "and " (total - shown) " more" }
+            } @else if shown < total {
                 nav.pages aria-label="Pages" {
                     span { (shown.min(1) + window.offset.min(total)) " to " (window.offset.min(total) + shown) " of " (total) }
                     @if window.offset > 0 { a rel="prev" href=(link(window.offset.min(total).saturating_sub(limit))) { "Previous" } }
@@ -147,7 +150,7 @@ fn badge(state: &str) -> Markup {
 }
 
 /// From 0 to 1, with a mark at what it should be.
-pub fn bar(part: f64, mark: Option<f64>) -> Markup {
+fn bar(part: f64, mark: Option<f64>) -> Markup {
     let at = |part: f64| format!("{:.1}", part.clamp(0.0, 1.0) * 100.0);
     html! {
         svg.bar viewBox="0 0 100 12" preserveAspectRatio="none" aria-hidden="true" {
@@ -155,16 +158,6 @@ pub fn bar(part: f64, mark: Option<f64>) -> Markup {
             rect.fill y="2" width=(at(part)) height="8" {}
             @if let Some(mark) = mark { line x1=(at(mark)) x2=(at(mark)) y1="0" y2="12" {} }
         }
-    }
-}
-
-/// In its two largest units.
-pub fn duration(seconds: i64) -> String {
-    match seconds.max(0) {
-        seconds @ ..60 => format!("{seconds}s"),
-        seconds @ ..3600 => format!("{}m{:02}s", seconds / 60, seconds % 60),
-        seconds @ ..86_400 => format!("{}h{:02}m", seconds / 3600, seconds / 60 % 60),
-        seconds => format!("{}d{:02}h", seconds / 86_400, seconds / 3600 % 24),
     }
 }
 

@@ -8,6 +8,8 @@ use crate::health::History;
 use crate::http::ui::Window;
 use crate::view::{CauseRow, GangRow, HoldRow, PodRow, QueueRow, View, is_found};
 
+/// Of a table that is not the one that the page's address pages through.
+const MOST_ROWS_BESIDE: usize = 50;
 const MOST_NODES_NAMED: usize = 4;
 
 pub fn causes(view: &View, chosen: &str) -> Markup {
@@ -19,9 +21,9 @@ pub fn causes(view: &View, chosen: &str) -> Markup {
         }
     };
     table(
-        &Window::default(),
+        &Window::fixed(MOST_ROWS_BESIDE),
         &["Pods", "Cause", "Most of them say"],
-        view.causes().into_iter().take(50),
+        view.causes().into_iter(),
         row,
         "Nothing waits.",
     )
@@ -70,13 +72,12 @@ pub fn gangs(view: &View, _: &History, window: &Window) -> Markup {
             td.words { @if let Some(reason) = &gang.reason { (reason) } }
         }
     };
-    let holds =
-        view.holds.iter().filter(|hold| is_found(&window.q, &hold.namespace, &hold.name)).take(50);
+    let holds = view.holds.iter().filter(|hold| is_found(&window.q, &hold.namespace, &hold.name));
     let gangs = view.gangs.iter().filter(|gang| is_found(&window.q, &gang.namespace, &gang.name));
     html! {
         (table(window, &["Gang", "State", "Placed", "Waiting", "Explanation"], gangs, gang, "There are no gangs."))
         h2 { "Holds" }
-        (table(&Window::default(), &["Job", "Why", "Expected start", "Nodes"], holds, hold, "No room is held."))
+        (table(&Window::fixed(MOST_ROWS_BESIDE), &["Job", "Why", "Expected start", "Nodes"], holds, hold, "No room is held."))
     }
 }
 
