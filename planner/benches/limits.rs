@@ -15,10 +15,12 @@ fn main() {
     let ceiling: Option<f64> =
         std::env::args().find_map(|flag| flag.strip_prefix("--ceiling=")?.parse().ok());
     let (nodes, policy) = (5000 / part, &Policy::default());
-    let backlogs: [(&str, &dyn Fn() -> Cluster); 4] = [
+    let backlogs: [(&str, &dyn Fn() -> Cluster); 6] = [
         ("1,500 jobs with rules", &|| coupled(nodes, 150_000 / part)),
         ("300 shapes", &|| common::in_shapes(nodes, 150_000 / part)),
         ("all differ", &|| common::all_different(nodes, 20_000 / part)),
+        ("one for each node", &|| pinned(nodes)),
+        ("an elastic gang", &|| elastic(nodes, 10_000 / part)),
         ("500 priorities", &|| with_priorities(common::in_shapes(nodes, 150_000 / part), 500)),
     ];
     for (name, build) in backlogs.into_iter().filter(|(name, _)| common::is_chosen(name)) {
@@ -63,16 +65,10 @@ fn main() {
 
 /// Jobs of 100 pods, in turn one to a host and spread over three zones.
 fn coupled(nodes: usize, pods: usize) -> Cluster {
-    let nodes = common::nodes(nodes).enumerate().map(|(at, mut change)| {
-        if let Change::Node(node) = &mut change {
-            node.labels = [(Node::HOSTNAME, node.name.as_str()), ("zone", ["a", "b", "c"][at % 3])]
-                .into_iter()
-                .collect();
-        }
-        change
-    });
     let jobs = (0..pods / 100).flat_map(|job| {
-        let labels = Some(Selector(vec![Requirement::equals("job", job.to_string())]));
+        let own = Labels::from_iter([("job", job.to_string()), ("role", "worker".into())]);
+        let requirements = own.iter().map(|(key, value)| Requirement::equals(&**key, &**value));
+        let labels = Some(Selector(requirements.collect()));
         let pods = Arc::new(PodSelector {
             labels,
             namespaces: vec!["default".into()],
@@ -91,12 +87,44 @@ fn coupled(nodes: usize, pods: usize) -> Cluster {
                 honors_taints: false,
             }),
         }
-        let (shape, labels) = (Arc::new(shape), Labels::from_iter([("job", job.to_string())]));
+        let (shape, labels) = (Arc::new(shape), own);
         (0..100).map(move |at| {
             Change::Pod(Pod { labels: labels.clone(), ..common::pod(job * 100 + at, &shape) })
         })
     });
-    nodes.chain(jobs).collect()
+    labelled(nodes).chain(jobs).collect()
+}
+
+/// In three zones, and in racks of 20.
+fn labelled(nodes: usize) -> impl Iterator<Item = Change> {
+    common::nodes(nodes).enumerate().map(|(at, mut change)| {
+        if let Change::Node(node) = &mut change {
+            let (zone, rack) = (["a", "b", "c"][at % 3], (at / 20).to_string());
+            let labels = [(Node::HOSTNAME, node.name.as_str()), ("zone", zone), ("rack", &rack)];
+            node.labels = labels.into_iter().collect();
+        }
+        change
+    })
+}
+
+/// Each pod selects a node of its own.
+fn pinned(nodes: usize) -> Cluster {
+    let pods = (0..nodes).map(|at| {
+        let mut shape = Shape::clone(&common::shape(1, 0));
+        shape.node_rules.selector.0.push(Requirement::equals(Node::HOSTNAME, format!("n{at}")));
+        Change::Pod(common::pod(at, &Arc::new(shape)))
+    });
+    labelled(nodes).chain(pods).collect()
+}
+
+/// Its minimum is one pod, and it would like to keep to a rack.
+fn elastic(nodes: usize, pods: usize) -> Cluster {
+    let closeness = Closeness { preferred: vec!["rack".into()], ..Closeness::default() };
+    let member = Membership { minimum: Minimum::Count(1), closeness, ..Membership::default() };
+    let (gang, shape) = (Some(Arc::new(member)), common::shape(8, 1));
+    let pods =
+        (0..pods).map(|at| Change::Pod(Pod { gang: gang.clone(), ..common::pod(at, &shape) }));
+    labelled(nodes).chain(pods).collect()
 }
 
 /// Running pods of 300 shapes, and as many shapes of pods that have long waited for more than is free. Room is held for some.

@@ -10,6 +10,7 @@ pub mod to_come;
 pub mod topology;
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 use std::rc::Rc;
 
 pub use request::{Part, Request};
@@ -108,7 +109,8 @@ fn tiers(
     member: &Part<'_>,
     finest: &Domains,
 ) -> Vec<u32> {
-    let homes: Vec<_> = topology::anchors(request, member).map(|node| finest.of[node]).collect();
+    let homes: BTreeSet<_> =
+        topology::anchors(request, member).map(|node| finest.of[node]).collect();
     let mut order: Vec<usize> = (0..finest.nodes.len()).collect();
     order.sort_by_cached_key(|&domain| {
         (!homes.contains(&Some(domain)), Reverse(room(board, member, &finest.nodes[domain])))

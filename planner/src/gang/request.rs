@@ -1,12 +1,16 @@
 //! What a job needs to start. A single pod is a gang of one.
 
 use std::cmp::Reverse;
+use std::rc::Rc;
 
 use model::{Class, Closeness, Lack, NodeRules, Quota, Resources, Text, Usage};
 
 use crate::board::Guest;
 use crate::queues::QueueId;
 use crate::round::Round;
+
+/// The nodes of the placed members that keep close together.
+pub type Anchors<'a> = Rc<Vec<(&'a Closeness, usize)>>;
 
 /// Some members that are alike.
 #[derive(Clone, Copy)]
@@ -34,7 +38,7 @@ pub struct Request<'a> {
     pub parts: Vec<Part<'a>>,
     pub lack: Lack<'a>,
     /// The nodes of the placed members that others must stay close to.
-    pub anchors: Vec<(&'a Closeness, usize)>,
+    pub anchors: Anchors<'a>,
     /// What it must have room for in all, beyond its placed members.
     pub resources: Resources,
     /// The node rules of its members, placed or not, as a guide to those of the pods to come.
@@ -42,7 +46,7 @@ pub struct Request<'a> {
 }
 
 impl<'a> Request<'a> {
-    pub fn single(part: Part<'a>, anchors: Vec<(&'a Closeness, usize)>) -> Self {
+    pub fn single(part: Part<'a>, anchors: Anchors<'a>) -> Self {
         Self {
             queue: part.guest.queue,
             parts: vec![Part { pods: 1, ..part }],

@@ -58,6 +58,14 @@ pub fn preferred(round: &Round<'_>, squad: &[Part<'_>]) -> Vec<Rc<Domains>> {
     levels
 }
 
+/// The nodes that are as close to a node as a member cares about.
+pub fn finest_around(round: &Round<'_>, member: &Part<'_>, node: usize) -> Vec<usize> {
+    let key = member.closeness.and_then(|closeness| closeness.required.clone());
+    let finest = preferred(round, &[*member]).into_iter().next();
+    let finest = finest.unwrap_or_else(|| round.domains(key.into_iter().collect()));
+    finest.of[node].map(|domain| finest.nodes[domain].to_vec()).unwrap_or_default()
+}
+
 /// The domains of a level that hold all the squad's placed members.
 pub fn around(level: &Domains, request: &Request<'_>, member: &Part<'_>) -> Vec<Rc<[usize]>> {
     let mut homes = anchors(request, member).map(|node| level.of[node]);

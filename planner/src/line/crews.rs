@@ -1,5 +1,7 @@
 //! Serves gangs: starts or mends their minimum, and keeps room for their pods to come.
 
+use std::rc::Rc;
+
 use model::{Closeness, Hold, Job, Keeping, Lack, Pod, Reason, Resources};
 
 use super::Line;
@@ -8,12 +10,13 @@ use super::order::{Claim, Phase, Task};
 use super::preemption::Turnout;
 use super::slots::Outcome;
 use crate::board::{Guest, SOMEDAY, Step};
+use crate::gang::request::Anchors;
 use crate::gang::{self, Part, Request, request, to_come};
 use crate::round::Round;
 
 /// What a round has done for a gang.
 pub struct Progress<'a> {
-    pub anchors: Vec<(&'a Closeness, usize)>,
+    pub anchors: Anchors<'a>,
     to_come: Resources,
     pub has_started: bool,
     /// Set where the state at the end of the round would not tell.
@@ -28,7 +31,7 @@ impl<'a> Progress<'a> {
             .placed()
             .filter_map(|(pod, node)| Some((closeness(pod)?, round.index_of(node)?)));
         Self {
-            anchors: anchors.collect(),
+            anchors: Rc::new(anchors.collect()),
             to_come: crew
                 .owed
                 .as_ref()
@@ -43,7 +46,9 @@ impl<'a> Progress<'a> {
     }
 
     pub fn add(&mut self, pod: &Pod, closeness: Option<&'a Closeness>, node: usize) {
-        self.anchors.extend(closeness.map(|closeness| (closeness, node)));
+        if let Some(closeness) = closeness {
+            Rc::make_mut(&mut self.anchors).push((closeness, node));
+        }
         if !self.to_come.is_empty() {
             self.to_come = self.to_come.minus(&pod.shape.requests);
         }

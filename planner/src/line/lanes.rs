@@ -35,6 +35,8 @@ pub struct Lane<'a> {
     /// How many pods the plan had when its next place was last found blocked.
     parked_at: Option<usize>,
     has_gone_ahead: bool,
+    /// For members that keep close together: the nodes around the last one that was seated.
+    nearby: Option<(Finder, Vec<usize>)>,
 }
 
 impl<'a> Lane<'a> {
@@ -59,6 +61,7 @@ impl<'a> Lane<'a> {
             unscanned: None,
             parked_at: None,
             has_gone_ahead: false,
+            nearby: None,
         }
     }
 
@@ -129,12 +132,10 @@ impl<'a> Line<'a> {
             return Some(Phase::LeftOut);
         }
         let is_seated = self.failure(&request).is_none()
-            && if is_tied {
-                gang::muster(&mut self.board, &request)
-            } else {
-                self.seat_anywhere(id)
-            };
+            && if is_tied { self.seat_close(id, &request) } else { self.seat_anywhere(id) };
         if is_seated {
+            // It shares the gang's anchors, which would have to be copied.
+            drop(request);
             self.confirm(mark);
             return Some(phase);
         }
@@ -192,6 +193,24 @@ impl<'a> Line<'a> {
             Some(head) if self.has_first_hold(&head.uid.0) => Claim::FirstHold,
             _ => Claim::None,
         }
+    }
+
+    /// Choosing a domain takes a look at every node, so a lane fills the one that it is in first.
+    fn seat_close(&mut self, id: usize, request: &Request<'a>) -> bool {
+        let (lane, board) = (&mut self.lanes[id], &mut self.board);
+        if let Some((finder, nodes)) = &mut lane.nearby
+            && finder.seat(board, lane.guest, nodes.iter().map(|&node| (0, node)))
+        {
+            return true;
+        }
+        let (mark, part) = (board.mark(), lane.part());
+        let is_seated = gang::muster(board, request);
+        lane.nearby = board.seats(mark).next().map(|(_, node)| {
+            let mut nodes = gang::topology::finest_around(board.round, &part, node);
+            nodes.retain(|&node| !retiring::is_candidate(board.round.nodes[node].0));
+            (Finder::new(part.pods), nodes)
+        });
+        is_seated
     }
 
     fn seat_anywhere(&mut self, id: usize) -> bool {

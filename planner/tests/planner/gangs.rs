@@ -271,3 +271,13 @@ fn a_lost_members_room_waits_for_its_replacement() {
     assert_eq!(count(&world.plan(), "new"), 0);
     assert_eq!(count(&world.at(120).plan(), "new"), 1);
 }
+
+#[test]
+fn extra_members_fill_one_domain_after_another_without_a_look_at_every_node() {
+    let member = pod("p", 1).gang(1).says(|member| member.closeness.preferred = vec![ZONE.into()]);
+    let plan = World::new(nodes(400, 4, 40), [member.times(400)]).plan();
+    let zone = |one: &Placement| one.node[1..].parse::<usize>().unwrap() % 40;
+    let zones: std::collections::BTreeSet<_> = plan.placements.iter().map(zone).collect();
+    assert_eq!((plan.placements.len(), zones.len()), (400, 10));
+    assert!(plan.work.steps < 400 * 400 / 4, "{:?}", plan.work);
+}

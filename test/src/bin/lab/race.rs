@@ -3,7 +3,7 @@
 //! The rate runs from the first bind to the last, as a separate watch sees them. The *ceiling*
 //! decides nothing: it posts ready-made bindings over 32 connections and keeps one pod watch open.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -39,6 +39,10 @@ pub struct Args {
     /// The size, in percent of the full one
     #[arg(long, default_value_t = 100)]
     percent: usize,
+
+    /// How often the contestants take turns
+    #[arg(long, default_value_t = 1)]
+    runs: usize,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -57,7 +61,7 @@ pub enum Race {
     Gangs,
 }
 
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
 enum Contestant {
     Ceiling,
     Weir,
@@ -72,46 +76,73 @@ pub async fn run(args: Args) -> Result<()> {
             crowded(nodes, pods).await?;
             continue;
         }
-        let mut ceiling = None;
-        for &contestant in &args.contestants {
-            let is_for_gangs = matches!(race, Race::Singles | Race::Gangs);
-            if (race, contestant) == (Race::Idle, Contestant::Ceiling)
-                || (is_for_gangs && contestant == Contestant::KubeScheduler)
-            {
-                continue;
+        let is_for_gangs = matches!(race, Race::Singles | Race::Gangs);
+        let takes_part = |contestant: &&Contestant| match contestant {
+            Contestant::Ceiling => race != Race::Idle,
+            Contestant::Weir => true,
+            Contestant::KubeScheduler => !is_for_gangs,
+        };
+        let mut rates = BTreeMap::<Contestant, Vec<f64>>::new();
+        for _ in 0..args.runs {
+            for &contestant in args.contestants.iter().filter(takes_part) {
+                let rate = heat(race, contestant, nodes, pods).await?;
+                rates.entry(contestant).or_default().extend(rate);
             }
-            let control_plane = ControlPlane::start().await?;
-            control_plane.api.create_all((0..nodes).map(racing_node)).await?;
-            let figures = match race {
-                Race::Idle => {
-                    let _process = start(&control_plane, contestant)?;
-                    trickle(&control_plane.api, pods).await?.1
-                }
-                _ => {
-                    if race == Race::Gangs {
-                        control_plane.api.install(crd(COSCHEDULING, "PodGroup")).await?;
-                        let group = |at| {
-                            object(COSCHEDULING, "PodGroup", &format!("gang-{at}"))
-                                .spec(json!({"minMember": GANG_SIZE}))
-                        };
-                        control_plane.api.create_all((0..pods / GANG_SIZE).map(group)).await?;
-                    }
-                    control_plane.api.create_all((0..pods).map(|index| race.pod(index))).await?;
-                    let (rate, figures) = burst(&control_plane, contestant, nodes, pods).await?;
-                    ceiling = ceiling.or((contestant == Contestant::Ceiling).then_some(rate));
-                    let share = ceiling.map(|ceiling| {
-                        format!(" ({:3.0}% of the ceiling)", 100.0 * rate / ceiling)
-                    });
-                    format!("{rate:5.0} pods/s{}, {figures}", share.unwrap_or_default())
-                }
-            };
-            let api = &control_plane.api;
-            let violations = checker::violations(&api.list(NODES).await?, &api.list(PODS).await?);
-            println!("  {:14} {figures}, {} violations", label(contestant), violations.len());
-            ensure!(violations.is_empty(), "{}", violations.join("\n"));
+        }
+        let medians: BTreeMap<_, _> =
+            rates.into_iter().filter_map(|(who, mut all)| Some((who, median(&mut all)?))).collect();
+        if let Some(ceiling) = medians.get(&Contestant::Ceiling) {
+            for (&contestant, rate) in &medians {
+                let (name, share) = (label(contestant), 100.0 * rate / ceiling);
+                println!("  median of {name}: {rate:.0} pods/s, {share:.0}% of the ceiling");
+            }
         }
     }
     Ok(())
+}
+
+/// Runs one contestant and prints its figures. Returns its rate, if the race has one.
+async fn heat(
+    race: Race,
+    contestant: Contestant,
+    nodes: usize,
+    pods: usize,
+) -> Result<Option<f64>> {
+    let control_plane = ControlPlane::start().await?;
+    let api = &control_plane.api;
+    api.create_all((0..nodes).map(racing_node)).await?;
+    if race == Race::Gangs {
+        api.install(crd(COSCHEDULING, "PodGroup")).await?;
+        let group = |at| {
+            object(COSCHEDULING, "PodGroup", &format!("gang-{at}"))
+                .spec(json!({"minMember": GANG_SIZE}))
+        };
+        api.create_all((0..pods / GANG_SIZE).map(group)).await?;
+    }
+    let (rate, figures) = if race == Race::Idle {
+        let _process = start(&control_plane, contestant)?;
+        (None, trickle(api, pods).await?.1)
+    } else {
+        api.create_all((0..pods).map(|index| race.pod(index))).await?;
+        let (rate, figures) = burst(&control_plane, contestant, nodes, pods).await?;
+        (Some(rate), format!("{rate:5.0} pods/s, {figures}"))
+    };
+    let violations = checker::violations(&api.list(NODES).await?, &api.list(PODS).await?);
+    println!("  {:14} {figures}, {} violations", label(contestant), violations.len());
+    ensure!(violations.is_empty(), "{}", violations.join("\n"));
+    Ok(rate)
+}
+
+/// Leaves the figures sorted.
+fn median(figures: &mut [f64]) -> Option<f64> {
+    figures.sort_by(f64::total_cmp);
+    figures.get(figures.len() / 2).copied()
+}
+
+/// The time that all cores have been idle, in seconds. Linux only.
+fn idle_seconds() -> Result<f64> {
+    let uptime = std::fs::read_to_string("/proc/uptime")?;
+    Ok(uptime.split_whitespace().nth(1).context("odd uptime")?.parse()?)
 }
 
 /// The ceiling's rate in the uniform race.
@@ -185,9 +216,11 @@ async fn burst(
     if contestant == Contestant::Ceiling {
         tasks.spawn(ceiling(Api::connect(&control_plane.kubeconfig()).await?, nodes, pods));
     }
-    let first = binds.reach(1).await?;
-    let rate = (pods - 1) as f64 / (binds.reach(pods).await? - first).as_secs_f64();
-    let mut figures = format!("first bind after {:.2} s", (first - started).as_secs_f64());
+    let (first, idle) = (binds.reach(1).await?, idle_seconds()?);
+    let seconds = (binds.reach(pods).await? - first).as_secs_f64();
+    let (rate, idle) = ((pods - 1) as f64 / seconds, (idle_seconds()? - idle) / seconds);
+    let wait = (first - started).as_secs_f64();
+    let mut figures = format!("{idle:.2} cores idle, first bind after {wait:.2} s");
     if let Some(process) = process {
         figures +=
             &format!(", {:.2} CPU-s, {:.0} MiB", process.cpu_seconds()?, process.peak_mebibytes()?);
@@ -268,8 +301,8 @@ async fn trickle(api: &Api, pods: usize) -> Result<(f64, String)> {
         times.push((binds.reach(index + 1).await? - created).as_secs_f64() * 1000.0);
     }
     let times = &mut times[WARM_UP_PODS..];
-    times.sort_by(f64::total_cmp);
-    let (median, p95) = (times[times.len() / 2], times[times.len() * 95 / 100]);
+    let median = median(times).context("too few pods")?;
+    let p95 = times[times.len() * 95 / 100];
     Ok((median, format!("{median:.1} ms median and {p95:.1} ms p95 from create to bound")))
 }
 
