@@ -60,7 +60,7 @@ impl<'a> Line<'a> {
         let crew = &self.backlog.crews[id];
         let (job, request) = (Job::Gang(crew.gang.key.clone()), self.request(id));
         if self.is_evicted(id) {
-            return;
+            return self.retries.push(Task::Crew(id));
         }
         if crew.awaits_pods {
             return self.admit(id, &request);

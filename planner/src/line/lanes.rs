@@ -93,6 +93,7 @@ impl<'a> Line<'a> {
         let (guest, key, head) = (self.lanes[id].guest, self.lanes[id].key, self.lanes[id].head?);
         let (task, mark) = (Task::Lane(id), self.board.mark());
         if self.backlog.entries[id].crew.is_some_and(|crew| self.is_evicted(crew)) {
+            self.retries.push(task);
             return None;
         }
         if self.follows_preemption(task) {

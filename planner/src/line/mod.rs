@@ -105,6 +105,10 @@ pub fn serve<'a>(
     while line.pass() {}
     line.serves_deferred = true;
     while !backlog.terms.deferred.is_empty() && line.pass() {}
+    // A pod that stays after all can take its queue beyond a guarantee, or keep its gang going.
+    while line.spare_victims() && line.pass() {
+        while line.pass() {}
+    }
     line.finish()
 }
 
@@ -315,7 +319,6 @@ impl<'a> Line<'a> {
     fn finish(mut self) -> Plan {
         self.plan.is_unfinished = !self.postponed.is_empty();
         self.explain();
-        self.spare_victims();
         let nodes = &self.board.round.nodes;
         let placements = self.board.ledger().placements().zip(&self.seated);
         self.plan.placements.extend(placements.map(|((_, node, volumes), &pod)| Placement {

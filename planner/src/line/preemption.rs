@@ -179,9 +179,10 @@ impl<'a> Line<'a> {
     }
 
     /// A later job's victims may free enough for an earlier job too, whose own can then stay.
-    pub(super) fn spare_victims(&mut self) {
+    /// Returns whether any do.
+    pub(super) fn spare_victims(&mut self) -> bool {
         if self.plan.preemptions.len() < 2 {
-            return;
+            return false;
         }
         let (round, cluster) = (self.board.round, self.board.round.cluster);
         let victims = self.plan.preemptions.iter().flat_map(|one| &one.victims);
@@ -202,6 +203,12 @@ impl<'a> Line<'a> {
             .preemptions
             .iter_mut()
             .for_each(|one| one.victims.retain(|(pod, _)| !spared.contains(&pod.uid)));
+        for (pod, _) in units.iter().flatten() {
+            if let Some(queue) = self.board.queues.paying_for(pod) {
+                self.shares.add(queue, &pod.shape.requests);
+            }
+        }
+        !spared.is_empty()
     }
 
     /// The queues of a job whose guarantee could never cover it, if a higher priority waits in another

@@ -149,20 +149,10 @@ fn check_that_it_settles(seed: u64) -> usize {
 #[test]
 fn planning_again_evicts_nothing_and_the_newcomers_get_their_room() {
     // In these, a pod would start only to be evicted, or leftover room would bring on more evictions.
-    let hard = [870, 1806, 2264, 2268, 2328, 2778, 2830, 3858, 4271, 4922, 6540, 7226, 8488, 13146];
-    let preemptions: usize =
-        seeds(700).filter(|&seed| seed != LATE).chain(hard).map(check_that_it_settles).sum();
+    let hard =
+        [870, 1806, 2264, 2268, 2328, 2778, 2830, 3858, 4271, 4922, 6540, 7226, 8488, 9220, 13146];
+    let preemptions: usize = seeds(700).chain(hard).map(check_that_it_settles).sum();
     assert!(preemptions > 200, "{preemptions}");
-}
-
-// FIXME: under guarantees, this cluster gets an eviction from the second plan that the first missed.
-// It is the only one among the first 10,500.
-const LATE: u64 = 9220;
-
-#[test]
-#[should_panic(expected = "seed 9220, round 2")]
-fn one_cluster_is_known_to_evict_a_round_late() {
-    check_that_it_settles(LATE);
 }
 
 /// Whether some pods fit together, by trying every way.
