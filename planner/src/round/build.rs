@@ -4,15 +4,14 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use model::{
-    Class, Cluster, Host, Node, NodeRules, Policy, Resources, SelectorIndex, Strategy, Text,
-};
+use model::{Class, Cluster, Host, Node, Policy, Resources, SelectorIndex, Strategy, Text};
 
 use super::budget::Budget;
 use super::counters::Counters;
-use super::{BARRED, Demand, POD_WORTH, Resource, Round, UNOFFERED, Want, contention, number};
+use super::profiles::Profiles;
+use super::{Demand, POD_WORTH, Resource, Round, UNOFFERED, Want, contention, number};
 use crate::rules::volumes::Claims;
-use crate::{IndexMap, IndexSet, rules};
+use crate::{IndexMap, IndexSet};
 
 /// Resources that no waiting pod asks for only shape costs, and so are limited in number.
 const MOST_UNASKED_RESOURCES: usize = 16;
@@ -57,13 +56,7 @@ impl<'a> Round<'a> {
         });
         let classes = classes.collect();
 
-        let (profiles, samples) = profiles(&nodes, &rule_sets);
-        let penalties: Vec<Vec<u16>> = (rule_sets.iter())
-            .map(|rules| samples.iter().map(|&node| penalty(rules, nodes[node])).collect())
-            .collect();
-        let looks = number((0..samples.len()).map(|profile| -> Vec<u16> {
-            penalties.iter().map(|penalties| penalties[profile]).collect()
-        }));
+        let Profiles { of: profiles, penalties, looks } = Profiles::new(&nodes, &rule_sets);
         let domains = |node: usize| -> Vec<_> {
             counters.wide_keys().map(|key| nodes[node].0.labels.get(key)).collect()
         };
@@ -186,37 +179,4 @@ fn resources<'a>(
         is_device: Resources::is_extended(name),
     });
     std::iter::once(Resource::default()).chain(resources).collect()
-}
-
-/// Each node's profile, and one node of each profile.
-fn profiles(nodes: &[(&Node, &Host)], rules: &IndexSet<&NodeRules>) -> (Vec<usize>, Vec<usize>) {
-    let keys: BTreeSet<&str> = rules.iter().flat_map(|rules| rules::label_keys(rules)).collect();
-    let by_name = rules.iter().any(|rules| rules::node_affinity::names_nodes(rules));
-    let profiles = number(nodes.iter().map(|(node, host)| {
-        let labels: Vec<_> = keys.iter().map(|key| node.labels.get(key)).collect();
-        let name = by_name.then_some(&node.name);
-        (
-            labels,
-            name,
-            &node.taints,
-            node.unschedulable,
-            node.readiness,
-            &node.pressures,
-            host.is_unreadable(),
-        )
-    }));
-    let mut samples = Vec::new();
-    for (node, &profile) in profiles.iter().enumerate() {
-        if profile == samples.len() {
-            samples.push(node);
-        }
-    }
-    (profiles, samples)
-}
-
-fn penalty(rules: &NodeRules, (node, host): (&Node, &Host)) -> u16 {
-    match rules::objection(rules, node, host) {
-        Some(_) => BARRED,
-        None => rules::penalty(rules, node).min(i64::from(BARRED - 1)) as u16,
-    }
 }

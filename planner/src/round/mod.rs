@@ -5,6 +5,7 @@ mod build;
 mod class;
 pub mod contention;
 pub mod counters;
+mod profiles;
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;

@@ -1,6 +1,10 @@
 //! `nodeSelector` and node affinity, required and preferred.
 
-use model::{Cause, Node, NodeRules, NodeTerm, Operator, Requirement};
+use model::{
+    Cause, Node, NodeRules, NodeTerm, Operator, Requirement, Selector, SelectorIndex, Text,
+};
+
+use crate::IndexMap;
 
 /// For a node that matches none of the preferred terms.
 const POINTS: u64 = 2000;
@@ -27,6 +31,43 @@ pub fn names_nodes(rules: &NodeRules) -> bool {
     terms(rules).any(|term| !term.fields.is_empty())
 }
 
+/// Finds the sets of rules that may allow a node. Where each pod names its own node, they are few of many.
+#[derive(Default)]
+pub struct Index<'a> {
+    by_labels: SelectorIndex,
+    by_name: IndexMap<&'a Text, Vec<usize>>,
+}
+
+impl<'a> Index<'a> {
+    pub fn new(rule_sets: impl Iterator<Item = &'a NodeRules>) -> Self {
+        let mut index = Self::default();
+        for (set, NodeRules { selector, affinity, .. }) in rule_sets.enumerate() {
+            if affinity.is_none() {
+                index.by_labels.insert(Some(selector), set);
+            }
+            for NodeTerm { labels, fields } in affinity.iter().flatten() {
+                let naming = fields.iter().find(|field| field.operator == Operator::In);
+                if let Some(name) = naming.and_then(|field| field.values.first()) {
+                    index.by_name.entry(name).or_default().push(set);
+                } else {
+                    let both = Selector([&selector.0[..], &labels.0].concat());
+                    index.by_labels.insert(Some(&both), set);
+                }
+            }
+        }
+        index
+    }
+
+    /// Each once, in order.
+    pub fn candidates(&self, node: &Node) -> Vec<usize> {
+        let named = self.by_name.get(&node.name).into_iter().flatten().copied();
+        let mut sets: Vec<_> = self.by_labels.candidates(&node.labels).chain(named).collect();
+        sets.sort();
+        sets.dedup();
+        sets
+    }
+}
+
 fn terms(rules: &NodeRules) -> impl Iterator<Item = &NodeTerm> {
     rules.affinity.iter().flatten().chain(rules.preferred.iter().map(|(_, term)| term))
 }
@@ -46,8 +87,6 @@ fn matches(term: &NodeTerm, node: &Node) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use model::Selector;
-
     use super::*;
 
     fn node() -> Node {
@@ -87,6 +126,30 @@ mod tests {
         assert!(!field("metadata.name", &["n2"]));
         assert!(!field("metadata.name", &["n1", "n2"]));
         assert!(!field("metadata.uid", &["n1"]));
+    }
+
+    #[test]
+    fn the_index_finds_all_rules_that_allow_a_node_and_none_that_name_another() {
+        let name = |operator, name: &str| NodeTerm {
+            fields: vec![Requirement { operator, ..Requirement::equals("metadata.name", name) }],
+            ..NodeTerm::default()
+        };
+        let cases = [
+            (Selector::default(), None, true),
+            (zone("a").labels, None, true),
+            (zone("b").labels, None, false),
+            (Selector::default(), Some(vec![zone("b"), zone("a"), name(Operator::In, "n1")]), true),
+            (Selector::default(), Some(vec![zone("b"), name(Operator::In, "n2")]), false),
+            (zone("a").labels, Some(vec![name(Operator::In, "n1")]), true),
+            (zone("a").labels, Some(vec![name(Operator::NotIn, "n2")]), true),
+            (zone("b").labels, Some(vec![name(Operator::NotIn, "n2")]), false),
+        ];
+        let sets = cases.map(|(selector, affinity, allows)| {
+            let rules = NodeRules { selector, affinity, ..NodeRules::default() };
+            assert_eq!(check(&rules, &node()).is_none(), allows);
+            rules
+        });
+        assert_eq!(Index::new(sets.iter()).candidates(&node()), [0, 1, 3, 5, 6]);
     }
 
     #[test]
