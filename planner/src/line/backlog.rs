@@ -65,12 +65,12 @@ impl<'a> Backlog<'a> {
         terms: &'a Terms<'a>,
         waiting: &mut BTreeMap<Class, Reason>,
     ) -> Self {
-        let mut entries = Vec::new();
+        let (mut entries, mut stuck) = (Vec::new(), Vec::new());
         let mut members = BTreeMap::<&GangKey, Vec<Entry<'a>>>::new();
         let fates = terms.fates.iter().copied().chain(std::iter::repeat(Fate::Open));
         for ((class, cohort), fate) in cluster.backlog().iter().zip(fates) {
             if let Fate::Stuck(reason) = fate {
-                waiting.insert(class.clone(), reason.clone());
+                stuck.push((class.clone(), reason.clone()));
                 continue;
             }
             match queue_of(cluster, queues, class) {
@@ -89,6 +89,8 @@ impl<'a> Backlog<'a> {
                 Err(obstacle) => _ = waiting.insert(class.clone(), Reason::Obstacle(obstacle)),
             }
         }
+        // They are in order, so this compares far fewer classes than an insert for each.
+        waiting.append(&mut stuck.into_iter().collect());
         members.retain(|&key, entries| {
             let Some(trouble) = trouble(cluster.gangs().get(key), entries) else { return true };
             let reason = Reason::Gang(key.group.clone(), trouble);

@@ -108,12 +108,16 @@ impl Reporter {
         let old = std::mem::replace(&mut self.exceptions, exceptions);
         self.due.extend(old.into_keys().chain(self.exceptions.keys().cloned()));
 
+        // The API server has told gated pods itself.
+        let reasons: Vec<_> = (plan.waiting.iter())
+            .filter(|(_, reason)| !matches!(reason, Reason::Obstacle(Obstacle::Gated(_))))
+            .collect();
+        let said = self.conditions.iter().map(|(class, saying)| (class, &saying.reason));
+        if said.eq(reasons.iter().copied()) {
+            return;
+        }
         let old = std::mem::take(&mut self.conditions);
-        for (class, reason) in &plan.waiting {
-            // The API server has told gated pods itself.
-            if matches!(reason, Reason::Obstacle(Obstacle::Gated(_))) {
-                continue;
-            }
+        for (class, reason) in reasons {
             let saying = Saying::of(reason.clone());
             let uids = || {
                 cluster
