@@ -3,28 +3,28 @@
 //! The rate runs from the first bind to the last, as a separate watch sees them. The *ceiling*
 //! decides nothing: it posts ready-made bindings over 32 connections and keeps one pod watch open.
 
-use std::collections::{BTreeMap, HashSet};
-use std::time::{Duration, Instant};
+mod crowded;
+mod judge;
+
+use std::collections::BTreeMap;
+use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
-use futures::{Stream, StreamExt, TryStreamExt, stream};
-use serde::Deserialize;
+use futures::{StreamExt, TryStreamExt, stream};
+use judge::{Binds, Trickle};
 use serde::de::IgnoredAny;
 use serde_json::json;
 use tokio::task::JoinSet;
 use weir_test::api::{Api, NODES, PODS};
+use weir_test::checker;
 use weir_test::control_plane::ControlPlane;
 use weir_test::objects::{COSCHEDULING, HOSTNAME, Object, ZONE, crd, node, object, pod, term};
 use weir_test::process::Process;
 use weir_test::weir::Weir;
-use weir_test::{checker, until_within};
 
 const JOB_SIZE: usize = 100;
 const GANG_SIZE: usize = 8;
-const WARM_UP_PODS: usize = 20;
-const REST: Duration = Duration::from_secs(10);
-const LONGEST_SILENCE: Duration = Duration::from_secs(120);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -53,7 +53,7 @@ pub enum Race {
     Constrained,
     /// One pod at a time on 2,000 nodes
     Idle,
-    /// The same for weir alone on 5,000 nodes: empty, then with 150,000 pods running and 50,000 waiting
+    /// The same for weir alone on 5,000 nodes: with 150,000 pods running and 50,000 waiting, and empty
     Crowded,
     /// 8,000 like pods on 2,000 nodes, for comparison with the next
     Singles,
@@ -73,7 +73,7 @@ pub async fn run(args: Args) -> Result<()> {
         let (nodes, pods) = race.size(args.percent);
         println!("\n{}: {nodes} nodes, {pods} pods", label(race));
         if race == Race::Crowded {
-            crowded(nodes, pods).await?;
+            crowded::run(nodes, pods).await?;
             continue;
         }
         let is_for_gangs = matches!(race, Race::Singles | Race::Gangs);
@@ -121,7 +121,11 @@ async fn heat(
     }
     let (rate, figures) = if race == Race::Idle {
         let _process = start(&control_plane, contestant)?;
-        (None, trickle(api, pods).await?.1)
+        let mut trickle = Trickle::new(api).await?;
+        for _ in 0..pods {
+            trickle.add_pod().await?;
+        }
+        (None, trickle.figures()?.1)
     } else {
         api.create_all((0..pods).map(|index| race.pod(index))).await?;
         let (rate, figures) = burst(&control_plane, contestant, nodes, pods).await?;
@@ -240,109 +244,4 @@ async fn ceiling(api: Api, nodes: usize, pods: usize) -> Result<()> {
         }
     });
     futures::try_join!(watch, binds).map(drop)
-}
-
-/// Thirty running pods to a node leave it 2 of its CPUs, and the waiting ones ask for more, in 300 shapes.
-async fn crowded(nodes: usize, pods: usize) -> Result<()> {
-    let mut medians = Vec::new();
-    for (running, waiting) in [(0, 0), (30 * nodes, 10 * nodes)] {
-        let control_plane = ControlPlane::start().await?;
-        let (api, crowd) = (&control_plane.api, |name: String, cpu: String| {
-            pod(&name, cpu).namespace("kube-public").scheduler("racer")
-        });
-        api.create_all((0..nodes).map(racing_node)).await?;
-        let resident = |at| {
-            crowd(format!("running-{at}"), "1".into())
-                .spec(json!({"nodeName": format!("node-{}", at % nodes)}))
-        };
-        api.create_all((0..running).map(resident)).await?;
-        api.create_all(
-            (0..waiting)
-                .map(|at| crowd(format!("waiting-{at}"), format!("{}m", 8000 + at % 300 * 50))),
-        )
-        .await?;
-        let weir = Weir::start(&control_plane.kubeconfig(), "info", &["--scheduler-name=racer"])?;
-        // Each waiting pod gets its condition and its event first.
-        let has_reported = async || {
-            let (before, reported) = (
-                weir.process.cpu_seconds().ok()?,
-                weir.metric(
-                    r#"scheduler_schedule_attempts_total{profile="racer",result="unschedulable"}"#,
-                )
-                .await
-                .ok()?,
-            );
-            tokio::time::sleep(Duration::from_secs(3)).await;
-            (reported >= waiting as f64 && weir.process.cpu_seconds().ok()? - before < 0.02)
-                .then_some(())
-        };
-        until_within(Duration::from_secs(1800), "weir to come to rest", has_reported).await?;
-        let before = weir.process.cpu_seconds()?;
-        tokio::time::sleep(REST).await;
-        let (rest, (median, figures)) =
-            (weir.process.cpu_seconds()? - before, trickle(api, pods).await?);
-        println!(
-            "  {running:6} running, {waiting:5} waiting: {figures}, {rest:.2} CPU-s in {REST:?} at rest, {:.0} MiB",
-            weir.process.peak_mebibytes()?
-        );
-        medians.push(median);
-    }
-    println!("  {:.2} times", medians[1] / medians[0]);
-    Ok(())
-}
-
-/// The median in milliseconds, and the figures in words.
-async fn trickle(api: &Api, pods: usize) -> Result<(f64, String)> {
-    let mut binds = Binds::watch(api, "/api/v1/namespaces/default/pods").await?;
-    let mut times = Vec::new();
-    for index in 0..pods {
-        let created = Instant::now();
-        api.create(Race::Idle.pod(index)).await?;
-        times.push((binds.reach(index + 1).await? - created).as_secs_f64() * 1000.0);
-    }
-    let times = &mut times[WARM_UP_PODS..];
-    let median = median(times).context("too few pods")?;
-    let p95 = times[times.len() * 95 / 100];
-    Ok((median, format!("{median:.1} ms median and {p95:.1} ms p95 from create to bound")))
-}
-
-/// The judge's own watch.
-struct Binds {
-    events: Box<dyn Stream<Item = Result<Event>> + Unpin>,
-    bound: HashSet<String>,
-}
-
-#[derive(Deserialize)]
-struct Event {
-    object: Sighting,
-}
-
-#[derive(Deserialize)]
-struct Sighting {
-    metadata: Fields,
-    spec: Fields,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Fields {
-    name: Option<String>,
-    node_name: Option<IgnoredAny>,
-}
-
-impl Binds {
-    async fn watch(api: &Api, path: &str) -> Result<Self> {
-        Ok(Self { events: Box::new(api.watch(path).await?), bound: HashSet::new() })
-    }
-
-    /// When so many pods have been bound.
-    async fn reach(&mut self, count: usize) -> Result<Instant> {
-        while self.bound.len() < count {
-            let event = tokio::time::timeout(LONGEST_SILENCE, self.events.next()).await;
-            let event = event.with_context(|| format!("stuck at {} binds", self.bound.len()))?;
-            let Sighting { metadata, spec } = event.context("the watch ended")??.object;
-            self.bound.extend(spec.node_name.and(metadata.name));
-        }
-        Ok(Instant::now())
-    }
 }
