@@ -44,10 +44,19 @@ pub struct Kubelet {
 impl Kubelet {
     /// It sees only the pods that are bound or changed from now on.
     pub async fn start(api: &Api) -> Result<Self> {
+        Self::start_for(api, |_| true).await
+    }
+
+    /// For some nodes only, whose pods then do not queue behind those of the others.
+    pub async fn start_for(
+        api: &Api,
+        serves: impl Fn(&str) -> bool + Send + Sync + 'static,
+    ) -> Result<Self> {
         let events = api.watch::<Value>(PODS).await?;
         let complaints = Arc::<Mutex<Vec<String>>>::default();
         let defect = Arc::<Mutex<Option<Defect>>>::default();
         let mut state = State {
+            serves: Box::new(serves),
             defect: defect.clone(),
             held: Vec::new(),
             first_rejection: None,
@@ -82,6 +91,7 @@ impl Drop for Kubelet {
 
 struct State {
     api: Api,
+    serves: Box<dyn Fn(&str) -> bool + Send + Sync>,
     /// By UID: the node and what the pod holds there.
     admitted: HashMap<String, (String, Amounts)>,
     /// The same of pods that have finished, and for how long after the first rejection.
@@ -141,7 +151,9 @@ impl State {
     /// Returns how long a pod that it has just started will run, if not for ever.
     async fn observe(&mut self, pod: &Value, deleted: bool) -> Result<Option<Duration>> {
         let annotations = &pod["metadata"]["annotations"];
-        let Some(node) = pod["spec"]["nodeName"].as_str() else { return Ok(None) };
+        let Some(node) = pod["spec"]["nodeName"].as_str().filter(|node| (self.serves)(node)) else {
+            return Ok(None);
+        };
         if deleted {
             self.seen.remove(uid(pod));
         }
