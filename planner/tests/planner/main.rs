@@ -10,6 +10,7 @@ mod preemption;
 mod preferences;
 mod properties;
 mod queues;
+mod recorded;
 mod remedies;
 mod rounds;
 mod volumes;
