@@ -5,9 +5,9 @@ use informers::Reader;
 use model::{Cluster, Policy};
 use serde_json::Value;
 
-use crate::simulation::trace::Trace;
-use crate::simulation::{Contestant, Scenario};
-use crate::snapshot::Context;
+use crate::apiserver::snapshot::Context;
+use crate::cli::simulation::trace::Trace;
+use crate::cli::simulation::{Contestant, Scenario};
 
 const ODD: [&str; 22] = [
     "",

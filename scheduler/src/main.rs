@@ -1,33 +1,22 @@
 //! weir, a batch scheduler for Kubernetes.
+//!
+//! `core` decides and does no I/O. `apiserver` drives it against a cluster, and `observe` shows what
+//! it does. `cli` has the commands, of which `simulate` drives the core in virtual time. Each of these
+//! four uses only those before it, in the order `core`, `observe`, `apiserver`, `cli`.
 
-mod api;
-mod binder;
-mod commands;
+mod apiserver;
+mod cli;
 mod config;
-mod election;
-mod engine;
-mod evictor;
-mod explain;
+mod core;
 #[cfg(test)]
 mod fuzz;
-mod gangs;
-mod health;
-mod http;
-mod logging;
-mod metrics;
-mod permissions;
-mod preemption;
-mod reporter;
-mod simulation;
-mod snapshot;
-mod store;
+mod observe;
 mod text;
-mod view;
-mod volcano;
 
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
+use cli::commands;
 
 /// A batch scheduler for Kubernetes that places the whole backlog at once.
 #[derive(Parser)]

@@ -1,7 +1,6 @@
 //! The config file. docs/reference.md describes its keys.
 
 mod queues;
-pub mod reload;
 mod values;
 
 use std::collections::BTreeMap;
@@ -70,7 +69,7 @@ pub fn load(path: &Path) -> Result<String> {
     text.with_context(|| format!("cannot use the config {}", path.display()))
 }
 
-fn read(path: &Path) -> Result<String> {
+pub fn read(path: &Path) -> Result<String> {
     Ok(informers::read_text(informers::open(path, MOST_BYTES)?, MOST_BYTES)?)
 }
 

@@ -1,0 +1,13 @@
+//! All that talks to the API server, apart from the watches. The `driver` feeds the core, and carries
+//! out its commands through `binds`, `deletions` and `reports`.
+
+pub mod api;
+mod binds;
+mod deletions;
+pub mod driver;
+pub mod election;
+pub mod mandate;
+pub mod permissions;
+mod reports;
+pub mod snapshot;
+pub mod store;

@@ -1,0 +1,158 @@
+//! A snapshot: the cluster's objects, and all else that a plan depends on. This is a stored format.
+
+use std::io::Write;
+
+use anyhow::{Context as _, Result, bail};
+use model::{Memory, Text};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::apiserver::api::Api;
+use crate::apiserver::store::history::{self, Stored};
+use crate::apiserver::store::memory;
+use crate::apiserver::store::settings::{self, Settings};
+use crate::apiserver::store::{self, Home};
+use crate::core::Failure;
+
+const VERSION: u64 = 1;
+const PAGE_SIZE: usize = 500;
+
+/// What a snapshot has beside the objects.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Context {
+    /// In seconds since the Unix epoch.
+    pub time: i64,
+    #[serde(flatten)]
+    pub settings: Settings,
+    pub memory: Memory,
+    pub history: Stored,
+}
+
+impl Context {
+    pub fn decode(text: &str) -> Result<Self, String> {
+        let context = store::decode(text, VERSION, Self::deserialize)?;
+        jiff::Timestamp::from_second(context.time)
+            .map(|_| context)
+            .map_err(|_| "its time is out of range".into())
+    }
+
+    /// What the running weir has stored. `home` has no namespace if that is not known.
+    pub async fn read(api: &Api, home: &Home, notes: &mut Vec<String>) -> Self {
+        let mut context = Self { time: jiff::Timestamp::now().as_second(), ..Self::default() };
+        let collection = if home.namespace.is_empty() {
+            "/api/v1/configmaps".into()
+        } else {
+            home.config_maps()
+        };
+        let mut maps = Vec::new();
+        let path = format!("{collection}?labelSelector=weir/store&");
+        let listed = list(api, &path, |map| {
+            maps.push(map);
+            Ok(())
+        });
+        let cause = listed.await.err().map(|error| format!(": {error}")).unwrap_or_default();
+        let mut weirs = maps.iter().filter(|map| map["metadata"]["name"] == home.name("settings"));
+        let Some(own) = weirs.next() else {
+            notes.push(format!("found nothing that a running weir has stored, so its config, holds and avoided nodes are left out{cause}"));
+            return context;
+        };
+        if weirs.next().is_some() {
+            notes.push(format!("several namespaces have a weir's state, and this is that of {}; choose with --weir-namespace", own["metadata"]["namespace"]));
+        }
+        for map in
+            maps.iter().filter(|map| map["metadata"]["namespace"] == own["metadata"]["namespace"])
+        {
+            let name = map["metadata"]["name"].as_str().unwrap_or_default();
+            let text = |key: &str| map["data"][key].as_str().unwrap_or_default();
+            let read = if name == home.name("settings") {
+                Settings::decode(text(settings::KEY)).map(|settings| context.settings = settings)
+            } else if name == home.name("memory") {
+                memory::decode(text(memory::KEY)).map(|memory| context.memory = memory)
+            } else if name.starts_with(&home.name("node-history-")) {
+                history::decode(text(history::KEY)).map(|records| context.history.extend(records))
+            } else {
+                Ok(())
+            };
+            notes.extend(read.err().map(|cause| format!("left out the ConfigMap {name}: {cause}")));
+        }
+        context
+    }
+}
+
+/// Writes a snapshot as JSON with an object on each line. With a namespace, it has only what is in that.
+pub async fn write(
+    api: &Api,
+    context: &Context,
+    namespace: Option<&Text>,
+    out: &mut dyn Write,
+    notes: &mut Vec<String>,
+) -> Result<()> {
+    let fields = json!(context).to_string();
+    write!(
+        out,
+        r#"{{"kind":"{}","version":{VERSION},{},"items":["#,
+        informers::SNAPSHOT_KIND,
+        &fields[1..fields.len() - 1]
+    )?;
+    let mut separator = "\n";
+    for kind in informers::kinds().into_iter().filter(|kind| kind.kind != "Event") {
+        for version in kind.versions {
+            let (root, api_version) = if kind.group.is_empty() {
+                ("api", version.to_string())
+            } else {
+                ("apis", format!("{}/{version}", kind.group))
+            };
+            let scope = namespace.map(|name| format!("namespaces/{name}/")).unwrap_or_default();
+            let selector =
+                if kind.kind == "Pod" { "fieldSelector=status.phase!%3DFailed&" } else { "" };
+            let path = format!("/{root}/{api_version}/{scope}{}?{selector}", kind.plural);
+            let listed = list(api, &path, |object| {
+                write!(
+                    out,
+                    "{}{}",
+                    std::mem::replace(&mut separator, ",\n"),
+                    informers::redact(&api_version, kind.kind, object)
+                )
+            });
+            let is_vital = kind.kind == "Pod" || (kind.is_required && namespace.is_none());
+            match listed.await.map_err(anyhow::Error::downcast) {
+                Ok(()) => break,
+                Err(Ok(Failure::Refused { code: 404, .. })) if !is_vital => {}
+                Err(Ok(Failure::Refused { code: 403, .. })) if !is_vital => {
+                    // The server refuses before it looks whether it has the kind at all.
+                    let is_served = namespace.is_none()
+                        && api.get(&format!("/{root}/{api_version}")).await.is_ok();
+                    notes.extend(is_served.then(|| {
+                        format!("left out {} of {api_version}, which you may not list", kind.plural)
+                    }));
+                }
+                Err(failure) => {
+                    return Err(failure.map_or_else(|other| other, Into::into))
+                        .context(format!("cannot list {}", kind.plural));
+                }
+            }
+        }
+    }
+    Ok(writeln!(out, "\n]}}")?)
+}
+
+/// `path` ends where a query parameter can follow.
+async fn list(
+    api: &Api,
+    path: &str,
+    mut take: impl FnMut(Value) -> std::io::Result<()>,
+) -> Result<()> {
+    let mut token = String::new();
+    loop {
+        let mut page = api.get(&format!("{path}limit={PAGE_SIZE}&continue={token}")).await?;
+        match page["items"].take() {
+            Value::Array(items) => items.into_iter().try_for_each(&mut take)?,
+            Value::Null => {}
+            _ => bail!("the reply is no list"),
+        }
+        match page["metadata"]["continue"].as_str() {
+            Some(next) if !next.is_empty() => token = next.into(),
+            _ => return Ok(()),
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! Replays arrivals and runtimes in virtual time, as a second driver of the scheduler's core.
+//!
+//! Binds and evictions take no time. An evicted pod comes back, and starts its work over. The members
+//! of a gang begin their work once its minimum is placed, and hold their room until then.
+
+mod driver;
+pub mod example;
+mod measures;
+pub mod report;
+mod table;
+pub mod trace;
+
+use driver::{Driver, Scheduler};
+pub use measures::Outcome;
+use model::{Change, Cluster, Plan, Pod, Policy, Strategy};
+
+pub struct Scenario {
+    /// The cluster at the start.
+    pub setup: Vec<Change>,
+    /// In the order of their creation.
+    pub arrivals: Vec<Pod>,
+    pub start: i64,
+}
+
+pub struct Contestant {
+    pub name: String,
+    /// `None` for the baseline.
+    pub policy: Option<Policy>,
+}
+
+/// The state after one moment.
+pub struct Moment<'a> {
+    pub cluster: &'a Cluster,
+    pub policy: &'a Policy,
+    pub plan: &'a Plan,
+    pub time: i64,
+    /// From 0 to 1, by the pods that have arrived and started.
+    pub progress: f64,
+}
+
+impl Scenario {
+    /// Pods that wait arrive when they were created, and without such a time at the start. That is
+    /// the first arrival, unless a snapshot says otherwise. `load` brings later arrivals that many
+    /// times closer together.
+    pub fn new(changes: Vec<Change>, load: f64, start: Option<i64>) -> Self {
+        let (mut setup, mut arrivals) = (Vec::new(), Vec::new());
+        for change in changes {
+            match change {
+                Change::Pod(pod) if pod.node.is_none() => {
+                    arrivals.extend(pod.scheduler.is_some().then_some(pod))
+                }
+                change => setup.push(change),
+            }
+        }
+        let start = start
+            .or(arrivals.iter().filter_map(stated).min())
+            .unwrap_or_else(|| jiff::Timestamp::now().as_second());
+        for pod in &mut arrivals {
+            pod.created = stated(pod).map_or(start, |time| {
+                time.min(start) + ((time - start).max(0) as f64 / load) as i64
+            });
+        }
+        arrivals.sort_by_key(|pod| pod.created);
+        Self { setup, arrivals, start }
+    }
+
+    /// When the first waiting pod was created, or else when the last running one started.
+    pub fn stated_start(changes: &[Change]) -> Option<i64> {
+        let pods = changes.iter().filter_map(|change| match change {
+            Change::Pod(pod) => Some(pod),
+            _ => None,
+        });
+        let waiting = pods.clone().filter(|pod| pod.node.is_none() && pod.scheduler.is_some());
+        waiting.filter_map(stated).min().or(pods.filter_map(|pod| pod.started).max())
+    }
+
+    pub fn replay(&self, contestant: &Contestant, mut watch: impl FnMut(Moment<'_>)) -> Outcome {
+        let policy = contestant
+            .policy
+            .clone()
+            .unwrap_or(Policy { strategy: Strategy::Spread, ..Policy::default() });
+        let scheduler =
+            if contestant.policy.is_some() { Scheduler::Weir } else { Scheduler::Baseline };
+        let mut driver = Driver::new(&self.setup, policy.clone(), scheduler, self.start);
+        let mut coming = self.arrivals.iter().peekable();
+        // A hold that nothing will ever free lapses and returns for good, so its wakes alone are no reason to go on.
+        while let Some(event) =
+            coming.peek().map(|pod| pod.created).into_iter().chain(driver.next_end()).min()
+        {
+            let now = driver.advance(event);
+            driver.schedule(std::iter::from_fn(|| coming.next_if(|pod| pod.created <= now)));
+            let progress = (self.arrivals.len() - coming.len() + driver.measures.started()) as f64
+                / (2 * self.arrivals.len()) as f64;
+            let (cluster, plan) = (driver.core.cluster(), driver.core.last_plan());
+            watch(Moment { cluster, policy: &policy, plan, time: now, progress });
+        }
+        driver.measures.finish(contestant.name.clone(), self.arrivals.len(), driver.core.cluster())
+    }
+}
+
+/// When a pod was created, unless its file does not say.
+fn stated(pod: &Pod) -> Option<i64> {
+    Some(pod.created).filter(|&time| time < i64::MAX / 2)
+}

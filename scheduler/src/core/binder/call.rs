@@ -1,0 +1,56 @@
+//! What the binder asks of the API server, and the replies.
+
+use std::sync::Arc;
+
+use model::{Group, GroupKind, Pod, StartLink, Text};
+use serde_json::Value;
+
+use crate::core::failure::Failure;
+
+/// A patch to a claim or a volume.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Write {
+    pub path: String,
+    pub patch: Value,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Call {
+    Bind(Arc<Pod>, Text, Option<StartLink>),
+    /// Finds out whether the pod is still there to be bound.
+    Read(Arc<Pod>),
+    /// Asks for the pod's volumes.
+    Prepare(Arc<Pod>, Vec<Write>),
+    /// Finds out whether the minimum of the pod's gang has grown.
+    ReadGroup {
+        pod: Arc<Pod>,
+        kind: GroupKind,
+        path: Text,
+        sequence: u64,
+    },
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Reply {
+    Bound,
+    NotBound(Failure),
+    /// The pod is bound, deleted or being deleted, and the watch will show it.
+    Decided,
+    Undecided,
+    Unread,
+    Prepared,
+    NotPrepared(Failure),
+    /// With the sequence number of its request.
+    Group(Box<Group>, u64),
+    NoGroup(Failure),
+}
+
+impl Call {
+    pub fn pod(&self) -> &Arc<Pod> {
+        let (Self::Bind(pod, ..)
+        | Self::Read(pod)
+        | Self::Prepare(pod, _)
+        | Self::ReadGroup { pod, .. }) = self;
+        pod
+    }
+}

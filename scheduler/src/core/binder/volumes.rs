@@ -1,0 +1,156 @@
+//! What must happen to a pod's unbound claims before it is bound, read off the watched objects.
+//!
+//! weir makes one write for each claim: it names the claim on the chosen volume, or the node on the
+//! claim. The volume controller or the provisioner does the rest. Each write carries the version
+//! that it was decided on, so it cannot take a volume that someone else took meanwhile.
+
+use std::collections::{BTreeSet, HashMap};
+use std::time::Instant;
+
+use model::{Claim, ClaimState, Cluster, Reason, Storage, Text, Uid, VolumeChoice, VolumeTrouble};
+use serde_json::json;
+
+use super::call::Write;
+use super::{Bind, Binder};
+
+const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
+const BOUND_BY_CONTROLLER: &str = "pv.kubernetes.io/bound-by-controller";
+
+/// The binds that wait for their volumes, by the names of the node, claims and volumes that could end
+/// the wait. Objects of different kinds may share a name, which only costs a needless check.
+#[derive(Default)]
+pub struct Provisioning {
+    names: HashMap<Uid, Vec<Text>>,
+    waiting: BTreeSet<(Text, Uid)>,
+}
+
+impl Provisioning {
+    pub fn contains(&self, uid: &Uid) -> bool {
+        self.names.contains_key(uid)
+    }
+
+    pub fn waiting_for<'a>(&'a self, name: &'a Text) -> impl Iterator<Item = &'a Uid> {
+        let entries = self.waiting.range((name.clone(), Uid::default())..);
+        entries.map_while(move |(other, uid)| (other == name).then_some(uid))
+    }
+
+    pub fn remove(&mut self, uid: &Uid) {
+        for name in self.names.remove(uid).into_iter().flatten() {
+            self.waiting.remove(&(name, uid.clone()));
+        }
+    }
+
+    fn insert(&mut self, storage: &Storage, uid: &Uid, choices: &[VolumeChoice], node: &Text) {
+        self.remove(uid);
+        let mut names = vec![node.clone()];
+        for choice in choices {
+            names.extend([&choice.claim].into_iter().chain(&choice.volume).cloned());
+            if let Some(Claim { state: ClaimState::Bound(volume), .. }) =
+                storage.claims.get(&choice.claim)
+            {
+                names.push(volume.clone());
+            }
+        }
+        self.waiting.extend(names.iter().map(|name| (name.clone(), uid.clone())));
+        self.names.insert(uid.clone(), names);
+    }
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Progress {
+    /// Every claim is bound.
+    Done,
+    /// The writes that the watches do not show yet. With none, it is up to others.
+    Pending(Vec<Write>),
+    /// A choice no longer holds.
+    Void,
+}
+
+pub fn progress(storage: &Storage, choices: &[VolumeChoice], node: &Text) -> Progress {
+    let (mut writes, mut is_done) = (Vec::new(), true);
+    for choice in choices {
+        let Some(claim) = storage.claims.get(&choice.claim) else { return Progress::Void };
+        match &claim.state {
+            ClaimState::Bound(volume) if storage.volumes.contains_key(volume) => continue,
+            // The volume's own watch may be a moment behind.
+            ClaimState::Bound(_) | ClaimState::Binding(_) => {}
+            ClaimState::Unbound => match write(storage, choice, claim, node) {
+                Some(write) => writes.extend(write),
+                None => return Progress::Void,
+            },
+            ClaimState::Lost | ClaimState::Deleting(_) | ClaimState::Unreadable => {
+                return Progress::Void;
+            }
+        }
+        is_done = false;
+    }
+    if is_done { Progress::Done } else { Progress::Pending(writes) }
+}
+
+/// The write that a choice still needs, if any. `None` if it has become impossible.
+fn write(
+    storage: &Storage,
+    choice: &VolumeChoice,
+    claim: &Claim,
+    node: &Text,
+) -> Option<Option<Write>> {
+    let (namespace, name) = choice.claim.split_once('/')?;
+    let Some(volume_name) = &choice.volume else {
+        if let Some(selected) = &claim.selected_node {
+            return (selected == node).then_some(None);
+        }
+        let metadata = json!({"resourceVersion": claim.resource_version, "annotations": {SELECTED_NODE: node}});
+        let path = format!("/api/v1/namespaces/{namespace}/persistentvolumeclaims/{name}");
+        return Some(Some(Write { path, patch: json!({"metadata": metadata}) }));
+    };
+
+    let volume = storage.volumes.get(volume_name).filter(|volume| !volume.is_deleting)?;
+    let mut metadata = json!({"resourceVersion": volume.resource_version});
+    match &volume.claim {
+        Some(_) if !volume.is_meant_for(&choice.claim, claim) => return None,
+        Some((_, Some(_))) => return Some(None),
+        // Set aside by a user, by name alone.
+        Some((_, None)) => {}
+        // The annotation lets the controller undo the choice if the claim goes elsewhere.
+        None => metadata["annotations"] = json!({BOUND_BY_CONTROLLER: "yes"}),
+    }
+    let claim_ref = json!({
+        "apiVersion": "v1", "kind": "PersistentVolumeClaim", "namespace": namespace, "name": name, "uid": claim.uid.0,
+    });
+    let patch = json!({"metadata": metadata, "spec": {"claimRef": claim_ref}});
+    Some(Some(Write { path: format!("/api/v1/persistentvolumes/{volume_name}"), patch }))
+}
+
+impl Binder {
+    /// Ends the wait of a bind that is provisioning, or files it under what it still waits for.
+    pub(super) fn check_volumes(&mut self, cluster: &mut Cluster, uid: &Uid, now: Instant) {
+        let Some(Bind { volumes, node, asked: Some((sent, _)), .. }) = self.binds.get(uid) else {
+            return;
+        };
+        let has_node = cluster.host(node).is_some_and(|host| host.node.is_some());
+        match progress(cluster.storage(), volumes, node) {
+            Progress::Done => self.enqueue(uid),
+            // A write for the same version as before is one that the watch has not shown yet.
+            Progress::Pending(writes) if writes.iter().any(|write| !sent.contains(write)) => {
+                self.lose_volumes(cluster, uid, VolumeTrouble::TurnedDown, now);
+            }
+            Progress::Pending(_) if has_node => {
+                self.provisioning.insert(cluster.storage(), uid, volumes, node)
+            }
+            Progress::Pending(_) | Progress::Void => self.give_up(cluster, uid),
+        }
+    }
+
+    pub(super) fn lose_volumes(
+        &mut self,
+        cluster: &mut Cluster,
+        uid: &Uid,
+        trouble: VolumeTrouble,
+        now: Instant,
+    ) {
+        if let Some(bind) = self.binds.get_mut(uid) {
+            bind.failure = Some(Reason::ProvisioningFailed(trouble));
+        }
+        self.back_off(cluster, uid, now);
+    }
+}

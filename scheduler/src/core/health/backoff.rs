@@ -1,0 +1,140 @@
+//! Staying away from a node after it rejected a pod.
+//!
+//! ```text
+//! rejection -> closed -> [trusting its count] -> open to one -> tried by one -> admitted: over
+//!                ^                                                   |
+//!                +------------ rejected: twice as long --------------+
+//! ```
+
+use std::collections::BTreeMap;
+
+use jiff::{SignedDuration, Timestamp};
+use model::{Bar, Concern, Gap, Text, Uid};
+use serde::{Deserialize, Serialize};
+
+/// A probe pod that is neither admitted nor rejected by then makes way for another.
+const PROBE_TIMEOUT: SignedDuration = SignedDuration::from_secs(60);
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Severity {
+    /// The node is at fault.
+    Avoid,
+    /// A race was lost.
+    Pause,
+    /// The node is at fault, but too many are avoided already. It only gets a moment's rest.
+    Capped,
+}
+
+impl Severity {
+    /// In seconds, the first and the longest time closed, and how long it lasts without news.
+    fn times(self) -> [i64; 3] {
+        match self {
+            Self::Avoid => [15, 600, 24 * 3600],
+            Self::Pause => [1, 30, 900],
+            Self::Capped => [1, 1, 300],
+        }
+    }
+}
+
+/// In seconds, the first and the longest time for which the kubelet's count is trusted.
+const TRUST: [i64; 2] = [5, 600];
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Backoff {
+    pub cause: Text,
+    pub concern: Concern,
+    pub severity: Severity,
+    /// How often the node has failed a new chance.
+    pub level: u32,
+    pub since: Timestamp,
+    /// The one job that it has rejected, as long as there is just one.
+    pub job: Option<Uid>,
+    pub hidden: BTreeMap<Text, u64>,
+    #[serde(skip)]
+    pub probe: Option<(Uid, Timestamp)>,
+}
+
+impl Backoff {
+    pub fn new(
+        cause: &Text,
+        concern: &Concern,
+        job: Option<&Uid>,
+        level: usize,
+        now: Timestamp,
+    ) -> Self {
+        Self {
+            cause: cause.clone(),
+            concern: concern.clone(),
+            severity: Severity::Pause,
+            level: level as u32,
+            since: now,
+            job: job.cloned(),
+            hidden: BTreeMap::new(),
+            probe: None,
+        }
+    }
+
+    /// Notes another rejection. Those of one burst are one piece of news.
+    pub fn renew(&mut self, job: Option<&Uid>, now: Timestamp) {
+        if now >= self.closed_until() {
+            self.level = self.level.saturating_add(1);
+            self.since = now;
+            self.hidden.clear();
+        }
+        self.probe = None;
+        self.job.take_if(|first| Some(&*first) != job);
+    }
+
+    pub fn takes_probe(&self, now: Timestamp) -> bool {
+        now >= self.trusted_until()
+    }
+
+    pub fn has_lapsed(&self, now: Timestamp) -> bool {
+        now >= self.lapses()
+    }
+
+    pub fn bar(&self, now: Timestamp) -> Option<Bar> {
+        let gap = match &self.probe {
+            _ if now < self.closed_until() => Gap::Nobody,
+            _ if !self.takes_probe(now) => return None,
+            Some((uid, started)) if now < after(*started, PROBE_TIMEOUT) => Gap::Only(uid.clone()),
+            _ => Gap::One,
+        };
+        Some(Bar { concern: self.concern.clone(), cause: self.cause.clone(), gap })
+    }
+
+    pub fn hidden(&self, now: Timestamp) -> impl Iterator<Item = (&Text, &u64)> {
+        self.hidden.iter().filter(move |_| !self.takes_probe(now))
+    }
+
+    pub fn next_change(&self, now: Timestamp) -> Option<Timestamp> {
+        let probe = self.probe.as_ref().map(|&(_, started)| after(started, PROBE_TIMEOUT));
+        let times =
+            [self.closed_until(), self.trusted_until(), self.lapses()].into_iter().chain(probe);
+        times.filter(|&time| time > now).min()
+    }
+
+    fn closed_until(&self) -> Timestamp {
+        let [first, longest, _] = self.severity.times();
+        self.doubled(first, longest)
+    }
+
+    fn trusted_until(&self) -> Timestamp {
+        if self.hidden.is_empty() { self.closed_until() } else { self.doubled(TRUST[0], TRUST[1]) }
+    }
+
+    fn lapses(&self) -> Timestamp {
+        after(self.since, SignedDuration::from_secs(self.severity.times()[2]))
+    }
+
+    fn doubled(&self, first: i64, longest: i64) -> Timestamp {
+        after(self.since, SignedDuration::from_secs((first << self.level.min(20)).min(longest)))
+    }
+}
+
+/// Stored times can be anything.
+pub fn after(time: Timestamp, duration: SignedDuration) -> Timestamp {
+    time.checked_add(duration).unwrap_or(Timestamp::MAX)
+}

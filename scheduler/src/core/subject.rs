@@ -1,0 +1,39 @@
+//! The object that an event is about.
+
+use model::{Pod, Text, Uid};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Subject {
+    pub api_version: Text,
+    pub kind: Text,
+    pub namespace: Option<Text>,
+    pub name: Text,
+    pub uid: Uid,
+}
+
+impl Subject {
+    pub fn pod(pod: &Pod) -> Self {
+        let (namespace, name, uid) =
+            (Some(pod.namespace.clone()), pod.name.clone(), pod.uid.clone());
+        Self { api_version: "v1".into(), kind: "Pod".into(), namespace, name, uid }
+    }
+
+    pub fn node(name: &Text, uid: &Uid) -> Self {
+        Self {
+            api_version: "v1".into(),
+            kind: "Node".into(),
+            namespace: None,
+            name: name.clone(),
+            uid: uid.clone(),
+        }
+    }
+
+    /// The pod itself, if it has no controller.
+    pub fn owner_of(pod: &Pod) -> Self {
+        let Some(model::Owner { api_version, kind, name, uid }) = pod.owner.as_deref().cloned()
+        else {
+            return Self::pod(pod);
+        };
+        Self { api_version, kind, namespace: Some(pod.namespace.clone()), name, uid }
+    }
+}

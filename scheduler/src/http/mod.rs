@@ -1,6 +1,0 @@
-//! The two listeners: `admin` for metrics and probes, and `ui` for the `page` and its `api`.
-
-pub mod admin;
-pub mod json;
-pub mod page;
-pub mod ui;

@@ -1,0 +1,93 @@
+//! What a live scheduler publishes of its core's state: the gauges and the page's view.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use prometheus::IntGauge;
+use tokio::sync::watch;
+
+use super::metrics::Metrics;
+use super::view::View;
+use crate::core::{Core, Time};
+
+/// What takes a pass over the nodes or the backlog is refreshed no more often.
+const INTERVAL: Duration = Duration::from_secs(1);
+/// In seconds, between the points of the page's plots.
+const SAMPLE_GAP: i64 = 30;
+
+pub struct Publisher {
+    metrics: Arc<Metrics>,
+    views: watch::Sender<Arc<View>>,
+    /// The series that are set on every step: active, backing off, unschedulable and gated pods.
+    pending: [IntGauge; 4],
+    is_stale: bool,
+    refreshed: Option<Instant>,
+}
+
+impl Publisher {
+    pub fn new(metrics: Arc<Metrics>, views: watch::Sender<Arc<View>>) -> Self {
+        let pending = ["active", "backoff", "unschedulable", "gated"]
+            .map(|queue| metrics.pending_pods.with_label_values(&[queue]));
+        Self { metrics, views, pending, is_stale: true, refreshed: None }
+    }
+
+    /// Notes that the core's state may have changed.
+    pub fn touch(&mut self) {
+        self.is_stale = true;
+    }
+
+    /// When a [refresh](Publisher::refresh) is due. `None` if what is published still holds.
+    pub fn next_refresh(&self, now: Instant) -> Option<Instant> {
+        self.is_stale.then(|| self.refreshed.map_or(now, |time| time + INTERVAL))
+    }
+
+    /// Sets the gauges that cost nothing to find.
+    pub fn count(&self, core: &Core) {
+        let (waiting, gated) = core.cluster().waiting_and_gated();
+        let counts = [core.binder().queued(), core.binder().backing_off(), waiting - gated, gated];
+        self.pending.iter().zip(counts).for_each(|(gauge, pods)| gauge.set(pods as i64));
+        self.metrics.avoided_nodes.set(core.avoided_nodes() as i64);
+    }
+
+    /// Sets the other gauges, and publishes a view.
+    pub fn refresh(&mut self, core: &Core, now: Time) {
+        let (metrics, cluster, plan) = (&self.metrics, core.cluster(), core.last_plan());
+        self.refreshed = Some(now.instant);
+        self.is_stale = !metrics.set_queues(core.standings());
+        let mut waiting = BTreeMap::new();
+        for (class, reason) in &plan.waiting {
+            *waiting.entry(reason.code()).or_default() +=
+                cluster.backlog().get(class).map_or(0, |cohort| cohort.count());
+        }
+        metrics.set_waiting(&waiting);
+        let (memory, gang_counts) = (&cluster.memory, core.gang_counts());
+        let tracked = [
+            ("pods", cluster.pod_count()),
+            ("gangs", cluster.gangs().size() + gang_counts.iter().sum::<usize>()),
+            ("binds", core.binder().size()),
+            ("memory", memory.holds.len() + memory.stalls.len() + memory.preemptors.len()),
+        ];
+        let gangs = ["waiting", "incomplete", "started"].into_iter().zip(gang_counts);
+        let holds = [("passed-over", false), ("min-resources", true)].map(|(label, kind)| {
+            (label, plan.holds.iter().filter(|hold| hold.is_for_pods_to_come == kind).count())
+        });
+        let series = (tracked.into_iter().map(|one| (&metrics.tracked, one)))
+            .chain(gangs.map(|one| (&metrics.gangs, one)))
+            .chain(holds.map(|one| (&metrics.holds, one)));
+        for (gauges, (label, count)) in series {
+            gauges.with_label_values(&[label]).set(count as i64);
+        }
+        let mut view = View::new(
+            cluster,
+            plan,
+            core.standings(),
+            now.second,
+            &self.views.borrow(),
+            SAMPLE_GAP,
+        );
+        view.waiting
+            .extend(core.binder().reasons().map(|(pod, reason)| (reason, vec![pod.clone()])));
+        self.views.send_replace(Arc::new(view));
+    }
+}
