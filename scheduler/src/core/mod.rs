@@ -13,12 +13,16 @@
 pub mod binder;
 mod failure;
 mod gangs;
+#[cfg(test)]
+mod harness;
 pub mod health;
 mod measurement;
 mod planning;
 mod pod_groups;
 pub mod reporter;
 pub mod subject;
+#[cfg(test)]
+mod tests;
 mod time;
 
 use std::collections::BTreeMap;
