@@ -11,8 +11,13 @@ use crate::api::Api;
 use crate::process::{Process, free_port};
 use crate::until;
 
-/// The `weir` of the same build as the running test or benchmark.
+/// The `weir` that WEIR_BINARY names, so that two builds can be compared, else that of the same
+/// build as the running test or benchmark.
 pub fn binary() -> Result<PathBuf> {
+    if let Some(path) = std::env::var_os("WEIR_BINARY").filter(|path| !path.is_empty()) {
+        return std::fs::canonicalize(&path)
+            .with_context(|| format!("cannot find WEIR_BINARY at {}", path.display()));
+    }
     let own = std::env::current_exe()?;
     let mut beside = own.ancestors().skip(1).take(2).map(|folder| folder.join("weir"));
     beside.find(|path| path.is_file()).context("weir is not built: use test/run or test/lab")
