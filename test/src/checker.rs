@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use serde_json::Value;
 
-use crate::objects::REQUIRED;
+use crate::objects::{REQUIRED, REQUIRED_TOPOLOGY};
 use crate::{items, text};
 
 /// Thousandths of a unit, by resource.
@@ -146,6 +146,34 @@ fn crowding(nodes: &HashMap<&str, &Value>, placed: &[(&Value, &Value)]) -> Vec<S
     terms.into_keys().map(|term| format!("the pods break {term}")).collect()
 }
 
+/// The gangs in weir's own form that are bound in part, or across their required topology.
+pub fn gang_violations(nodes: &[Value], pods: &[Value]) -> Vec<String> {
+    let nodes: HashMap<&str, &Value> = nodes.iter().map(|node| (name(node), node)).collect();
+    let mut gangs = BTreeMap::<_, Vec<_>>::new();
+    for pod in pods {
+        let metadata = &pod["metadata"];
+        if let Some(gang) = metadata["labels"]["weir/gang"].as_str()
+            && let Some(node) = nodes.get(text(&pod["spec"]["nodeName"]))
+        {
+            let members = gangs.entry((text(&metadata["namespace"]), gang)).or_default();
+            members.push((&metadata["annotations"], &node["metadata"]["labels"]));
+        }
+    }
+    let mut found = Vec::new();
+    for ((_, gang), members) in gangs {
+        let (annotations, first_labels) = members[0];
+        if members.len() < text(&annotations["weir/gang-minimum"]).parse().unwrap_or(0) {
+            found.push(format!("{gang} is partial"));
+        }
+        if let Some(key) = annotations[REQUIRED_TOPOLOGY].as_str()
+            && members.iter().any(|(_, labels)| labels[key] != first_labels[key])
+        {
+            found.push(format!("{gang} spans more than one {key}"));
+        }
+    }
+    found
+}
+
 fn selects(term: &Value, pod: &Value) -> bool {
     has_all(&pod["metadata"]["labels"], &term["labelSelector"]["matchLabels"])
 }
@@ -182,6 +210,18 @@ mod tests {
             let pod = pod("p", 1).requires_nodes(term);
             assert_eq!(matches_node_affinity(&pod.0, &node.0), expected, "{operator} {value}");
         }
+    }
+
+    #[test]
+    fn partial_and_scattered_gangs_are_found() {
+        let nodes = [node("n1", 2).label(ZONE, "a").0, node("n2", 2).label(ZONE, "b").0];
+        let member = pod("p", 1).gang("g", 2).annotation(REQUIRED_TOPOLOGY, ZONE);
+        let check = |places: [&str; 2]| {
+            gang_violations(&nodes, &places.map(|node| member.clone().foreign_on(node).0))
+        };
+        assert_eq!([check(["", ""]), check(["n1", "n1"])].concat(), [""; 0]);
+        assert_eq!(check(["n1", ""]), ["g is partial"]);
+        assert_eq!(check(["n1", "n2"]), [format!("g spans more than one {ZONE}")]);
     }
 
     #[test]

@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 pub const HOSTNAME: &str = "kubernetes.io/hostname";
 pub const ZONE: &str = "topology.kubernetes.io/zone";
 pub const GPU: &str = "nvidia.com/gpu";
+pub const REQUIRED_TOPOLOGY: &str = "weir/required-topology";
 pub const COSCHEDULING: &str = "scheduling.x-k8s.io/v1alpha1";
 pub const VOLCANO: &str = "scheduling.volcano.sh/v1beta1";
 pub const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";

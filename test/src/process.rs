@@ -55,18 +55,29 @@ impl Process {
         Ok(())
     }
 
-    /// User and system time so far. Linux only.
     pub fn cpu_seconds(&self) -> Result<f64> {
-        const TICKS_PER_SECOND: f64 = 100.0;
-        let stat = fs::read_to_string(format!("/proc/{}/stat", self.child.id()))?;
-        let fields = stat.rsplit_once(')').context("odd stat")?.1.split_whitespace();
-        let ticks: Result<f64, _> = fields.skip(11).take(2).map(str::parse::<f64>).sum();
-        Ok(ticks? / TICKS_PER_SECOND)
+        cpu_seconds(self.child.id())
     }
 
     pub fn peak_mebibytes(&self) -> Result<f64> {
         peak_mebibytes(self.child.id())
     }
+}
+
+/// The user and system time of a process so far, in steps of 10 ms. Unlike a sum over its threads,
+/// this counts the threads that have ended. Linux only.
+pub fn cpu_seconds(id: u32) -> Result<f64> {
+    const TICKS_PER_SECOND: f64 = 100.0;
+    let stat = fs::read_to_string(format!("/proc/{id}/stat"))?;
+    let fields = stat.rsplit_once(')').context("odd stat")?.1.split_whitespace();
+    let ticks: Result<f64, _> = fields.skip(11).take(2).map(str::parse::<f64>).sum();
+    Ok(ticks? / TICKS_PER_SECOND)
+}
+
+/// The CPU time of a process's main thread, to the nanosecond. Linux only.
+pub fn main_thread_seconds(id: u32) -> Result<f64> {
+    let schedstat = fs::read_to_string(format!("/proc/{id}/schedstat"))?;
+    Ok(schedstat.split_whitespace().next().context("odd schedstat")?.parse::<f64>()? / 1e9)
 }
 
 /// The most resident memory of a process so far. Linux only.

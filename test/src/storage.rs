@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::objects::{Object, object};
+use crate::text;
 
 pub const DRIVER: &str = "disks.example.com";
 pub const NO_PROVISIONER: &str = "kubernetes.io/no-provisioner";
@@ -21,6 +22,17 @@ pub fn claim(name: &str, class: &str, gibibytes: u32) -> Object {
         "accessModes": ["ReadWriteOnce"],
         "resources": {"requests": {"storage": format!("{gibibytes}Gi")}},
     }))
+}
+
+/// The claim that the ephemeral volume controller makes for the first volume of a pod with a UID.
+pub fn ephemeral_claim(pod: &Value) -> Object {
+    let (metadata, volume) = (&pod["metadata"], &pod["spec"]["volumes"][0]);
+    let (name, uid) = (text(&metadata["name"]), &metadata["uid"]);
+    let owner =
+        json!({"apiVersion": "v1", "kind": "Pod", "name": name, "uid": uid, "controller": true});
+    object("v1", "PersistentVolumeClaim", &format!("{name}-{}", text(&volume["name"])))
+        .with(json!({"metadata": {"namespace": metadata["namespace"], "ownerReferences": [owner]}}))
+        .spec(volume["ephemeral"]["volumeClaimTemplate"]["spec"].clone())
 }
 
 /// A volume of [`DRIVER`].

@@ -35,6 +35,27 @@ fn a_crowd_and_a_tenfold_cluster_are_measured() {
 }
 
 #[test]
+fn a_busy_cluster_is_refilled_from_every_kind_of_backlog() {
+    let table = output(lab(&["busy", "--percent=1"]));
+    assert_eq!(table.matches(", 0 violations").count(), 7, "{table}");
+    assert_eq!(table.matches("times the idle time").count(), 6, "{table}");
+    assert!(table.contains("times kube-scheduler's time"), "{table}");
+}
+
+#[test]
+fn plans_for_full_clusters_are_measured() {
+    let table = output(lab(&["full", "--nodes=10", "--tries=1"]));
+    assert_eq!(table.matches("CPU-s").count(), 10, "{table}");
+}
+
+#[test]
+fn weir_binary_names_another_build() {
+    let mut command = lab(&["full", "like", "--nodes=10"]);
+    let complaint = command.env("WEIR_BINARY", "no-such-weir").output().unwrap().stderr;
+    assert!(String::from_utf8_lossy(&complaint).contains("WEIR_BINARY at no-such-weir"));
+}
+
+#[test]
 fn a_short_soak_finds_no_violation() {
     let report = output(lab(&["soak", "--seconds=15", "--quick"]));
     assert!(report.ends_with(", 0 violations\n"), "{report}");

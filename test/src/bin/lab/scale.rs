@@ -1,12 +1,8 @@
 //! How the time and the memory of `weir plan` grow, on the pods and nodes of the races. Linux only.
 
-use std::io::{BufWriter, Read, Write};
-use std::process::{Command, Stdio};
-use std::time::Instant;
+use anyhow::Result;
 
-use anyhow::{Context, Result, ensure};
-use weir_test::{process, weir};
-
+use crate::plan_cost;
 use crate::race::{Race, racing_node};
 
 const PODS_PER_NODE: usize = 30;
@@ -41,33 +37,9 @@ pub fn run(args: Args) -> Result<()> {
     Ok(())
 }
 
-/// The seconds of the quickest try, and its peak memory.
+/// The least seconds and the least peak memory of the tries.
 fn measure(race: Race, nodes: usize, tries: usize) -> Result<(f64, f64)> {
-    let file = tempfile::NamedTempFile::new()?;
-    let mut out = BufWriter::new(file.as_file());
-    for object in
-        (0..nodes).map(racing_node).chain((0..nodes * PODS_PER_NODE).map(|index| race.pod(index)))
-    {
-        writeln!(out, "{}", object.0)?;
-    }
-    out.flush()?;
-    let mut best = (f64::MAX, 0.0);
-    for _ in 0..tries {
-        let mut command = Command::new(weir::binary()?);
-        command
-            .args(["plan", "--scheduler-name=racer", "-o", "json", "-f"])
-            .arg(file.path())
-            .stdout(Stdio::piped());
-        let (started, mut child) = (Instant::now(), command.spawn()?);
-        let mut output = child.stdout.take().context("no output")?;
-        // It has planned once it writes, and cannot end while the pipe is full.
-        output.read_exact(&mut [0])?;
-        let mebibytes = process::peak_mebibytes(child.id())?;
-        std::io::copy(&mut output, &mut std::io::sink())?;
-        ensure!(child.wait()?.success(), "weir plan failed");
-        best = Some((started.elapsed().as_secs_f64(), mebibytes))
-            .filter(|new| new.0 < best.0)
-            .unwrap_or(best);
-    }
-    Ok(best)
+    let pods = (0..nodes * PODS_PER_NODE).map(|index| race.pod(index));
+    let (cost, _) = plan_cost::measure((0..nodes).map(racing_node).chain(pods), None, tries)?;
+    Ok((cost.seconds, cost.mebibytes))
 }

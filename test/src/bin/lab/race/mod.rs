@@ -120,12 +120,7 @@ async fn heat(
         api.create_all((0..pods / GANG_SIZE).map(group)).await?;
     }
     let (rate, figures) = if race == Race::Idle {
-        let _process = start(&control_plane, contestant)?;
-        let mut trickle = Trickle::new(api).await?;
-        for _ in 0..pods {
-            trickle.add_pod().await?;
-        }
-        (None, trickle.figures()?.1)
+        (None, trickle(&control_plane, contestant, pods).await?.1)
     } else {
         api.create_all((0..pods).map(|index| race.pod(index))).await?;
         let (rate, figures) = burst(&control_plane, contestant, nodes, pods).await?;
@@ -138,7 +133,7 @@ async fn heat(
 }
 
 /// Leaves the figures sorted.
-fn median(figures: &mut [f64]) -> Option<f64> {
+pub fn median(figures: &mut [f64]) -> Option<f64> {
     figures.sort_by(f64::total_cmp);
     figures.get(figures.len() / 2).copied()
 }
@@ -155,6 +150,13 @@ pub async fn ceiling_rate() -> Result<f64> {
     control_plane.api.create_all((0..nodes).map(racing_node)).await?;
     control_plane.api.create_all((0..pods).map(|index| Race::Uniform.pod(index))).await?;
     Ok(burst(&control_plane, Contestant::Ceiling, nodes, pods).await?.0)
+}
+
+/// weir's median in the idle race, in milliseconds, and the figures in words.
+pub async fn idle_latency(percent: usize) -> Result<(f64, String)> {
+    let (control_plane, (nodes, pods)) = (ControlPlane::start().await?, Race::Idle.size(percent));
+    control_plane.api.create_all((0..nodes).map(racing_node)).await?;
+    trickle(&control_plane, Contestant::Weir, pods).await
 }
 
 impl Race {
@@ -192,7 +194,7 @@ pub fn racing_node(index: usize) -> Object {
     node(&format!("node-{index}"), 32).label(ZONE, ["a", "b", "c"][index % 3])
 }
 
-fn label(value: impl ValueEnum) -> String {
+pub fn label(value: impl ValueEnum) -> String {
     value.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
 }
 
@@ -204,6 +206,20 @@ fn start(control_plane: &ControlPlane, contestant: Contestant) -> Result<Option<
             Weir::start(&control_plane.kubeconfig(), "info", &["--scheduler-name=racer"])?.process,
         ),
     })
+}
+
+/// The median in milliseconds, and the figures in words.
+async fn trickle(
+    control_plane: &ControlPlane,
+    contestant: Contestant,
+    pods: usize,
+) -> Result<(f64, String)> {
+    let _process = start(control_plane, contestant)?;
+    let mut trickle = Trickle::new(&control_plane.api).await?;
+    for _ in 0..pods {
+        trickle.add_pod().await?;
+    }
+    trickle.figures()
 }
 
 /// The rate, and the other figures in words.
