@@ -172,6 +172,11 @@ impl Core {
         self.next_round(now).is_some_and(|time| time <= now.instant)
     }
 
+    /// Calls for a round that takes nothing over from the last.
+    pub fn outdate_plan(&mut self) {
+        self.planning.outdate();
+    }
+
     /// Plans, and queues the plan's binds for the next step. The clock tells how long that takes.
     pub fn round(&mut self, clock: &dyn Fn() -> Time) {
         let interrupted = self.binder.take_interrupted();

@@ -99,6 +99,8 @@ impl Driver {
 
     fn run_core(&mut self) {
         let (now, mut rounds) = (self.now, 0);
+        // A round that builds on the last can place pods differently, which would move the figures.
+        self.core.outdate_plan();
         loop {
             self.core.step(now);
             if self.answer_commands() {
