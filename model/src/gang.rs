@@ -61,7 +61,7 @@ pub struct Group {
     pub priority: Option<i32>,
     pub never_preempts: bool,
     /// It overrides what the members say.
-    pub closeness: Closeness,
+    pub topology: TopologyConstraint,
     /// How many seconds it may stay under its minimum.
     pub timeout: Option<i64>,
     pub is_evicted_whole: bool,
@@ -81,7 +81,7 @@ pub struct Membership {
     pub gang: GangKey,
     pub minimum: Minimum,
     pub role: Text,
-    pub closeness: Closeness,
+    pub topology: TopologyConstraint,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -98,14 +98,14 @@ pub enum Minimum {
 
 /// The members that say the same here stay within one value of these node labels.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Closeness {
+pub struct TopologyConstraint {
     pub required: Option<Text>,
     pub preferred: Vec<Text>,
     /// Kueue's pod sets each have a domain of their own.
     pub set: Text,
 }
 
-impl Closeness {
+impl TopologyConstraint {
     pub fn is_none(&self) -> bool {
         self.required.is_none() && self.preferred.is_empty()
     }

@@ -1,10 +1,12 @@
-//! Plain values: resources, pods, nodes, the cluster, a plan, a reason for waiting.
+//! Plain values: resources, pods, nodes, gangs, a plan, a reason for waiting.
 //!
 //! Nothing here does I/O or knows the layout of Kubernetes' objects.
 
-mod cluster;
+mod backoff;
+mod change;
 mod disruption;
 mod gang;
+mod ids;
 mod labels;
 mod memory;
 mod multiset;
@@ -19,35 +21,34 @@ mod reason;
 mod remedy;
 mod resources;
 mod selector_index;
-mod setbacks;
 mod volumes;
 mod wording;
 
-pub use cluster::{
-    Account, Accounts, Change, Class, Cluster, Cohort, Effect, Gang, Gangs, Host, Lack, PerNode,
-    Standing, Storage, StorageChange,
-};
+pub use backoff::{Advice, Concern, Eviction, Exclusion, Failure, NodeBackoff, Probe, Starvation};
+pub use change::{Change, StorageChange};
 pub use disruption::DisruptionBudget;
-pub use gang::{Closeness, GangKey, Group, GroupKey, GroupKind, Membership, Minimum, StartLink};
+pub use gang::{
+    GangKey, Group, GroupKey, GroupKind, Membership, Minimum, StartLink, TopologyConstraint,
+};
+pub use ids::{NodeId, PodSetId};
 pub use labels::{Labels, Operator, Requirement, Selector};
-pub use memory::{HoldRecord, Memory, Preemptor, RecentUsage, Stall};
+pub use memory::{HoldRecord, IncompleteGang, Memory, Preemptor, RecentUsage};
 pub use multiset::Multiset;
-pub use neighbours::{HostPort, Mark, PodSelector, PodSet, Spread, Term};
+pub use neighbours::{HostPort, PodConstraint, PodQuery, PodSelector, Spread, Term};
 pub use node::{
     Node, NodeRules, NodeTerm, Pressure, Readiness, Taint, TaintEffect, Tolerates, Toleration,
 };
 pub use notice::Notice;
-pub use plan::{Hold, Job, Placement, Plan, Preemption, Work};
+pub use plan::{Hold, JobRef, Placement, Plan, Preemption, Work};
 pub use pod::{Condition, Owner, Pod, Shape, Uid};
 pub use policy::{GangPolicy, HoldPolicy, Policy, PreemptionPolicy, Release, Steps, Strategy};
-pub use queue::{Queue, QueueName, QueueStanding, Quota};
+pub use queue::{Queue, QueueName, QueueStatus, Quota};
 pub use reason::{
-    Cause, ClaimProblem, Form, GangTrouble, Keeping, Obstacle, Reason, Shortfall, VolumeTrouble,
+    Cause, ClaimProblem, Form, GangTrouble, Obstacle, Reason, Reservation, Shortfall, VolumeTrouble,
 };
 pub use remedy::{Miss, Remedy};
 pub use resources::{Amount, Resources, Usage};
 pub use selector_index::SelectorIndex;
-pub use setbacks::{Advice, Bar, Caution, Concern, Eviction, Failure, Gap, Starvation};
 pub use volumes::{
     AccessMode, Attachment, Capacity, Claim, ClaimState, Disk, Handle, Mount, StorageClass, Traits,
     Volume, VolumeChoice,

@@ -14,22 +14,20 @@ use crate::Text;
 pub struct Memory {
     pub holds: BTreeMap<Text, HoldRecord>,
     /// The gangs that have some pods placed, and too few.
-    pub stalls: BTreeMap<Text, Stall>,
+    #[serde(rename = "stalls")]
+    pub incomplete_gangs: BTreeMap<Text, IncompleteGang>,
     /// The jobs that have had pods evicted for them.
     pub preemptors: BTreeMap<Text, Preemptor>,
     /// The rate limit's clock, in milliseconds. Each preemption moves it on.
     pub preemption_clock: i64,
     pub usage: RecentUsage,
-    /// See [`Plan::searched`](crate::Plan::searched). A restart begins at the head of the line.
-    #[serde(skip)]
-    pub searched: usize,
 }
 
 impl Memory {
     /// Adds what an earlier process stored. What this one has found out since prevails.
     pub fn absorb(&mut self, mut stored: Self) {
         stored.holds.append(&mut self.holds);
-        stored.stalls.append(&mut self.stalls);
+        stored.incomplete_gangs.append(&mut self.incomplete_gangs);
         stored.preemptors.append(&mut self.preemptors);
         if stored.usage.shares.is_empty() {
             stored.usage = std::mem::take(&mut self.usage);
@@ -51,6 +49,10 @@ impl Memory {
     }
 }
 
+fn is_zero(number: &u64) -> bool {
+    *number == 0
+}
+
 fn preemption_gap(per_minute: u32) -> i64 {
     (60_000 / i64::from(per_minute.max(1))).max(1)
 }
@@ -66,13 +68,16 @@ pub struct HoldRecord {
     pub awaited: usize,
     /// When it lapses unless it makes progress, or when it did.
     pub lapses: i64,
-    /// It is the first in line, and so not capped.
+    /// It is the first of all holds, and so not capped.
     pub is_first: bool,
+    /// Holds of one priority are served in the order in which they were made, the lowest number first.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub number: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Stall {
+pub struct IncompleteGang {
     pub since: i64,
     /// It is known for certain never to have run whole.
     pub never_ran: bool,
@@ -85,7 +90,8 @@ pub struct Preemptor {
     pub attempts: u32,
     /// `None` while its victims leave. If it then loses their room, nothing more is evicted for it
     /// before this time.
-    pub rests_until: Option<i64>,
+    #[serde(rename = "restsUntil")]
+    pub backs_off_until: Option<i64>,
 }
 
 /// The shares that queues have had, averaged with a half-life.

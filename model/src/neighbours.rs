@@ -24,12 +24,12 @@ impl PodSelector {
 
 /// The pods that match all of some selectors.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct PodSet {
+pub struct PodQuery {
     pub selectors: Vec<Arc<PodSelector>>,
     pub with_terminating: bool,
 }
 
-impl PodSet {
+impl PodQuery {
     /// A selector that all its members match.
     pub fn labels(&self) -> Option<&Selector> {
         self.selectors.first()?.labels.as_ref()
@@ -44,8 +44,8 @@ pub struct Term {
 }
 
 impl Term {
-    pub fn set(&self) -> PodSet {
-        PodSet { selectors: vec![self.pods.clone()], with_terminating: true }
+    pub fn query(&self) -> PodQuery {
+        PodQuery { selectors: vec![self.pods.clone()], with_terminating: true }
     }
 }
 
@@ -62,8 +62,8 @@ pub struct Spread {
 }
 
 impl Spread {
-    pub fn set(&self) -> PodSet {
-        PodSet { with_terminating: false, ..self.term.set() }
+    pub fn query(&self) -> PodQuery {
+        PodQuery { with_terminating: false, ..self.term.query() }
     }
 }
 
@@ -77,20 +77,20 @@ pub struct HostPort {
 
 /// Something that a placed pod carries and that bears on the pods placed after it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Mark {
-    Port(HostPort),
+pub enum PodConstraint {
+    HostPort(HostPort),
     Disk(Disk),
     /// Required anti-affinity, which binds the pods that it names as well.
-    Repels(Term),
-    /// A wish to have the named pods near, or with a negative weight, away.
-    Draws(i32, Term),
+    AntiAffinity(Term),
+    /// A preference to have the named pods near, or with a negative weight, away.
+    Preference(i32, Term),
 }
 
-impl Mark {
+impl PodConstraint {
     pub fn term(&self) -> Option<&Term> {
         match self {
-            Self::Repels(term) | Self::Draws(_, term) => Some(term),
-            Self::Port(_) | Self::Disk(_) => None,
+            Self::AntiAffinity(term) | Self::Preference(_, term) => Some(term),
+            Self::HostPort(_) | Self::Disk(_) => None,
         }
     }
 }

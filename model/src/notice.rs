@@ -1,6 +1,6 @@
 //! What weir tells people through events.
 
-use crate::{Concern, Job, Reason, Text};
+use crate::{Concern, JobRef, Reason, Text};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Notice {
@@ -38,8 +38,8 @@ pub enum Notice {
         node: Text,
     },
     Preempted {
-        by: Job,
-        guarantor: Option<Text>,
+        by: JobRef,
+        guaranteeing_queue: Option<Text>,
         node: Text,
     },
 }
@@ -83,9 +83,9 @@ impl Notice {
             }
             Self::GangIncomplete { gang, .. } => vec![(GANG, gang.clone())],
             Self::GangReleased { gang, node } => vec![(GANG, gang.clone()), (NODE, node.clone())],
-            Self::Preempted { guarantor, node, .. } => {
-                let cause = if guarantor.is_some() { "Guarantee" } else { "Priority" };
-                let queue = guarantor.clone().map(|queue| (QUEUE, queue));
+            Self::Preempted { guaranteeing_queue, node, .. } => {
+                let cause = if guaranteeing_queue.is_some() { "Guarantee" } else { "Priority" };
+                let queue = guaranteeing_queue.clone().map(|queue| (QUEUE, queue));
                 [(CAUSE, cause.into()), (NODE, node.clone())].into_iter().chain(queue).collect()
             }
             Self::NodeAvoided { node, cause, .. } | Self::NodeRecovered { node, cause } => {

@@ -3,36 +3,42 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::{Class, GangKey, GroupKey, HoldRecord, Pod, Reason, Text, Uid, VolumeChoice};
+use crate::{GangKey, GroupKey, HoldRecord, Pod, PodSetId, Reason, Text, Uid, VolumeChoice};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Plan {
     /// In an order in which each is valid after those before it.
     pub placements: Vec<Placement>,
-    /// Why the remaining pods of each class wait.
-    pub waiting: BTreeMap<Class, Reason>,
-    /// Single pods with a reason of their own, because room is kept for them.
-    pub singled_out: BTreeMap<Uid, Reason>,
-    /// Each may count on the victims of the others.
+    /// Why the remaining pods of a set wait, for the sets that the round was asked to explain.
+    pub reasons: BTreeMap<PodSetId, Reason>,
+    /// Single pods of those sets with a reason of their own, because room is reserved for them.
+    pub pod_reasons: BTreeMap<Uid, Reason>,
+    /// All that are under way. Each may count on the victims of the others.
     pub preemptions: Vec<Preemption>,
+    /// All that are in force.
     pub holds: Vec<Hold>,
     /// What the next round needs to know of the holds.
     pub hold_records: BTreeMap<Text, HoldRecord>,
     /// Groups that may go on to create their pods.
     pub admitted: Vec<GroupKey>,
-    /// When time alone could change the plan.
-    pub wake: Option<i64>,
-    /// The round ran out of budget before some classes had their turn. Those have no reason.
+    /// The round ran out of budget before some jobs had their turn.
     pub is_unfinished: bool,
-    /// Past how many jobs the next round takes up the search for victims, once it has spent its
-    /// effort on the head of the line in vain.
-    pub searched: usize,
     pub work: Work,
 }
 
 impl Plan {
-    pub fn reason(&self, class: &Class, pod: &Uid) -> Option<&Reason> {
-        self.singled_out.get(pod).or_else(|| self.waiting.get(class))
+    pub fn reason(&self, set: PodSetId, pod: &Uid) -> Option<&Reason> {
+        self.pod_reasons.get(pod).or_else(|| self.reasons.get(&set))
+    }
+
+    /// The pods to evict, each with its node.
+    pub fn victims(&self) -> impl Iterator<Item = &(Arc<Pod>, Text)> {
+        self.preemptions.iter().flat_map(|preemption| &preemption.victims)
+    }
+
+    /// The pods that wait for victims to leave, each with the node that it will get.
+    pub fn nominees(&self) -> impl Iterator<Item = &(Arc<Pod>, Text)> {
+        self.preemptions.iter().flat_map(|preemption| &preemption.nominees)
     }
 }
 
@@ -41,16 +47,18 @@ pub struct Placement {
     pub pod: Arc<Pod>,
     pub node: Text,
     pub volumes: Vec<VolumeChoice>,
+    /// A flow sent the pod to this node's pool. Otherwise the node was found for it alone.
+    pub follows_flow: bool,
 }
 
-/// What starts as one: a gang's minimum, or a single pod.
+/// Names what starts as one: a gang's minimum, or a single pod.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Job {
+pub enum JobRef {
     Gang(GangKey),
     Pod(Arc<Pod>),
 }
 
-impl Job {
+impl JobRef {
     /// Its name in the stored memory.
     pub fn id(&self) -> Text {
         match self {
@@ -68,10 +76,10 @@ impl Job {
     }
 }
 
-/// Room that is kept for a job.
+/// Room that is reserved for a waiting job.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Hold {
-    pub job: Job,
+    pub job: JobRef,
     pub nodes: Vec<Text>,
     /// It is for pods that do not exist yet, and not for a job that was passed over.
     pub is_for_pods_to_come: bool,
@@ -80,9 +88,9 @@ pub struct Hold {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Preemption {
-    pub job: Job,
+    pub job: JobRef,
     /// The queue whose guarantee is taken back. `None` if priority alone decides.
-    pub guarantor: Option<Text>,
+    pub guaranteeing_queue: Option<Text>,
     /// The job's pods, each with the node that it will get.
     pub nominees: Vec<(Arc<Pod>, Text)>,
     /// Each with its node. None if the pods in the way are leaving already.
@@ -93,11 +101,11 @@ pub struct Preemption {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Work {
     pub steps: u64,
+    /// How many jobs the round looked at one by one.
+    pub jobs: usize,
     /// It would have taken more, but for its budget.
     pub is_cut: bool,
     pub solves: u64,
     /// The arcs of the largest network.
     pub arcs: usize,
-    /// Placements that followed a flow, as against those of the greedy finish.
-    pub steered: usize,
 }

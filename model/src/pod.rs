@@ -5,8 +5,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Disk, GangKey, HostPort, Labels, Mark, Membership, Mount, NodeRules, Obstacle, PodSet,
-    QueueName, Resources, Spread, StartLink, Term, Text,
+    Disk, GangKey, HostPort, Labels, Membership, Mount, NodeRules, Obstacle, PodConstraint,
+    PodQuery, QueueName, Resources, Spread, StartLink, Term, Text,
 };
 
 /// A pod's identity. Names are reused; UIDs are not.
@@ -24,12 +24,14 @@ pub struct Pod {
     pub priority: i32,
     pub labels: Labels,
     pub shape: Arc<Shape>,
+    /// They are no part of the shape, because pods of one job often have claims of their own.
+    pub mounts: Box<[Mount]>,
     /// The name that it calls weir by. `None` for a foreign pod.
     pub scheduler: Option<Text>,
     pub node: Option<Text>,
     pub terminating: bool,
-    /// weir is deleting it, and the watch does not show that yet. The cluster state sets this.
-    pub is_doomed: bool,
+    /// weir is deleting it, and the watch does not show that yet. The cache sets this.
+    pub is_being_evicted: bool,
     /// When the grace period of a terminating pod ends.
     pub gone_by: Option<i64>,
     pub started: Option<i64>,
@@ -48,7 +50,7 @@ pub struct Pod {
     pub nominated: Option<Text>,
     /// The same, as its status has it.
     pub nominated_in_status: Option<Text>,
-    /// This process chose its node. The cluster state sets this.
+    /// This process chose its node. The cache sets this.
     pub was_planned: bool,
     /// Its kubelet has accepted it.
     pub admitted: bool,
@@ -67,7 +69,7 @@ pub struct Owner {
 }
 
 impl Pod {
-    pub fn job(&self) -> Option<&Uid> {
+    pub fn controller(&self) -> Option<&Uid> {
         self.owner.as_ref().map(|owner| &owner.uid)
     }
 
@@ -101,7 +103,7 @@ impl Pod {
     }
 
     pub fn is_leaving(&self) -> bool {
-        self.terminating || self.is_doomed
+        self.terminating || self.is_being_evicted
     }
 
     /// Whether its controller means it to run for good.
@@ -117,12 +119,12 @@ impl Pod {
         self.owner.as_ref().is_some_and(|owner| matches!(&*owner.kind, "DaemonSet" | "Node"))
     }
 
-    /// Whether a new version of it takes another place among jobs, queues or victims.
-    pub fn differs_in_line(&self, new: &Self) -> bool {
+    /// Whether a new version of it counts differently in a gang, in a queue or as a victim.
+    pub fn counts_differently(&self, new: &Self) -> bool {
         (&self.gang, &self.queue, self.runtime) != (&new.gang, &new.queue, new.runtime)
             || (self.is_protected, self.leads) != (new.is_protected, new.leads)
-            || self.is_leaving() != new.is_leaving()
-            || (new.node.is_none() && self.nominated != new.nominated)
+            || (self.is_leaving(), self.priority) != (new.is_leaving(), new.priority)
+            || self.never_ends() != new.never_ends()
     }
 
     /// Sorts older pods first.
@@ -149,16 +151,17 @@ pub struct Shape {
     /// Preferred affinity and, with a negative weight, anti-affinity.
     pub preferred: Vec<(i32, Term)>,
     pub spreads: Vec<Spread>,
-    pub mounts: Vec<Mount>,
+    /// Whether the pod has [mounts](Pod::mounts).
+    pub has_volumes: bool,
     pub disks: Vec<Disk>,
     pub obstacle: Option<Obstacle>,
 }
 
 impl Shape {
     /// The pods that satisfy the required affinity: those that match all of its terms at once.
-    pub fn companions(&self) -> Option<PodSet> {
+    pub fn affinity_query(&self) -> Option<PodQuery> {
         let selectors: Vec<_> = self.affinity.iter().map(|term| term.pods.clone()).collect();
-        (!selectors.is_empty()).then_some(PodSet { selectors, with_terminating: true })
+        (!selectors.is_empty()).then_some(PodQuery { selectors, with_terminating: true })
     }
 
     /// Whether a place can be right for it only because of where other pods are.
@@ -167,19 +170,31 @@ impl Shape {
     }
 
     /// The sets of pods that must be counted to place this shape.
-    pub fn pod_sets(&self) -> impl Iterator<Item = PodSet> {
+    pub fn queries(&self) -> impl Iterator<Item = PodQuery> {
         let terms = self.anti_affinity.iter().chain(self.preferred.iter().map(|(_, term)| term));
-        let spreads = self.spreads.iter().map(Spread::set);
-        terms.map(Term::set).chain(spreads).chain(self.companions())
+        let spreads = self.spreads.iter().map(Spread::query);
+        terms.map(Term::query).chain(spreads).chain(self.affinity_query())
     }
 
-    pub fn marks(&self) -> impl Iterator<Item = Mark> {
-        let ports = self.host_ports.iter().cloned().map(Mark::Port);
-        let repels = self.anti_affinity.iter().cloned().map(Mark::Repels);
+    /// Every term of its rules between pods.
+    pub fn terms(&self) -> impl Iterator<Item = &Term> {
+        let required = self.affinity.iter().chain(&self.anti_affinity);
+        let preferred = self.preferred.iter().map(|(_, term)| term);
+        required.chain(preferred).chain(self.spreads.iter().map(|spread| &spread.term))
+    }
+
+    /// What a pod of this shape imposes on the pods placed after it.
+    pub fn constraints(&self) -> impl Iterator<Item = PodConstraint> {
+        let ports = self.host_ports.iter().cloned().map(PodConstraint::HostPort);
+        let anti_affinity = self.anti_affinity.iter().cloned().map(PodConstraint::AntiAffinity);
         let preferred = self.preferred.iter().cloned();
         // As in kube-scheduler, required affinity draws its pods with the least weight.
         let required = self.affinity.iter().map(|term| (1, term.clone()));
-        let draws = preferred.chain(required).map(|(weight, term)| Mark::Draws(weight, term));
-        ports.chain(self.disks.iter().cloned().map(Mark::Disk)).chain(repels).chain(draws)
+        let preferences =
+            preferred.chain(required).map(|(weight, term)| PodConstraint::Preference(weight, term));
+        ports
+            .chain(self.disks.iter().cloned().map(PodConstraint::Disk))
+            .chain(anti_affinity)
+            .chain(preferences)
     }
 }

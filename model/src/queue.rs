@@ -53,7 +53,7 @@ pub enum QueueName {
 
 /// Where a queue stands.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct QueueStanding {
+pub struct QueueStatus {
     /// The names from the top of the tree down, joined by `/`.
     pub path: Text,
     pub weight: f64,

@@ -30,7 +30,7 @@ pub enum Reason {
     /// Its start would let a waiting job evict it.
     Yielding,
     /// It waits for the inner reason, and room is being made for it.
-    Kept(Box<Reason>, Keeping),
+    Reserved(Box<Reason>, Reservation),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -68,7 +68,7 @@ pub struct Shortfall {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Keeping {
+pub enum Reservation {
     Hold { nodes: usize, expected_start: Option<i64> },
     Preemption,
 }
@@ -140,7 +140,7 @@ pub enum Cause {
     HostPort,
     PodAffinity,
     PodAntiAffinity,
-    ResidentAntiAffinity,
+    ExistingAntiAffinity,
     Skew(Text),
     MissingTopologyLabel(Text),
     ClaimInUse,
@@ -197,7 +197,7 @@ impl Reason {
             Self::Gang(..) => "WaitingForGang",
             Self::OverCap { .. } | Self::Yielding => "OverQuota",
             Self::Obstacle(Obstacle::UnknownQueue(_) | Obstacle::ClosedQueue(_)) => "InvalidQueue",
-            Self::Kept(reason, _) => reason.code(),
+            Self::Reserved(reason, _) => reason.code(),
             Self::Obstacle(Obstacle::Claim(..))
             | Self::Provisioning
             | Self::ProvisioningFailed(_) => "WaitingForVolume",
@@ -237,7 +237,7 @@ impl Reason {
             Self::OverCap { .. } => "QueueCap",
             Self::Yielding => "Yielding",
             Self::Obstacle(Obstacle::UnknownQueue(_) | Obstacle::ClosedQueue(_)) => "InvalidQueue",
-            Self::Kept(reason, _) => return reason.causes(),
+            Self::Reserved(reason, _) => return reason.causes(),
         };
         vec![name]
     }
@@ -257,7 +257,7 @@ impl Reason {
                 lacks.iter().map(|(name, _)| name.as_str()).collect()
             }
             Self::OverCap { quota, .. } => vec![&quota.resource],
-            Self::Kept(reason, _) => reason.lacking(),
+            Self::Reserved(reason, _) => reason.lacking(),
             _ => Vec::new(),
         }
     }
@@ -273,7 +273,7 @@ impl Reason {
 
     /// The reason, whether or not room is being made.
     pub fn core(&self) -> &Self {
-        if let Self::Kept(reason, _) = self { reason } else { self }
+        if let Self::Reserved(reason, _) = self { reason } else { self }
     }
 }
 
@@ -284,7 +284,7 @@ impl Cause {
             Self::Insufficient(_) => "InsufficientResource",
             Self::HostPort => "HostPort",
             Self::PodAffinity => "PodAffinity",
-            Self::PodAntiAffinity | Self::ResidentAntiAffinity => "PodAntiAffinity",
+            Self::PodAntiAffinity | Self::ExistingAntiAffinity => "PodAntiAffinity",
             Self::Skew(_) | Self::MissingTopologyLabel(_) => "TopologySpread",
             Self::ClaimInUse
             | Self::VolumeReach

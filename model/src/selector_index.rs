@@ -4,16 +4,22 @@ use std::collections::HashMap;
 
 use crate::{Labels, Requirement, Selector, Text};
 
-/// Selectors are known by number, and filed under the values of one label that they require.
-#[derive(Debug, Default)]
-pub struct SelectorIndex {
-    anchored: HashMap<Text, HashMap<Text, Vec<usize>>>,
-    others: Vec<usize>,
+/// Selectors are known by id, and filed under the values of one label that they require.
+#[derive(Clone, Debug)]
+pub struct SelectorIndex<Id> {
+    anchored: HashMap<Text, HashMap<Text, Vec<Id>>>,
+    others: Vec<Id>,
 }
 
-impl SelectorIndex {
-    /// Without a selector, it is a candidate for all labels.
-    pub fn insert(&mut self, selector: Option<&Selector>, id: usize) {
+impl<Id> Default for SelectorIndex<Id> {
+    fn default() -> Self {
+        Self { anchored: HashMap::new(), others: Vec::new() }
+    }
+}
+
+impl<Id: Copy + PartialEq> SelectorIndex<Id> {
+    /// Without a selector, the id is a candidate for all labels.
+    pub fn insert(&mut self, selector: Option<&Selector>, id: Id) {
         // Jobs share labels such as `role: worker`, and differ in the one that few others are filed under.
         let listings = selector.into_iter().flat_map(Selector::listings);
         let Some(Requirement { key, values, .. }) =
@@ -28,8 +34,26 @@ impl SelectorIndex {
         }
     }
 
+    /// The selector must be the one that the id was inserted with.
+    pub fn remove(&mut self, selector: Option<&Selector>, id: Id) {
+        self.others.retain(|&other| other != id);
+        for Requirement { key, values, .. } in selector.into_iter().flat_map(Selector::listings) {
+            let Some(by_value) = self.anchored.get_mut(key) else { continue };
+            for value in values {
+                let Some(ids) = by_value.get_mut(value) else { continue };
+                ids.retain(|&other| other != id);
+                if ids.is_empty() {
+                    by_value.remove(value);
+                }
+            }
+            if by_value.is_empty() {
+                self.anchored.remove(key);
+            }
+        }
+    }
+
     /// Each once, in an order that depends on no hash.
-    pub fn candidates(&self, labels: &Labels) -> impl Iterator<Item = usize> {
+    pub fn candidates(&self, labels: &Labels) -> impl Iterator<Item = Id> {
         let labels = labels.iter().filter(|_| !self.anchored.is_empty());
         let anchored = labels.filter_map(|(key, value)| self.anchored.get(key)?.get(value));
         anchored.flatten().chain(&self.others).copied()
@@ -50,14 +74,18 @@ mod tests {
             let labels = |job: usize| -> Labels {
                 [(shared, "worker".to_owned()), ("job", job.to_string())].into_iter().collect()
             };
-            let mut index = SelectorIndex::default();
-            for job in 0..100 {
+            let selector = |job| {
                 let labels = labels(job);
                 let all = labels.iter().map(|(key, value)| Requirement::equals(&**key, &**value));
-                index.insert(Some(&Selector(all.collect())), job);
-            }
+                Selector(all.collect())
+            };
+            let mut index = SelectorIndex::default();
+            (0..100).for_each(|job| index.insert(Some(&selector(job)), job));
             let candidates: Vec<_> = index.candidates(&labels(42)).collect();
             assert!(candidates.contains(&42) && candidates.len() <= 2, "{candidates:?}");
+
+            (0..100).for_each(|job| index.remove(Some(&selector(job)), job));
+            assert!(index.anchored.is_empty());
         }
     }
 }

@@ -27,7 +27,7 @@ pub struct Disk {
     pub read_only: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
 pub enum AccessMode {
     ReadWriteOnce,
     ReadOnlyMany,
@@ -36,7 +36,7 @@ pub enum AccessMode {
 }
 
 /// What a claim wants of a volume, or what a volume offers.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Traits {
     pub class: Text,
     pub attributes_class: Text,

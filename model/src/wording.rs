@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 use std::fmt;
 
 use crate::{
-    Amount, Cause, ClaimProblem, Concern, Form, GangTrouble, GroupKey, GroupKind, Keeping, Notice,
-    Obstacle, Reason, Resources, Shortfall, VolumeTrouble,
+    Amount, Cause, ClaimProblem, Concern, Form, GangTrouble, GroupKey, GroupKind, Notice, Obstacle,
+    Reason, Reservation, Resources, Shortfall, VolumeTrouble,
 };
 
 /// More causes than these are summed up, so that a message stays readable.
@@ -69,10 +69,10 @@ impl fmt::Display for Reason {
             Self::Yielding => {
                 write!(f, "If it started now, a job that waits would evict it at once.")
             }
-            Self::Kept(reason, Keeping::Preemption) => {
+            Self::Reserved(reason, Reservation::Preemption) => {
                 write!(f, "{reason} Pods are leaving to make room for it.")
             }
-            Self::Kept(reason, Keeping::Hold { nodes, expected_start }) => {
+            Self::Reserved(reason, Reservation::Hold { nodes, expected_start }) => {
                 write!(f, "{reason} Room is held for it on {nodes} node(s)")?;
                 // To the minute, so that the message does not change with every second.
                 let minute =
@@ -203,7 +203,7 @@ impl fmt::Display for Cause {
             Self::HostPort => write!(f, "with a requested host port in use"),
             Self::PodAffinity => write!(f, "not matching the pod's affinity to other pods"),
             Self::PodAntiAffinity => write!(f, "not matching the pod's anti-affinity"),
-            Self::ResidentAntiAffinity => write!(f, "barred by another pod's anti-affinity"),
+            Self::ExistingAntiAffinity => write!(f, "barred by another pod's anti-affinity"),
             Self::Skew(key) => write!(f, "exceeding the topology spread's skew over {key}"),
             Self::MissingTopologyLabel(key) => write!(f, "without the topology spread label {key}"),
             Self::ClaimInUse => {
@@ -309,10 +309,10 @@ impl fmt::Display for Notice {
                 "Deleted to free node {node}, because gang {} could not be made whole in time.",
                 clause(gang)
             ),
-            Self::Preempted { by, guarantor, node } => {
+            Self::Preempted { by, guaranteeing_queue, node } => {
                 let (kind, namespace, name) = by.title();
                 write!(f, "Preempted on node {node} by {kind} {namespace}/{}, ", clause(name))?;
-                match guarantor {
+                match guaranteeing_queue {
                     Some(queue) => write!(f, "which takes back the guarantee of queue {queue}."),
                     None => write!(f, "which has a higher priority."),
                 }

@@ -14,7 +14,7 @@ fn reasons() -> Vec<Reason> {
         Cause::HostPort,
         Cause::PodAffinity,
         Cause::PodAntiAffinity,
-        Cause::ResidentAntiAffinity,
+        Cause::ExistingAntiAffinity,
         Cause::Skew(zone()),
         Cause::MissingTopologyLabel(zone()),
         Cause::ClaimInUse,
@@ -125,9 +125,9 @@ fn of_gangs_and_queues() -> Vec<Reason> {
         Reason::OverCap { queue: "research".into(), quota, asked, is_kept }
     };
     let keepings = [
-        Keeping::Preemption,
-        Keeping::Hold { nodes: 2, expected_start: None },
-        Keeping::Hold { nodes: 2, expected_start: Some(1_798_200_001) },
+        Reservation::Preemption,
+        Reservation::Hold { nodes: 2, expected_start: None },
+        Reservation::Hold { nodes: 2, expected_start: Some(1_798_200_001) },
     ];
     (troubles.into_iter().map(|trouble| Reason::Gang(group(), trouble)))
         .chain([
@@ -135,7 +135,7 @@ fn of_gangs_and_queues() -> Vec<Reason> {
             over_cap(2, true, Some("A100")),
             over_cap(16, false, None),
         ])
-        .chain(keepings.map(|keeping| Reason::Kept(Box::new(full()), keeping)))
+        .chain(keepings.map(|keeping| Reason::Reserved(Box::new(full()), keeping)))
         .collect()
 }
 
@@ -166,10 +166,14 @@ fn notices() -> Vec<Notice> {
         Notice::RequestTooLow { node: node(), resource: "memory".into(), offenders },
         Notice::GangIncomplete { gang: "train".into(), present: 7, minimum: 8, seconds: 120 },
         Notice::GangReleased { gang: "train".into(), node: node() },
-        Notice::Preempted { by: Job::Gang(GangKey::of(group())), guarantor: None, node: node() },
         Notice::Preempted {
-            by: Job::Gang(GangKey::of(group())),
-            guarantor: Some("research".into()),
+            by: JobRef::Gang(GangKey::of(group())),
+            guaranteeing_queue: None,
+            node: node(),
+        },
+        Notice::Preempted {
+            by: JobRef::Gang(GangKey::of(group())),
+            guaranteeing_queue: Some("research".into()),
             node: node(),
         },
     ]

@@ -5,10 +5,9 @@ mod common;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use common::GPU;
-use model::{
-    Change, Cluster, Effect, GangKey, GroupKey, HoldPolicy, Membership, Minimum, Pod, Policy,
-};
+use cache::Cache;
+use common::{Driver, GPU};
+use model::{Change, GangKey, GroupKey, HoldPolicy, Membership, Minimum, Pod, Policy};
 
 const NODES: usize = 16;
 const HOUR: i64 = 3600;
@@ -52,11 +51,10 @@ fn arrivals(hours: i64) -> Vec<Pod> {
 
 /// The part of the GPUs used while jobs arrive, and the waits of the gangs' and the others' pods.
 fn replay(pods: &[Pod], holds: HoldPolicy, until: i64) -> (f64, [Vec<i64>; 2]) {
-    let (policy, mut cluster) =
-        (Policy { holds, ..Policy::default() }, Cluster::from_iter(common::nodes(NODES)));
+    let policy = Policy { holds, ..Policy::default() };
+    let mut driver = Driver::new(Cache::from_iter(common::nodes(NODES)), policy, 0);
     let (mut coming, mut ends, mut wake) = (pods.iter().peekable(), BTreeSet::new(), None);
-    let (mut gpu_seconds, mut waits, effect) =
-        (0, [Vec::new(), Vec::new()], &mut Effect::default());
+    let (mut gpu_seconds, mut waits) = (0, [Vec::new(), Vec::new()]);
     while let Some(now) =
         [coming.peek().map(|pod| pod.created), ends.first().map(|(end, _)| *end), wake]
             .into_iter()
@@ -64,22 +62,22 @@ fn replay(pods: &[Pod], holds: HoldPolicy, until: i64) -> (f64, [Vec<i64>; 2]) {
             .min()
     {
         while let Some(pod) = coming.next_if(|pod| pod.created <= now) {
-            cluster.apply(Change::Pod(pod.clone()), effect);
+            driver.cache.apply(Change::Pod(pod.clone()));
         }
         for (_, uid) in ends.extract_if(.., |(end, _)| *end <= now) {
-            cluster.apply(Change::PodGone(uid), effect);
+            driver.cache.apply(Change::PodGone(uid));
         }
-        let plan = planner::plan(&cluster, &policy, now);
-        (cluster.memory.holds, wake) = (plan.hold_records, plan.wake);
-        for placement in plan.placements {
+        for placement in driver.settle(now).into_iter().flat_map(|plan| plan.placements) {
             let pod =
                 Pod { node: Some(placement.node), started: Some(now), ..(*placement.pod).clone() };
             let end = now + pod.runtime.unwrap_or(0);
             gpu_seconds += pod.shape.requests.get(GPU) as i64 * (end.min(until) - now).max(0);
             waits[usize::from(pod.gang.is_none())].push(now - pod.created);
             ends.insert((end, pod.uid.clone()));
-            cluster.apply(Change::Pod(pod), effect);
+            driver.cache.apply(Change::Pod(pod));
         }
+        driver.update(now);
+        wake = if driver.planner.is_due(now) { Some(now) } else { driver.planner.next_wake() };
     }
     assert_eq!(waits[0].len() + waits[1].len(), pods.len(), "every job runs in the end");
     (gpu_seconds as f64 / (NODES as i64 * 8 * until) as f64, waits)

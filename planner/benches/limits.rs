@@ -6,6 +6,8 @@ mod common;
 use std::sync::Arc;
 use std::time::Instant;
 
+use cache::Cache;
+use common::Driver;
 use model::*;
 
 const RESOURCES: [&str; 4] = ["cpu", "memory", common::GPU, "pods"];
@@ -15,7 +17,7 @@ fn main() {
     let ceiling: Option<f64> =
         std::env::args().find_map(|flag| flag.strip_prefix("--ceiling=")?.parse().ok());
     let (nodes, policy) = (5000 / part, &Policy::default());
-    let backlogs: [(&str, &dyn Fn() -> Cluster); 6] = [
+    let backlogs: [(&str, &dyn Fn() -> Cache); 6] = [
         ("1,500 jobs with rules", &|| coupled(nodes, 150_000 / part)),
         ("300 shapes", &|| common::in_shapes(nodes, 150_000 / part)),
         ("all differ", &|| common::all_different(nodes, 20_000 / part)),
@@ -24,9 +26,9 @@ fn main() {
         ("500 priorities", &|| with_priorities(common::in_shapes(nodes, 150_000 / part), 500)),
     ];
     for (name, build) in backlogs.into_iter().filter(|(name, _)| common::is_chosen(name)) {
-        let cluster = build();
-        let (seconds, plan) = best(3, || planner::plan(&cluster, policy, 0));
-        let pods = cluster.waiting_and_gated().0;
+        let cache = build();
+        let (seconds, plan) = best(3, || planner::plan(&cache, policy, 0));
+        let pods = cache.backlog().pod_count() - cache.backlog().gated_count();
         let share = ceiling.map(|rate| {
             format!(", {:.2}% of the ceiling's time", 100.0 * seconds * rate / pods as f64)
         });
@@ -40,7 +42,7 @@ fn main() {
             packing(plan.placements.iter().map(|one| &*one.pod).collect())
         );
         if matches!(name, "300 shapes" | "all differ") {
-            println!("  best fit decreasing  {}", packing(best_fit_decreasing(&cluster)));
+            println!("  best fit decreasing  {}", packing(best_fit_decreasing(&cache)));
         }
     }
     if common::is_chosen("one new pod") {
@@ -64,7 +66,7 @@ fn main() {
 }
 
 /// Jobs of 100 pods, in turn one to a host and spread over three zones.
-fn coupled(nodes: usize, pods: usize) -> Cluster {
+fn coupled(nodes: usize, pods: usize) -> Cache {
     let jobs = (0..pods / 100).flat_map(|job| {
         let own = Labels::from_iter([("job", job.to_string()), ("role", "worker".into())]);
         let requirements = own.iter().map(|(key, value)| Requirement::equals(&**key, &**value));
@@ -108,7 +110,7 @@ fn labelled(nodes: usize) -> impl Iterator<Item = Change> {
 }
 
 /// Each pod selects a node of its own.
-fn pinned(nodes: usize) -> Cluster {
+fn pinned(nodes: usize) -> Cache {
     let pods = (0..nodes).map(|at| {
         let mut shape = Shape::clone(&common::shape(1, 0));
         shape.node_rules.selector.0.push(Requirement::equals(Node::HOSTNAME, format!("n{at}")));
@@ -118,9 +120,10 @@ fn pinned(nodes: usize) -> Cluster {
 }
 
 /// Its minimum is one pod, and it would like to keep to a rack.
-fn elastic(nodes: usize, pods: usize) -> Cluster {
-    let closeness = Closeness { preferred: vec!["rack".into()], ..Closeness::default() };
-    let member = Membership { minimum: Minimum::Count(1), closeness, ..Membership::default() };
+fn elastic(nodes: usize, pods: usize) -> Cache {
+    let topology =
+        TopologyConstraint { preferred: vec!["rack".into()], ..TopologyConstraint::default() };
+    let member = Membership { minimum: Minimum::Count(1), topology, ..Membership::default() };
     let (gang, shape) = (Some(Arc::new(member)), common::shape(8, 1));
     let pods =
         (0..pods).map(|at| Change::Pod(Pod { gang: gang.clone(), ..common::pod(at, &shape) }));
@@ -128,7 +131,7 @@ fn elastic(nodes: usize, pods: usize) -> Cluster {
 }
 
 /// Running pods of 300 shapes, and as many shapes of pods that have long waited for more than is free. Room is held for some.
-fn crowded(nodes: usize, running: usize, waiting: usize) -> Cluster {
+fn crowded(nodes: usize, running: usize, waiting: usize) -> Cache {
     let rng = &mut fastrand::Rng::with_seed(1);
     let small: Vec<_> = (0..300)
         .map(|_| common::asking(common::sized(rng.u64(1000..2000), rng.u64(1024..8192), 0, 1)))
@@ -144,20 +147,18 @@ fn crowded(nodes: usize, running: usize, waiting: usize) -> Cluster {
 }
 
 /// Each call lets a pod arrive and plans it, as the scheduler's loop does, and returns the seconds.
-fn arrivals(mut cluster: Cluster) -> impl FnMut() -> f64 {
+fn arrivals(cache: Cache) -> impl FnMut() -> f64 {
     const NOW: i64 = 1000;
-    let (policy, shape) = (Policy::default(), common::shape(1, 0));
-    let mut plan = planner::settled_plan(&mut cluster, &policy, NOW);
+    let (mut driver, shape) = (Driver::new(cache, Policy::default(), NOW), common::shape(1, 0));
+    driver.settle(NOW);
     move || {
-        cluster.memory.holds = std::mem::take(&mut plan.hold_records);
-        let pod = Pod { created: NOW, ..common::pod(cluster.pod_count(), &shape) };
-        let (mut effect, started) = (Effect::default(), Instant::now());
-        cluster.apply(Change::Pod(pod), &mut effect);
-        let recall = planner::Recall { plan: &plan, arrivals: &effect.arrivals };
-        plan = planner::next_plan(&mut cluster, &policy, NOW, Some(recall), &mut |_| {});
+        let pod = Pod { created: NOW, ..common::pod(driver.cache.pod_count(), &shape) };
+        let started = Instant::now();
+        driver.cache.apply(Change::Pod(pod));
+        let plans = driver.settle(NOW);
         let seconds = started.elapsed().as_secs_f64();
-        let [placement] = &plan.placements[..] else { panic!("only the new pod fits") };
-        cluster.reserve(placement);
+        let placed = plans.iter().flat_map(|plan| &plan.placements);
+        assert_eq!(placed.count(), 1, "only the new pod fits");
         seconds
     }
 }
@@ -178,29 +179,28 @@ fn packing(pods: Vec<&Pod>) -> String {
 }
 
 /// Each shape gets a priority of its own, and some get two.
-fn with_priorities(mut cluster: Cluster, priorities: usize) -> Cluster {
-    let classes = cluster.backlog().values().enumerate();
-    let pods = classes.flat_map(|(class, cohort)| {
-        cohort.pods().enumerate().map(move |(at, pod)| Pod {
-            priority: ((2 * class + at % 2) * 7 % priorities) as i32,
+fn with_priorities(mut cache: Cache, priorities: usize) -> Cache {
+    let sets = cache.backlog().sets().enumerate();
+    let pods = sets.flat_map(|(number, (_, set))| {
+        set.pods().enumerate().map(move |(at, pod)| Pod {
+            priority: ((2 * number + at % 2) * 7 % priorities) as i32,
             ..Pod::clone(pod)
         })
     });
-    pods.collect::<Vec<_>>()
-        .into_iter()
-        .for_each(|pod| cluster.apply(Change::Pod(pod), &mut Effect::default()));
-    cluster
+    pods.collect::<Vec<_>>().into_iter().for_each(|pod| cache.apply(Change::Pod(pod)));
+    cache.take_deltas();
+    cache
 }
 
 /// The largest pod first, onto the node with the least room left. Sizes are sums of parts of the largest node.
-fn best_fit_decreasing(cluster: &Cluster) -> Vec<&Pod> {
+fn best_fit_decreasing(cache: &Cache) -> Vec<&Pod> {
     let mut rooms: Vec<_> =
-        cluster.nodes().map(|(_, host)| RESOURCES.map(|name| host.free(name))).collect();
+        cache.nodes().map(|(_, state)| RESOURCES.map(|name| state.free(name))).collect();
     let largest = RESOURCES
-        .map(|name| cluster.nodes().map(|(node, _)| node.allocatable.get(name)).fold(1, u64::max));
+        .map(|name| cache.nodes().map(|(node, _)| node.allocatable.get(name)).fold(1, u64::max));
     let size =
         |amounts: &[u64; 4]| (0..3).map(|at| amounts[at] as f64 / largest[at] as f64).sum::<f64>();
-    let pods = cluster.backlog().values().flat_map(|cohort| cohort.pods());
+    let pods = cache.backlog().sets().flat_map(|(_, set)| set.pods());
     let mut pods: Vec<_> =
         pods.map(|pod| (RESOURCES.map(|name| pod.shape.requests.get(name)), &**pod)).collect();
     pods.sort_by(|a, b| size(&b.0).total_cmp(&size(&a.0)));

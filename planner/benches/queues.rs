@@ -4,7 +4,8 @@ mod common;
 
 use std::time::Instant;
 
-use model::{Change, Cluster, Pod, Policy};
+use cache::Cache;
+use model::{Change, Pod, Policy};
 
 const SHAPES_PER_QUEUE: usize = 5;
 
@@ -13,7 +14,7 @@ fn main() {
         if common::is_full_size() { (5000, 100_000, 1000) } else { (20, 400, 10) };
     let shapes: Vec<_> =
         (0..50).map(|at| common::shape(1 + at % 10, [0, 0, 0, 1, 2][at as usize / 10])).collect();
-    let cluster = |namespaces: usize| -> Cluster {
+    let cache = |namespaces: usize| -> Cache {
         let pod = |at: usize| {
             let team = at % queues;
             let shape = &shapes[(team * 7 + at / queues % SHAPES_PER_QUEUE * 11) % shapes.len()];
@@ -24,12 +25,12 @@ fn main() {
         };
         common::nodes(nodes).chain((0..pods).map(pod)).collect()
     };
-    let clusters = [cluster(1), cluster(queues)];
+    let caches = [cache(1), cache(queues)];
     let mut best = [(f64::MAX, 0); 2];
     for _ in 0..5 {
-        for (cluster, best) in clusters.iter().zip(&mut best) {
+        for (cache, best) in caches.iter().zip(&mut best) {
             let started = Instant::now();
-            let placed = planner::plan(cluster, &Policy::default(), 0).placements.len();
+            let placed = planner::plan(cache, &Policy::default(), 0).placements.len();
             *best = (best.0.min(started.elapsed().as_secs_f64()), placed);
         }
     }

@@ -1,8 +1,9 @@
 //! No input panics a parser, nor the planner behind it: seeded damage to a good sample of each kind.
 
+use cache::Cache;
 use fastrand::Rng;
 use informers::Reader;
-use model::{Cluster, Policy};
+use model::Policy;
 use serde_json::Value;
 
 use crate::apiserver::snapshot::Context;
@@ -71,19 +72,15 @@ fn plans(text: &str) -> bool {
     let Ok(context) = reader.snapshot().map_or(Ok(Context::default()), Context::decode) else {
         return false;
     };
-    let mut cluster: Cluster =
+    let mut cache: Cache =
         reader.finish(&["weir".into(), "batch".into()]).changes.into_iter().collect();
-    cluster.memory = context.memory;
+    cache.memory = context.memory;
     let now = jiff::Timestamp::from_second(context.time).unwrap();
     context
         .history
         .iter()
-        .for_each(|(node, record)| _ = cluster.set_caution(node, record.caution(now)));
-    planner::settled_plan(
-        &mut cluster,
-        &context.settings.policy().unwrap_or_default(),
-        context.time,
-    );
+        .for_each(|(node, record)| cache.set_backoff(node, record.node_backoff(now)));
+    planner::plan(&cache, &context.settings.policy().unwrap_or_default(), context.time);
     is_read
 }
 

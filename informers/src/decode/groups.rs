@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use model::{Change, Closeness, Group, GroupKey, GroupKind, Obstacle, Resources, Text, Uid};
+use model::{
+    Change, Group, GroupKey, GroupKind, Obstacle, Resources, Text, TopologyConstraint, Uid,
+};
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::Value;
@@ -249,14 +251,14 @@ impl Spec for Upstream {
     fn group(self, _: Status) -> Group {
         Group {
             size: count(self.scheduling_policy.gang.min_count),
-            closeness: Closeness {
+            topology: TopologyConstraint {
                 required: self
                     .scheduling_constraints
                     .topology
                     .into_iter()
                     .next()
                     .map(|one| one.key),
-                ..Closeness::default()
+                ..TopologyConstraint::default()
             },
             priority_class: self.priority_class_name,
             priority: self.priority,

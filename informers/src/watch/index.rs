@@ -98,7 +98,8 @@ impl<K: Kind> Index<K> {
 
 #[cfg(test)]
 mod tests {
-    use model::{Cluster, Effect, Standing, Uid};
+    use cache::{Cache, Delta, PodState};
+    use model::Uid;
     use serde_json::{Value, json};
     use watcher::Event::{self, Apply, Delete, Init, InitApply, InitDone};
 
@@ -116,14 +117,14 @@ mod tests {
         serde_json::from_str(&object.to_string()).unwrap()
     }
 
-    fn cluster(events: impl IntoIterator<Item = Event<Pod>>) -> Cluster {
+    fn cluster(events: impl IntoIterator<Item = Event<Pod>>) -> Cache {
         let mut index = Index::new(Decoder::new(&["weir".into()]));
         let batches = events.into_iter().filter_map(|event| index.reduce(event));
         batches.flat_map(|batch| batch.changes).collect()
     }
 
-    fn used(cluster: &Cluster, node: &str) -> u128 {
-        cluster.host(node).map_or(0, |host| host.usage.get("cpu"))
+    fn used(cluster: &Cache, node: &str) -> u128 {
+        cluster.node_state(node).map_or(0, |state| state.usage.get("cpu"))
     }
 
     #[test]
@@ -151,25 +152,27 @@ mod tests {
         let odd = || pod("odd", "n1", json!("lots"));
         assert_eq!(kube::Resource::meta(&odd()).resource_version.as_deref(), Some("7"));
         let listed = || [Init, InitApply(odd()), InitApply(pod("a", "n1", json!(1))), InitDone];
-        assert!(cluster(listed()).host("n1").unwrap().is_unreadable());
+        assert!(cluster(listed()).node_state("n1").unwrap().is_unreadable());
         let after = cluster(listed().into_iter().chain([Delete(odd())]));
-        assert!(!after.host("n1").unwrap().is_unreadable());
+        assert!(!after.node_state("n1").unwrap().is_unreadable());
         assert_eq!(used(&after, "n1"), 1000);
     }
 
     #[test]
     fn a_relist_keeps_a_reservation_that_it_does_not_show_yet() {
         let mut cluster = cluster([Init, InitApply(pod("a", "", json!(1))), InitDone]);
-        cluster.set_standing(&Uid("a".into()), Standing::Reserved("n1".into()));
+        cluster.set_state(&Uid("a".into()), PodState::Assumed("n1".into()));
         let mut index = Index::new(Decoder::new(&["weir".into()]));
-        let mut effect = Effect::default();
+        cluster.take_deltas();
         let events = [Init, InitApply(pod("a", "", json!(1))), InitDone];
         for event in events.into_iter().chain([Apply(pod("a", "n1", json!(1)))]) {
             for change in index.reduce(event).into_iter().flat_map(|batch| batch.changes) {
-                cluster.apply(change, &mut effect);
+                cluster.apply(change);
             }
             assert_eq!(used(&cluster, "n1"), 1000);
         }
-        assert!(!effect.replan);
+        assert!(
+            cluster.take_deltas().iter().all(|delta| matches!(delta, Delta::PodUpdated { .. }))
+        );
     }
 }

@@ -4,14 +4,48 @@
 
 use std::sync::Arc;
 
+use cache::Cache;
 use fastrand::Rng;
-use model::{Change, Cluster, Node, Pod, Resources, Shape, Text, Uid};
+use model::{Change, Node, Plan, Pod, Policy, Resources, Shape, Text, Uid};
+use planner::Planner;
 
 pub const GPU: &str = "nvidia.com/gpu";
 
 /// `cargo bench` passes this flag, and `cargo test` does not.
 pub fn is_full_size() -> bool {
     std::env::args().any(|flag| flag == "--bench")
+}
+
+/// A cache and its planner, driven as the scheduler's loop drives them.
+pub struct Driver {
+    pub cache: Cache,
+    pub planner: Planner,
+    policy: Policy,
+}
+
+impl Driver {
+    pub fn new(cache: Cache, policy: Policy, now: i64) -> Self {
+        Self { planner: Planner::new(&cache, &policy, now), cache, policy }
+    }
+
+    /// Makes and commits one round, whether or not it is due.
+    pub fn round(&mut self, now: i64) -> Plan {
+        let plan = self.planner.plan(&self.cache, now, &mut |_| {});
+        self.cache.commit(&plan, &self.policy, now);
+        self.update(now);
+        plan
+    }
+
+    /// Tells the planner what has changed in the cache, and makes rounds for as long as one is due.
+    pub fn settle(&mut self, now: i64) -> Vec<Plan> {
+        self.update(now);
+        std::iter::from_fn(|| self.planner.is_due(now).then(|| self.round(now))).collect()
+    }
+
+    pub fn update(&mut self, now: i64) {
+        let deltas = self.cache.take_deltas();
+        self.planner.update(&self.cache, &deltas, now);
+    }
 }
 
 /// Of 64 CPUs and 8 GPUs each.
@@ -58,7 +92,7 @@ pub fn asking(requests: Resources) -> Arc<Shape> {
 }
 
 /// Pods in 300 shapes, a tenth of them with GPUs, that ask for about all the CPUs of six kinds of empty node.
-pub fn in_shapes(nodes: usize, pods: usize) -> Cluster {
+pub fn in_shapes(nodes: usize, pods: usize) -> Cache {
     let rng = &mut Rng::with_seed(1);
     let kinds =
         [(32, 128, 0), (64, 256, 0), (64, 512, 0), (96, 384, 0), (64, 256, 4), (96, 768, 8)];
@@ -81,7 +115,7 @@ pub fn in_shapes(nodes: usize, pods: usize) -> Cluster {
 }
 
 /// No two pods are alike, nor two nodes, which are partly full. The pods ask for a little more than is free.
-pub fn all_different(nodes: usize, pods: usize) -> Cluster {
+pub fn all_different(nodes: usize, pods: usize) -> Cache {
     let (rng, mut changes) = (&mut Rng::with_seed(1), Vec::new());
     for at in 0..nodes {
         let (name, cpu, memory) =

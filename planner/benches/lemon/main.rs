@@ -9,9 +9,10 @@ use std::path::Path;
 use std::process::Command;
 use std::time::Instant;
 
+use cache::Cache;
 use fastrand::Rng;
 use flowgraph::{Arc, ArcId, Network, Solver, dimacs};
-use model::{Cluster, Policy};
+use model::Policy;
 
 /// Each solver repeats a network for about so many seconds, and its best time counts.
 const SECONDS_EACH: f64 = 1.0;
@@ -100,8 +101,8 @@ fn best(mut solve: impl FnMut() -> (f64, u64)) -> (f64, u64) {
     best
 }
 
-fn of_planner(cluster: &Cluster) -> Network {
-    let mut network = planner::draw(cluster, &Policy::default()).network;
+fn of_planner(cache: &Cache) -> Network {
+    let mut network = planner::draw(cache, &Policy::default()).network;
     // The planner uses all of 64 bits, and cost scaling needs a few for itself.
     let costs: Vec<i64> = network.arcs().map(|(.., arc)| arc.cost >> 8).collect();
     costs.into_iter().enumerate().for_each(|(arc, cost)| network.set_cost(ArcId::new(arc), cost));

@@ -4,48 +4,61 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use model::{Cluster, Placement, Policy};
+use cache::Cache;
+use model::{NodeId, Placement, Policy};
 
-use crate::ledger::Ledger;
-use crate::round::{Round, Want};
+use crate::index::Index;
+use crate::index::pending::{Pending, PendingSet};
+use crate::index::queues::ROOT;
+use crate::placement::score;
+use crate::round::{Agenda, Round};
 use crate::rules::volumes::Claims;
-use crate::score;
+use crate::state::class::Candidate;
+use crate::state::snapshot::Snapshot;
 
-pub fn one_at_a_time(cluster: &Cluster, policy: &Policy) -> Vec<Placement> {
-    let free = cluster.backlog().iter().filter(|(class, _)| {
-        class.shape.obstacle.is_none() && Claims::of(cluster.storage(), &class.shape.mounts).is_ok()
-    });
-    let wants: Vec<_> = free.map(|(class, cohort)| Want { class, cohort, sketched: 0 }).collect();
-    if wants.is_empty() {
-        return Vec::new();
-    }
-    let (round, classes) = Round::new(cluster, policy, &wants, std::iter::empty());
-    let (mut ledger, mut pods) = (Ledger::new(&round), Vec::new());
-    let mut lanes: Vec<_> = wants.iter().map(|want| want.cohort.pods().peekable()).collect();
-    let turn = |pod: &&'_ std::sync::Arc<model::Pod>, lane: usize| {
-        Reverse((Reverse(pod.priority), pod.created, pod.name.clone(), lane))
-    };
-    let mut turns: BinaryHeap<_> = lanes
-        .iter_mut()
-        .enumerate()
-        .filter_map(|(lane, pods)| Some(turn(pods.peek()?, lane)))
-        .collect();
-    while let Some(Reverse((.., lane))) = turns.pop() {
-        let class = classes[lane];
-        let open = (0..round.nodes.len())
-            .filter(|&node| ledger.is_open(class, node) && ledger.skew(class, node).is_none());
-        let best = open.min_by_key(|&node| score::score(&ledger, class, node, &[]));
-        if best.and_then(|node| ledger.place(class, node)).is_some() {
-            pods.extend(lanes[lane].next());
-            turns.extend(lanes[lane].peek().map(|pod| turn(pod, lane)));
+pub fn one_at_a_time(cache: &Cache, policy: &Policy) -> Vec<Placement> {
+    let (index, agenda) = (Index::new(cache, policy, 0), Agenda::default());
+    let snapshot = Snapshot::new(cache, policy, &index, 0);
+    let mut round = Round::new(&snapshot, &agenda);
+    for (id, set) in cache.backlog().sets().filter(|(_, set)| set.key.shape.obstacle.is_none()) {
+        if set.pods().take(1).all(|pod| Claims::of(cache.storage(), &pod.mounts).is_ok()) {
+            round.add(
+                None,
+                Pending { sets: vec![PendingSet { id, set, queue: ROOT }], ..Pending::default() },
+            );
         }
     }
-    let placements = ledger.placements().zip(pods);
-    placements
-        .map(|((_, node, volumes), pod)| Placement {
-            pod: pod.clone(),
-            node: round.nodes[node].0.name.clone(),
-            volumes: volumes.to_vec(),
-        })
-        .collect()
+    let turn = |round: &Round<'_>, set: usize| {
+        round.sets[set]
+            .head
+            .map(|pod| Reverse((Reverse(pod.priority), pod.created, pod.name.clone(), set)))
+    };
+    let mut turns =
+        BinaryHeap::from_iter((0..round.sets.len()).filter_map(|set| turn(&round, set)));
+    while let Some(Reverse((.., set))) = turns.pop() {
+        let (transaction, candidate @ Candidate { class, .. }) =
+            (&round.transaction, round.sets[set].candidate);
+        let is_per_host = |one: &crate::rules::inter_pod::Preference| {
+            transaction.counters()[one.counter].topology.is_per_host()
+        };
+        let score = |&node: &NodeId| {
+            score::score(
+                transaction,
+                class,
+                node,
+                transaction.penalty(class, node, is_per_host),
+                &[],
+            )
+        };
+        let best = transaction
+            .nodes_with_room(candidate)
+            .filter(|&node| transaction.admits(candidate, node))
+            .min_by_key(score);
+        let checkpoint = transaction.checkpoint();
+        if best.is_some_and(|node| round.transaction.assume(candidate, node)) {
+            round.confirm(checkpoint, false);
+            turns.extend(turn(&round, set));
+        }
+    }
+    round.plan.placements
 }

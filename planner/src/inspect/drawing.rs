@@ -2,15 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use model::{Amount, Cluster, Policy};
+use cache::Cache;
+use model::{Amount, Policy};
 
-use crate::Terms;
-use crate::ledger::Ledger;
-use crate::line::Backlog;
-use crate::queues::Queues;
-use crate::round::Round;
-use crate::sketch::flow::{Flow, Vertex};
-use crate::sketch::pools::pools;
+use crate::actions::admission;
+use crate::actions::hints::Hints;
+use crate::index::Index;
+use crate::placement::batch::demand::Batch;
+use crate::placement::batch::flow::{Flow, Vertex};
+use crate::placement::batch::pools::pools;
+use crate::round::{Agenda, Round};
+use crate::state::snapshot::Snapshot;
 
 #[derive(Default)]
 pub struct Drawing {
@@ -21,40 +23,43 @@ pub struct Drawing {
     pub network: flowgraph::Network,
 }
 
-/// The network over all priorities, solved before any prices are set.
-pub fn draw(cluster: &Cluster, policy: &Policy) -> Drawing {
-    let (queues, nobody) = (Queues::new(cluster, policy), Terms::default());
-    let backlog = Backlog::new(cluster, policy, &queues, &nobody, &mut BTreeMap::new());
-    let (round, _) = Round::new(cluster, policy, &backlog.wants(), backlog.resources());
-    let (ledger, classes) = (Ledger::for_sketch(&round), Vec::from_iter(0..round.classes.len()));
-    let pools = pools(&ledger, &classes);
-    let Some(mut flow) = Flow::new(&ledger, &classes, &pools) else { return Drawing::default() };
+/// The network of the admitted pods of all priorities, solved before any prices are set.
+pub fn draw(cache: &Cache, policy: &Policy) -> Drawing {
+    let (index, agenda) = (Index::new(cache, policy, 0), Agenda::default());
+    let snapshot = Snapshot::new(cache, policy, &index, 0);
+    let mut round = Round::new(&snapshot, &agenda);
+    let tasks = Vec::from_iter(index.jobs.all.keys().filter_map(|job| round.enter(job)));
+    let demands = admission::admit(&mut round, &tasks, &mut Hints::default()).first;
+    let classes = Vec::from_iter(0..demands.len());
+    let batch = Batch::new(&mut round.transaction, demands);
+    let pools = pools(&batch, &classes);
+    let Some(mut flow) = Flow::new(&batch, &classes, &pools) else { return Drawing::default() };
 
     let label = |vertex: &Vertex| match *vertex {
         Vertex::Sink => vec!["sink".into()],
         Vertex::Domain => vec!["domain".into()],
         Vertex::Class(class) => {
-            let demand = &round.classes[class];
+            let demand = &batch.demands[class];
             let example = demand
-                .pods()
-                .next()
+                .pods
+                .first()
                 .map(|pod| format!("{}/{}", pod.namespace, pod.name))
                 .unwrap_or_default();
             let requests = demand
-                .key
+                .class
                 .shape
                 .requests
                 .iter()
                 .map(|(name, amount)| format!("{} {name}", Amount(name, amount)));
-            [format!("{} pod(s) like {example}", demand.sketched)]
+            [format!("{} pod(s) like {example}", demand.pods.len())]
                 .into_iter()
                 .chain(requests)
                 .collect()
         }
         Vertex::Pool { pool, resource, unit } => {
-            let (nodes, name) = (&pools[pool].nodes, &round.resources[resource].name);
+            let (nodes, name) = (&pools[pool].nodes, &snapshot.nodes.resources[resource].name);
             vec![
-                format!("{} node(s) like {}", nodes.len(), round.nodes[nodes[0]].0.name),
+                format!("{} node(s) like {}", nodes.len(), snapshot.state(nodes[0]).name),
                 format!("in units of {} {name}", Amount(name, unit)),
             ]
         }

@@ -1,168 +1,335 @@
-//! The facts of one round, as arrays. Nodes, resources and classes are indices from here on.
+//! A round under way: the jobs that it has looked at, what they have been given, and the plan so far.
+//! The actions all work on this.
 
-pub mod budget;
-mod build;
-mod class;
-pub mod contention;
-pub mod counters;
-mod profiles;
+pub mod waiting;
 
-use std::cell::RefCell;
-use std::collections::BTreeMap;
-use std::ops::Range;
-use std::rc::Rc;
+use std::collections::BTreeSet;
+use std::sync::Arc;
 
-use budget::Budget;
-pub use class::Demand;
-use counters::Counters;
-use model::{Class, Cluster, Cohort, Host, Node, Policy, Quota, Text};
+use cache::MissingMembers;
+use model::{
+    GangKey, NodeId, Placement, Plan, Pod, PodSetId, Reason, Resources, Uid, VolumeChoice,
+};
+use waiting::{WaitingGang, WaitingSet};
 
-use crate::{IndexMap, IndexSet};
+use crate::collections::{IndexMap, sorted};
+use crate::index::jobs::Wait;
+use crate::index::pending::{Age, Pending, PendingSet};
+use crate::index::queues::QueueId;
+use crate::index::size_class::JobId;
+use crate::job::{Job, Part, Subject, Task};
+use crate::order::shares::Shares;
+use crate::state::class::Candidate;
+use crate::state::disruptions::{STUCK_AFTER, is_leaving_soon};
+use crate::state::snapshot::Snapshot;
+use crate::state::transaction::{Checkpoint, Transaction};
+use crate::timeline::SOMEDAY;
 
-/// Stands for every resource that no node offers.
-const UNOFFERED: usize = 0;
-/// The worth of an average pod.
-pub const POD_WORTH: u64 = 1 << 12;
-/// In place of a penalty, where a hard rule bars the node.
-const BARRED: u16 = u16::MAX;
+/// What a round is told beside its snapshot.
+#[derive(Clone, Default)]
+pub struct Agenda {
+    /// Every job is tried, as by a new planner.
+    pub tries_all: bool,
+    /// It may leave jobs to the next round once its budget is used up.
+    pub may_stop: bool,
+    /// The number of the first of the unfinished rounds that this one continues.
+    pub resumes: Option<u64>,
+    pub interrupted: BTreeSet<GangKey>,
+    /// The jobs whose reasons it works out.
+    pub explained: BTreeSet<JobId>,
+    /// Pods that go last, and pods that do not go. Each also concerns those behind it in its set.
+    pub deferred: BTreeSet<Uid>,
+    pub withheld: BTreeSet<Uid>,
+}
 
 pub struct Round<'a> {
-    pub policy: &'a Policy,
-    pub cluster: &'a Cluster,
-    pub budget: Budget,
-    pub nodes: Vec<(&'a Node, &'a Host)>,
-    pub resources: Vec<Resource>,
-    /// A row of resources for each node.
-    pub free: Vec<u64>,
-    /// The highest priority first.
-    pub classes: Vec<Demand<'a>>,
-    pub counters: Counters,
-    /// By node. Nodes of one group differ only in their room and in rules per host.
-    pub groups: Vec<usize>,
-    /// By node. Nodes of one profile agree in all that the classes' node rules look at.
-    pub profiles: Vec<usize>,
-    /// By node, how much its kind is [sought after](contention).
-    pub contention: Vec<u8>,
-    /// By node, whether weir has a bar on it.
-    pub has_caution: Vec<bool>,
-    /// By set of node rules, then by profile.
-    penalties: Vec<Vec<u16>>,
-    /// By label keys.
-    domains: RefCell<BTreeMap<Vec<Text>, Rc<Domains>>>,
-    confinements: RefCell<BTreeMap<Confinement, bool>>,
-}
-
-/// A set of node rules, and a label.
-type Confinement = (usize, Option<(Text, Text)>);
-
-/// The nodes that agree in some labels. A node that lacks one is in no domain.
-pub struct Domains {
-    /// By node.
-    pub of: Vec<Option<usize>>,
-    pub nodes: Vec<Rc<[usize]>>,
-}
-
-/// Waiting pods that the round is to place.
-pub struct Want<'a> {
-    pub class: &'a Class,
-    pub cohort: &'a Cohort,
-    /// How many of them the flow is to steer.
-    pub sketched: u64,
-}
-
-#[derive(Default)]
-pub struct Resource {
-    pub name: Text,
-    pub weight: f64,
-    /// The most that any node has allocatable.
-    pub largest: f64,
-    pub is_device: bool,
+    pub snapshot: &'a Snapshot<'a>,
+    pub agenda: &'a Agenda,
+    pub transaction: Transaction<'a>,
+    pub shares: Shares<'a>,
+    pub plan: Plan,
+    pub sets: Vec<WaitingSet<'a>>,
+    pub gangs: Vec<WaitingGang<'a>>,
+    /// The jobs of the index that it has read. One that cannot start whatever the nodes are like has no task.
+    pub entered: IndexMap<JobId, Option<Task>>,
+    /// The sets of those that cannot start.
+    pub blocked: Vec<(JobId, PodSetId, Reason)>,
+    /// Gangs that gain members or room, and so are not evicted whole.
+    pub growing: BTreeSet<&'a GangKey>,
+    /// The queues whose share has changed through another queue's job, for the order to catch up with.
+    pub reshared: Vec<QueueId>,
+    /// What [`Round::count_out_leavers`] returns, once it has been called.
+    first_stuck: Option<Option<i64>>,
 }
 
 impl<'a> Round<'a> {
-    pub fn column(&self, resource: &str) -> Option<usize> {
-        self.resources.iter().position(|other| other.name == resource)
+    pub fn new(snapshot: &'a Snapshot<'a>, agenda: &'a Agenda) -> Self {
+        let mut shares = Shares::new(snapshot.cache, snapshot.policy, snapshot.queues);
+        let queue_of = |pod: &Pod| snapshot.queues.paying_for(snapshot.cache, pod);
+        for pod in snapshot.supposition.started.values().flatten() {
+            queue_of(pod).into_iter().for_each(|queue| shares.add(queue, &pod.shape.requests));
+        }
+        for (pod, _) in snapshot.supposition.gone.iter().filter(|(pod, _)| !pod.is_leaving()) {
+            queue_of(pod).into_iter().for_each(|queue| shares.subtract(queue, &pod.shape.requests));
+        }
+        let (plan, sets, gangs, entered, blocked, growing, reshared) = Default::default();
+        Self {
+            snapshot,
+            agenda,
+            transaction: Transaction::new(snapshot),
+            shares,
+            plan,
+            sets,
+            gangs,
+            entered,
+            blocked,
+            growing,
+            reshared,
+            first_stuck: None,
+        }
     }
 
-    pub fn index_of(&self, node: &str) -> Option<usize> {
-        self.nodes.binary_search_by(|(other, _)| other.name.as_str().cmp(node)).ok()
+    /// Reads a job of the index. Returns its task, unless it has none or was read before.
+    pub fn enter(&mut self, id: JobId) -> Option<Task> {
+        if self.entered.contains_key(&id) {
+            return None;
+        }
+        self.add(Some(id), self.snapshot.pending(&self.snapshot.index.jobs.all[id].key))
     }
 
-    /// A pod's part of the largest node, summed over the resources, in millionths.
-    pub fn size(&self, class: usize) -> u64 {
-        let needs = self.classes[class].needs.iter();
-        (needs.map(|&(at, need)| need as f64 / self.resources[at].largest.max(1.0)).sum::<f64>()
-            * 1e6) as u64
+    pub fn add(&mut self, job: Option<JobId>, pending: Pending<'a>) -> Option<Task> {
+        let (first, gangs) = (self.sets.len(), self.snapshot.cache.gangs());
+        let gang = pending.gang.as_ref().map(|_| self.gangs.len());
+        for PendingSet { id, set, queue } in pending.sets {
+            let (class, topology) =
+                (self.transaction.class_of(set), gangs.topology(set.key.gang.as_deref()));
+            let candidate = Candidate {
+                class,
+                queue,
+                is_in_gang: gang.is_some(),
+                ends: SOMEDAY,
+                topology,
+                set: self.sets.len(),
+            };
+            self.sets.push(WaitingSet::new(id, job, set, candidate, gang));
+        }
+        let sets = first..self.sets.len();
+        let task = gang.map(Task::Gang).or((!sets.is_empty()).then_some(Task::Set(first)));
+        self.gangs.extend(
+            pending.gang.map(|pending| WaitingGang::new(self.snapshot, job, pending, sets)),
+        );
+        self.plan.admitted.extend(pending.admitted.map(|key| key.group.clone()));
+        if let Some(job) = job {
+            self.blocked
+                .extend(pending.blocked.into_iter().map(|(set, reason)| (job, set, reason)));
+            self.entered.insert(job, task);
+        }
+        task
     }
 
-    pub fn domains(&self, keys: Vec<Text>) -> Rc<Domains> {
-        let divide = |keys: &Vec<Text>| {
-            let mut domains = IndexMap::<Vec<&Text>, Vec<usize>>::default();
-            let of = self.nodes.iter().enumerate().map(|(index, (node, _))| {
-                let entry = domains
-                    .entry(keys.iter().map(|key| node.labels.get(key)).collect::<Option<_>>()?);
-                let domain = entry.index();
-                entry.or_default().push(index);
-                Some(domain)
+    /// What a task must start next. `None` for a set whose pods have all been served.
+    pub fn job(&self, task: Task) -> Option<Job<'a>> {
+        match task {
+            Task::Set(set) => Some(self.single(set, self.sets[set].head?)),
+            Task::Gang(gang) => Some(self.minimum(gang)),
+        }
+    }
+
+    /// The job of one pod of a set.
+    pub fn single(&self, id: usize, pod: &'a Arc<Pod>) -> Job<'a> {
+        let (set, gang) = (&self.sets[id], self.sets[id].gang.map(|gang| &self.gangs[gang]));
+        let group = gang.and_then(|gang| gang.pending.gang.group);
+        Job {
+            task: Task::Set(id),
+            subject: Subject::Pod(pod),
+            queue: set.candidate.queue,
+            priority: self.priority(Task::Set(id)),
+            since: pod.created,
+            never_preempts: pod.never_preempts || group.is_some_and(|group| group.never_preempts),
+            parts: vec![Part { pods: 1, ..set.part() }],
+            missing: MissingMembers { pods: 1, ..MissingMembers::default() },
+            anchors: gang
+                .filter(|_| set.candidate.topology.is_some())
+                .map(|gang| gang.anchors.clone())
+                .unwrap_or_default(),
+            resources: Resources::default(),
+            member_rules: Vec::new(),
+        }
+    }
+
+    /// The job of a gang's minimum.
+    pub fn minimum(&self, id: usize) -> Job<'a> {
+        let WaitingGang { pending, sets, anchors, to_come, .. } = &self.gangs[id];
+        let (gang, sets, now) = (pending.gang, &self.sets[sets.clone()], self.snapshot.now);
+        let mut ends = sets
+            .iter()
+            .flat_map(|set| set.set.pods())
+            .map(|pod| self.snapshot.cache.end_of(pod, now));
+        let ends = (!self.transaction.due().is_empty())
+            .then(|| ends.try_fold(now, |all, one| Some(all.max(one?))));
+        let ends = ends.flatten().unwrap_or(SOMEDAY);
+        let parts = Vec::from_iter(
+            sets.iter()
+                .map(|set| Part { candidate: Candidate { ends, ..set.candidate }, ..set.part() }),
+        );
+        self.snapshot.budget.spend(20 * parts.len());
+
+        let is_fresh = gang.placed_count() == 0;
+        let mut missing = gang.missing().filter(|_| !parts.is_empty()).unwrap_or_default();
+        // Resources gate a gang's start even if its minimum is zero.
+        missing.pods =
+            missing.pods.max((is_fresh && !to_come.is_empty() && !parts.is_empty()).into());
+        let members = (!to_come.is_empty()).then(|| gang.members()).into_iter().flatten();
+        Job {
+            task: Task::Gang(id),
+            subject: Subject::Gang(gang.key),
+            queue: pending.queue,
+            priority: pending.priority,
+            // A gang with placed members wastes their room while it waits, so it is overdue at once.
+            since: if is_fresh { pending.since } else { i64::MIN },
+            never_preempts: parts.iter().any(|part| part.key.never_preempts)
+                || gang.group.is_some_and(|group| group.never_preempts),
+            parts,
+            resources: if is_fresh || missing.pods == 0 {
+                to_come.clone()
+            } else {
+                Resources::default()
+            },
+            missing,
+            anchors: anchors.clone(),
+            member_rules: sorted(members.map(|(pod, _)| &pod.shape.node_rules)),
+        }
+    }
+
+    pub fn priority(&self, task: Task) -> i32 {
+        match task {
+            Task::Gang(gang) => self.gangs[gang].pending.priority,
+            Task::Set(set) => {
+                let group =
+                    self.sets[set].gang.and_then(|gang| self.gangs[gang].pending.gang.group);
+                group
+                    .and_then(|group| self.snapshot.cache.priority_of(group))
+                    .unwrap_or(self.sets[set].set.key.priority.0)
+            }
+        }
+    }
+
+    /// The queue and the age of a task's next job, if it has one.
+    pub fn place_in_order(&self, task: Task) -> Option<(QueueId, Age<'a>)> {
+        match task {
+            Task::Set(set) => self.sets[set].head.map(|pod| {
+                (self.sets[set].candidate.queue, (pod.created, &pod.namespace, &pod.name))
+            }),
+            Task::Gang(gang) => {
+                Some((self.gangs[gang].pending.queue, self.gangs[gang].pending.age()))
+            }
+        }
+    }
+
+    /// Where the index has a task.
+    pub fn id(&self, task: Task) -> Option<JobId> {
+        match task {
+            Task::Set(set) => self.sets[set].job,
+            Task::Gang(gang) => self.gangs[gang].job,
+        }
+    }
+
+    /// The places of a task's sets.
+    pub fn sets_of(&self, task: Task) -> std::ops::Range<usize> {
+        match task {
+            Task::Set(set) => set..set + 1,
+            Task::Gang(gang) => self.gangs[gang].sets.clone(),
+        }
+    }
+
+    /// What could help a task, so far as the actions have found.
+    pub fn wait(&mut self, task: Task) -> &mut Wait {
+        match task {
+            Task::Set(set) => &mut self.sets[set].wait,
+            Task::Gang(gang) => &mut self.gangs[gang].wait,
+        }
+    }
+
+    /// Has a task tried again at some time, and at the earliest in a second.
+    pub fn retry_at(&mut self, task: Task, time: i64) {
+        let time = time.max(self.snapshot.now.saturating_add(1));
+        self.wait(task).retry_at(time);
+    }
+
+    /// Frees the room of the pods that are leaving, from the stage after evictions on, so that nothing is
+    /// evicted or awaited for room that comes free anyway. Returns when the first must be taken for stuck.
+    pub fn count_out_leavers(&mut self) -> Option<i64> {
+        let snapshot = self.snapshot;
+        *self.first_stuck.get_or_insert_with(|| {
+            let leavers =
+                || snapshot.cache.leaving().filter(|(pod, _)| is_leaving_soon(pod, snapshot.now));
+            self.transaction.after_evictions(|transaction| {
+                leavers().for_each(|(pod, node)| transaction.vacate(snapshot.running(pod, node)))
             });
-            Rc::new(Domains {
-                of: of.collect(),
-                nodes: domains.into_values().map(Into::into).collect(),
-            })
-        };
-        self.domains.borrow_mut().entry(keys).or_insert_with_key(divide).clone()
-    }
-
-    /// Whether a quota counts on every node that a class may use, and there is one.
-    pub fn is_confined(&self, class: usize, quota: &Quota) -> bool {
-        let key = (self.classes[class].node_rules, quota.nodes.clone());
-        *self.confinements.borrow_mut().entry(key).or_insert_with(|| {
-            let mut open = (0..self.nodes.len())
-                .filter(|&node| self.penalty(class, node).is_some())
-                .peekable();
-            open.peek().is_some() && open.all(|node| quota.counts_on(Some(self.nodes[node].0)))
+            leavers()
+                .filter_map(|(pod, _)| pod.gone_by)
+                .min()
+                .map(|time| time.saturating_add(STUCK_AFTER))
         })
     }
 
-    /// How little the node rules of a class like a node, in points. `None` if they bar it.
-    pub fn penalty(&self, class: usize, node: usize) -> Option<i64> {
-        let penalty = self.penalties[self.classes[class].node_rules][self.profiles[node]];
-        (penalty != BARRED).then_some(penalty.into())
+    /// Whether this plan evicts a gang whole, so that none of its waiting members may start.
+    pub fn is_evicted(&self, gang: usize) -> bool {
+        self.transaction.evicts_whole(self.gangs[gang].pending.gang)
     }
 
-    pub fn has_preferences(&self) -> bool {
-        let differ = |penalties: &Vec<u16>| {
-            let mut open = penalties.iter().filter(|&&penalty| penalty != BARRED);
-            open.next().is_some_and(|first| open.any(|other| other != first))
-        };
-        self.penalties.iter().any(differ) || self.classes.iter().any(Demand::has_tastes)
+    /// Whether a task is for the extra members of a gang whose minimum waits for its victims.
+    pub fn follows_preemption(&self, task: Task) -> bool {
+        matches!(task, Task::Set(set) if self.sets[set].gang.is_some_and(|gang| !self.gangs[gang].has_started))
     }
 
-    /// The classes of each priority, the highest first.
-    pub fn ranks(&self) -> Vec<Range<usize>> {
-        let mut start = 0;
-        let ranks = self.classes.chunk_by(|a, b| a.key.priority == b.key.priority);
-        let range = |rank: &[_]| {
-            start += rank.len();
-            start - rank.len()..start
-        };
-        ranks.map(range).collect()
+    /// Whether a task's next job is among some pods. The minimum of a gang that is whole has no
+    /// pods to start, so it never is, though the gang's extra members may be.
+    pub fn is_among(&self, task: Task, pods: &BTreeSet<Uid>) -> bool {
+        !pods.is_empty()
+            && self
+                .sets_of(task)
+                .any(|set| self.sets[set].head.is_some_and(|pod| pods.contains(&pod.uid)))
+            && !matches!(task, Task::Gang(gang) if self.gangs[gang].pending.gang.is_whole())
     }
 
-    /// By resource, what some pods want over what there is.
-    pub fn pressures(&self, pods: impl Iterator<Item = (usize, u64)>, room: &[f64]) -> Vec<f64> {
-        let mut pressures = vec![0.0; self.resources.len()];
-        for (class, count) in pods {
-            for &(resource, amount) in &self.classes[class].needs {
-                pressures[resource] += count as f64 * amount as f64 / room[resource].max(1.0);
+    /// Gives the places that were assumed since a checkpoint to the next pods of their sets. Room for
+    /// pods to come that was withheld after them was only a test, since the extra members get theirs first.
+    pub fn confirm(&mut self, checkpoint: Checkpoint, follows_flow: bool) {
+        let assumed = Vec::from_iter(self.transaction.assumed(checkpoint));
+        self.transaction.rollback(checkpoint + assumed.len());
+        for (at, (candidate, _)) in (checkpoint..).zip(assumed) {
+            if let Some(pod) = self.sets[candidate.set].head {
+                self.confirm_pod(at, pod, follows_flow);
             }
         }
-        pressures
     }
-}
 
-/// Gives equal keys equal numbers, in the order in which they first appear.
-pub fn number<K: std::hash::Hash + Eq>(keys: impl Iterator<Item = K>) -> Vec<usize> {
-    let mut seen = IndexSet::default();
-    keys.map(|key| seen.insert_full(key).0).collect()
+    /// Gives a pod the place that was assumed right after a checkpoint.
+    pub fn confirm_pod(&mut self, checkpoint: Checkpoint, pod: &'a Arc<Pod>, follows_flow: bool) {
+        let Some((candidate, node)) = self.transaction.assumed(checkpoint).next() else { return };
+        let volumes = self.transaction.volume_choices(checkpoint).iter().filter_map(|choice| {
+            let claim = candidate.class.claims.counterpart(&choice.claim, &pod.mounts)?.clone();
+            Some(VolumeChoice { claim, volume: choice.volume.clone() })
+        });
+        let (name, volumes) = (self.snapshot.state(node).name.clone(), volumes.collect());
+        self.plan.placements.push(Placement {
+            pod: pod.clone(),
+            node: name,
+            volumes,
+            follows_flow,
+        });
+        self.sets[candidate.set].placed += 1;
+        self.shares.add(candidate.queue, &pod.shape.requests);
+        self.grant(candidate, pod, node);
+    }
+
+    /// Notes that a pod gets a node, now or once its victims are gone.
+    pub fn grant(&mut self, candidate: Candidate<'a>, pod: &'a Pod, node: NodeId) {
+        self.sets[candidate.set].take(pod);
+        if let Some(gang) = self.sets[candidate.set].gang.map(|gang| &mut self.gangs[gang]) {
+            gang.add_member(pod, candidate.topology, node);
+            self.growing.insert(gang.pending.gang.key);
+        }
+    }
 }

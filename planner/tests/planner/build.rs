@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use cache::Cache;
 use model::*;
 
 use crate::judge;
@@ -189,7 +190,7 @@ impl P {
     }
 
     pub fn within(self, key: &str) -> Self {
-        self.says(|member| member.closeness.required = Some(key.into()))
+        self.says(|member| member.topology.required = Some(key.into()))
     }
 
     pub fn runs_for(self, seconds: i64) -> Self {
@@ -200,6 +201,24 @@ impl P {
         self.with(|pod| pod.queue = QueueName::Own(name.into()))
     }
 
+    pub fn mounts(self, claims: &[&str]) -> Self {
+        let mounts = claims.iter().map(|&key| Mount::Claim { key: key.into(), owner: None });
+        self.shape(|shape| shape.has_volumes = true).with(|pod| pod.mounts = mounts.collect())
+    }
+
+    /// The pod as it enters a world. What it says of its creation counts from `now`.
+    pub fn created(self, number: usize, now: i64) -> Pod {
+        let Self(pod) = self;
+        let (uid, started) = (Uid(format!("{number:05}").into()), pod.node.as_ref().map(|_| now));
+        Pod {
+            uid,
+            created: pod.created + now,
+            started: pod.started.or(started),
+            is_ready: true,
+            ..pod
+        }
+    }
+
     pub fn times(self, count: usize) -> Vec<Self> {
         vec![self; count]
     }
@@ -208,6 +227,7 @@ impl P {
 pub struct Scene {
     pub nodes: Vec<Node>,
     pub pods: Vec<Pod>,
+    pub namespaces: BTreeMap<Text, Labels>,
 }
 
 impl Scene {
@@ -217,6 +237,7 @@ impl Scene {
         Self {
             nodes: nodes.into_iter().map(|node| node.0).collect(),
             pods: (0..).zip(pods).map(number).collect(),
+            namespaces: BTreeMap::new(),
         }
     }
 
@@ -225,10 +246,15 @@ impl Scene {
         nodes.chain(self.pods.iter().cloned().map(Change::Pod)).collect()
     }
 
+    pub fn cache(&self) -> Cache {
+        self.changes().into_iter().collect()
+    }
+
     #[track_caller]
     pub fn plan(&self, policy: &Policy) -> Outcome {
-        let plan = planner::plan(&self.changes().into_iter().collect(), policy, 0);
-        assert_eq!(judge::verdict(self, &plan), Ok(()));
+        let cache = self.cache();
+        let plan = planner::plan(&cache, policy, 0);
+        assert_eq!(judge::verdict(self, &cache, &plan), Ok(()));
         Outcome { plan, nodes: self.nodes.clone() }
     }
 }
@@ -243,6 +269,16 @@ pub fn without_evictions() -> Policy {
 #[track_caller]
 pub fn check(nodes: impl IntoIterator<Item = N>, pods: impl IntoIterator<Item = P>) -> Outcome {
     Scene::new(nodes, pods).plan(&Policy::default())
+}
+
+/// Why a pod that waits in the cache is left waiting by a plan that was made from that cache.
+pub fn reason_of<'a>(cache: &Cache, plan: &'a Plan, pod: &Pod) -> Option<&'a Reason> {
+    plan.reason(cache.pod_set_of(&pod.uid)?, &pod.uid)
+}
+
+/// How many placements followed a flow.
+pub fn by_flow(plan: &Plan) -> usize {
+    plan.placements.iter().filter(|placement| placement.follows_flow).count()
 }
 
 pub struct Outcome {
@@ -273,9 +309,9 @@ impl Outcome {
         counts.into_values().collect()
     }
 
-    /// The reason of the one class that waits.
+    /// The reason of the one pod set that waits.
     pub fn reason(&self) -> String {
-        assert_eq!(self.plan.waiting.len(), 1);
-        self.plan.waiting.values().map(Reason::to_string).collect()
+        assert_eq!(self.plan.reasons.len(), 1);
+        self.plan.reasons.values().map(Reason::to_string).collect()
     }
 }

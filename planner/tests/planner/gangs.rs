@@ -133,10 +133,11 @@ fn a_required_topology_takes_the_tightest_domain_that_fits() {
 
 #[test]
 fn a_groups_topology_binds_all_its_members() {
-    let closeness = Closeness { required: Some(RACK.into()), ..Closeness::default() };
+    let topology =
+        TopologyConstraint { required: Some(RACK.into()), ..TopologyConstraint::default() };
     let world = World::new(racks(&[1, 1, 2]), [pod("p", 4).of_group("g").times(3)]);
     assert_eq!(
-        racks_of(&world.group("g", Group { size: 2, closeness, ..Group::default() }).plan(), "p"),
+        racks_of(&world.group("g", Group { size: 2, topology, ..Group::default() }).plan(), "p"),
         "cc"
     );
 }
@@ -145,7 +146,7 @@ fn a_groups_topology_binds_all_its_members() {
 fn a_preferred_topology_widens_level_by_level() {
     let racks_for = |size: u32| {
         let member =
-            pod("p", 4).gang(size).says(|member| member.closeness.preferred = vec![RACK.into()]);
+            pod("p", 4).gang(size).says(|member| member.topology.preferred = vec![RACK.into()]);
         let mut world = World::new(racks(&[4, 1, 3, 3]), [member.times(size as usize)]);
         world.policy.gangs.topology_levels = vec![ZONE.into()];
         racks_of(&world.plan(), "p")
@@ -216,13 +217,14 @@ fn min_resources_keep_drivers_from_filling_the_cluster() {
     let spark = || Group { size: 1, resources: cpus(5), ..Group::default() };
     let drivers = ["a", "b"].map(|name| vec![pod(name, 1).of_group(name)]);
     let mut world = World::new(nodes(2, 4, 1), drivers).group("a", spark()).group("b", spark());
-    let plan = world.step();
+    let plan = world.plan();
     assert_eq!((count(&plan, "a"), count(&plan, "b")), (1, 0));
     assert_eq!(
         world.says(&plan, "b"),
         "Unschedulable: Gang b: its pods fit, but its minResources need 2m more cpu."
     );
 
+    world.enact(&plan);
     world.add(pod("other", 1).times(9));
     assert_eq!(count(&world.step(), "other"), 3);
     world.add(pod("executor", 2).of_group("a").times(2));
@@ -258,7 +260,7 @@ fn a_group_without_pods_is_admitted_when_its_resources_fit_or_it_has_waited() {
     let world = World::new(nodes(1, 4, 1), []).group("a", group(0)).group("b", group(1));
     let admitted =
         |plan: &Plan| plan.admitted.iter().map(|key| key.name.as_str()).collect::<String>();
-    assert_eq!((admitted(&world.plan()), world.plan().wake), ("a".into(), Some(31)));
+    assert_eq!((admitted(&world.plan()), world.next_wake()), ("a".into(), Some(31)));
     assert_eq!(admitted(&world.at(31).plan()), "ab");
 }
 
@@ -267,14 +269,17 @@ fn a_lost_members_room_waits_for_its_replacement() {
     let survivor = pod("p", 4).gang(2).on("n0");
     let id = survivor.0.gang.as_ref().unwrap().gang.id();
     let mut world = World::new(nodes(2, 4, 1), [vec![survivor, pod("new", 4)]]);
-    world.memory.stalls.insert(id, Stall { since: 0, never_ran: false, is_reported: false });
+    world
+        .memory
+        .incomplete_gangs
+        .insert(id, IncompleteGang { since: 0, never_ran: false, is_reported: false });
     assert_eq!(count(&world.plan(), "new"), 0);
     assert_eq!(count(&world.at(120).plan(), "new"), 1);
 }
 
 #[test]
 fn extra_members_fill_one_domain_after_another_without_a_look_at_every_node() {
-    let member = pod("p", 1).gang(1).says(|member| member.closeness.preferred = vec![ZONE.into()]);
+    let member = pod("p", 1).gang(1).says(|member| member.topology.preferred = vec![ZONE.into()]);
     let plan = World::new(nodes(400, 4, 40), [member.times(400)]).plan();
     let zone = |one: &Placement| one.node[1..].parse::<usize>().unwrap() % 40;
     let zones: std::collections::BTreeSet<_> = plan.placements.iter().map(zone).collect();

@@ -19,7 +19,7 @@ fn later(pod: P) -> Vec<P> {
 #[test]
 fn a_job_that_is_passed_over_gets_the_nodes_that_free_soonest() {
     let world = half_full([vec![pod("big", 4)], later(pod("small", 2)), later(pod("small", 2))]);
-    assert_eq!((count(&world.plan(), "small"), world.plan().wake), (2, Some(30)));
+    assert_eq!((count(&world.plan(), "small"), world.next_wake()), (2, Some(30)));
 
     let world = world.at(30);
     let plan = world.plan();

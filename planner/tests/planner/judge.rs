@@ -2,17 +2,18 @@
 
 use std::collections::BTreeMap;
 
+use cache::Cache;
 use model::*;
 
-use crate::build::Scene;
+use crate::build::{Scene, reason_of};
 
 pub type Placed<'a> = Vec<(&'a Pod, &'a Node)>;
 
 /// Every placement is valid at its turn, nothing that waits fits, and every waiting pod has a reason.
-pub fn verdict(scene: &Scene, plan: &Plan) -> Result<(), String> {
+pub fn verdict(scene: &Scene, cache: &Cache, plan: &Plan) -> Result<(), String> {
     let node = |name: &Text| scene.nodes.iter().find(|node| node.name == *name);
-    let residents = scene.pods.iter().filter_map(|pod| Some((pod, node(pod.node.as_ref()?)?)));
-    let mut placed: Placed<'_> = residents.collect();
+    let running = scene.pods.iter().filter_map(|pod| Some((pod, node(pod.node.as_ref()?)?)));
+    let mut placed: Placed<'_> = running.collect();
     let mut waiting: BTreeMap<_, _> =
         scene.pods.iter().filter(|pod| pod.node.is_none()).map(|pod| (&pod.uid, pod)).collect();
     for Placement { pod, node: name, .. } in &plan.placements {
@@ -26,14 +27,14 @@ pub fn verdict(scene: &Scene, plan: &Plan) -> Result<(), String> {
 
     let mut seen = Vec::new();
     for pod in waiting.into_values() {
+        if reason_of(cache, plan, pod).is_none() {
+            return Err(format!("{} waits without a reason", pod.name));
+        }
         let kind = (&pod.shape, &pod.labels, &pod.namespace, pod.priority);
         if seen.contains(&kind) {
             continue;
         }
         seen.push(kind);
-        if !plan.waiting.keys().any(|class| class.shape == pod.shape) {
-            return Err(format!("{} waits without a reason", pod.name));
-        }
         if let Some(node) = scene.nodes.iter().find(|node| allows(scene, &placed, pod, node)) {
             return Err(format!("{} waits but fits {}", pod.name, node.name));
         }
@@ -63,9 +64,13 @@ pub fn allows(scene: &Scene, placed: &Placed<'_>, pod: &Pod, node: &Node) -> boo
         value.is_some() && value == other.labels.get(&term.topology_key)
     };
     let repels = |owner: &Pod, target: &Pod, other: &Node| {
-        owner.shape.anti_affinity.iter().any(|term| selects(term, target) && together(term, other))
+        owner
+            .shape
+            .anti_affinity
+            .iter()
+            .any(|term| selects(scene, term, target) && together(term, other))
     };
-    let is_companion = |other: &Pod| shape.affinity.iter().all(|term| selects(term, other));
+    let is_companion = |other: &Pod| shape.affinity.iter().all(|term| selects(scene, term, other));
     let companions = || placed.iter().filter(|(other, _)| is_companion(other));
     let has_key = |node: &Node, term: &Term| node.labels.get(&term.topology_key).is_some();
     let is_first = || {
@@ -100,18 +105,19 @@ fn is_even(scene: &Scene, placed: &Placed<'_>, pod: &Pod, node: &Node, spread: &
     let counted = scene.nodes.iter().filter(|node| is_counted(node));
     let mut counts: BTreeMap<_, u32> = counted.map(|node| (domain(node), 0)).collect();
     for (other, at) in placed {
-        if is_counted(at) && !other.terminating && selects(&spread.term, other) {
+        if is_counted(at) && !other.terminating && selects(scene, &spread.term, other) {
             *counts.get_mut(&domain(at)).unwrap() += 1;
         }
     }
     let least = counts.values().min().filter(|_| counts.len() >= spread.min_domains as usize);
     is_counted(node)
-        && counts[&domain(node)] + u32::from(selects(&spread.term, pod))
+        && counts[&domain(node)] + u32::from(selects(scene, &spread.term, pod))
             <= least.unwrap_or(&0) + spread.max_skew
 }
 
-fn selects(term: &Term, pod: &Pod) -> bool {
-    term.pods.matches(&pod.labels, &pod.namespace, &Labels::default())
+fn selects(scene: &Scene, term: &Term, pod: &Pod) -> bool {
+    let labels = scene.namespaces.get(&pod.namespace).cloned().unwrap_or_default();
+    term.pods.matches(&pod.labels, &pod.namespace, &labels)
 }
 
 fn tolerates(pod: &Pod, node: &Node) -> bool {

@@ -1,9 +1,13 @@
 //! The planner from outside: small scenarios, and seeded properties. Every plan passes the judge.
 
 mod build;
+mod churn;
+mod flow;
 mod gangs;
 mod holds;
+mod incremental;
 mod judge;
+mod live;
 mod neighbours;
 mod placement;
 mod preemption;
@@ -14,5 +18,6 @@ mod recorded;
 mod remedies;
 mod rounds;
 mod volumes;
+mod wakes;
 mod world;
 mod world_properties;

@@ -1,14 +1,14 @@
 //! Hard rules between pods.
 
-use model::{Change, Cluster, Effect, Placement, Policy, Spread, TaintEffect};
+use model::{Change, Placement, Policy, Spread, TaintEffect};
 
 use crate::build::*;
 
 /// All placed, all by the flow, in one solve.
 #[track_caller]
 fn assert_one_solve(outcome: &Outcome, pods: usize) {
-    let work = outcome.plan.work;
-    assert_eq!((outcome.placed(), work.steered, work.solves), (pods, pods, 1));
+    let plan = &outcome.plan;
+    assert_eq!((outcome.placed(), by_flow(plan), plan.work.solves), (pods, pods, 1));
 }
 
 #[test]
@@ -116,13 +116,13 @@ fn a_pod_follows_another_of_the_same_round_whatever_their_priorities() {
 }
 
 #[test]
-fn a_reserved_pod_fits_no_more_once_its_companion_has_left() {
+fn an_assumed_pod_fits_no_more_once_its_companion_has_left() {
     let scene = Scene::new(nodes(2, 1, 1), [pod("db", 1).on("n0"), pod("app", 1).near("db", ZONE)]);
-    let mut cluster: Cluster = scene.changes().into_iter().collect();
+    let mut cache = scene.cache();
     let placement @ Placement { pod, node, .. } =
-        &planner::plan(&cluster, &Policy::default(), 0).placements[0];
-    cluster.reserve(placement);
-    assert!(planner::still_fits(&cluster, pod, node));
-    cluster.apply(Change::PodGone(scene.pods[0].uid.clone()), &mut Effect::default());
-    assert!(!planner::still_fits(&cluster, pod, node));
+        &planner::plan(&cache, &Policy::default(), 0).placements[0];
+    cache.assume(placement);
+    assert!(planner::still_fits(&cache, pod, node));
+    cache.apply(Change::PodGone(scene.pods[0].uid.clone()));
+    assert!(!planner::still_fits(&cache, pod, node));
 }

@@ -8,7 +8,7 @@ use crate::build::*;
 fn a_flexible_pod_leaves_a_node_to_the_pod_that_needs_it() {
     for needed in ["n0", "n1"] {
         let outcome = check(nodes(2, 4, 1), [pod("any", 4), pod("picky", 4).only(HOST, &[needed])]);
-        assert_eq!((outcome.placed(), outcome.plan.work.steered), (2, 2));
+        assert_eq!((outcome.placed(), by_flow(&outcome.plan)), (2, 2));
     }
 }
 
@@ -19,7 +19,7 @@ fn the_flow_shifts_a_whole_chain_of_pods() {
         let outcome =
             check(nodes(41, 1, 1), (0..40).map(link).chain([pod("end", 1).only(HOST, &[end])]));
         assert_eq!(
-            (outcome.placed(), outcome.plan.work.steered, outcome.plan.work.solves),
+            (outcome.placed(), by_flow(&outcome.plan), outcome.plan.work.solves),
             (41, 41, 1)
         );
     }
@@ -38,7 +38,7 @@ fn prices_steer_by_the_resources_that_do_not_flow() {
         .flat_map(|at| [machine(&format!("c{at}"), 80, 20), machine(&format!("m{at}"), 20, 80)]);
     let job = |name, cpu, memory| pod(name, cpu).asks("memory", memory).asks(GPU, 1).times(80);
     let outcome = check(machines, [job("cpu", 9, 2), job("memory", 2, 9)].concat());
-    assert_eq!((outcome.placed(), outcome.plan.work.steered), (160, 160));
+    assert_eq!((outcome.placed(), by_flow(&outcome.plan)), (160, 160));
 }
 
 #[test]
@@ -76,7 +76,7 @@ fn a_higher_priority_moves_aside_when_that_costs_it_nothing() {
 }
 
 #[test]
-fn among_equals_the_older_go_first_across_classes() {
+fn among_equals_the_older_go_first_across_pod_sets() {
     let pods = ["x", "y", "y", "x", "y", "x"].map(|namespace| pod("p", 1).namespace(namespace));
     let plan = check([node("n", 3)], pods).plan;
     let mut ages: Vec<_> = plan.placements.iter().map(|placement| placement.pod.created).collect();
@@ -93,14 +93,14 @@ fn a_pod_fits_beside_an_overcommitted_resource_that_it_does_not_ask_for() {
 #[test]
 fn extreme_amounts_neither_overflow_nor_stop_other_pods() {
     let nodes = [node("vast", Resources::MOST).has("pods", Resources::MOST), node("full", 1)];
-    let residents = pod("old", u64::MAX).on("full").times(3);
+    let running = pod("old", u64::MAX).on("full").times(3);
     let pods = [
         pod("too-big", u64::MAX),
         pod("huge", Resources::MOST - 1),
         pod("tiny", 1),
         pod("none", 0),
     ];
-    let outcome = check(nodes, residents.into_iter().chain(pods));
+    let outcome = check(nodes, running.into_iter().chain(pods));
     assert_eq!(outcome.placed(), 3);
 }
 
@@ -139,14 +139,14 @@ fn a_pod_with_an_obstacle_takes_no_room() {
 }
 
 #[test]
-fn many_classes_on_nodes_that_all_differ_are_steered_through_a_bounded_network() {
+fn many_pod_sets_on_nodes_that_all_differ_are_placed_through_a_bounded_network() {
     let nodes =
         (0..300).map(|at| node(&format!("n{at}"), 3000 + 7 * at).has("memory", 9000 - 11 * at));
     let pods = (0..1500).map(|at| pod("p", 100 + at * 37 % 997).asks("memory", 100 + at));
     let outcome = check(nodes, pods);
     assert_eq!(outcome.placed(), 1500);
     assert!(
-        outcome.plan.work.steered > 1400 && outcome.plan.work.arcs < 60_000,
+        by_flow(&outcome.plan) > 1400 && outcome.plan.work.arcs < 60_000,
         "{:?}",
         outcome.plan.work
     );

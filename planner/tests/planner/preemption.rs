@@ -186,7 +186,7 @@ fn each_guard_stops_an_eviction() {
     assert!(!evicts(&|world| _ = world
         .memory
         .preemptors
-        .insert("00002".into(), Preemptor { attempts: 1, rests_until: Some(11) })));
+        .insert("00002".into(), Preemptor { attempts: 1, backs_off_until: Some(11) })));
     for allows_foreign in [false, true] {
         let foreign = |world: &mut World| {
             world.scene.pods[0].scheduler = None;
@@ -235,7 +235,7 @@ fn a_pod_that_is_stuck_terminating_is_not_waited_for() {
     let pods = Some(Selector::default());
     let budget = DisruptionBudget { namespace: "ns".into(), pods, allowed: 1, healthy: 0 };
     world.others.push(Change::Budget("ns/b".into(), Some(budget)));
-    assert_eq!((evicted(&world.plan()).len(), world.plan().wake), (0, Some(30)));
+    assert_eq!((evicted(&world.plan()).len(), world.next_wake()), (0, Some(30)));
     assert_eq!(evicted(&world.at(300).plan()), ["low"]);
 }
 

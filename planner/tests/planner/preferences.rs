@@ -1,6 +1,6 @@
 //! Preferences and the policy.
 
-use model::{Advice, Cluster, Owner, Policy, Spread, Strategy, TaintEffect};
+use model::{Advice, Owner, Policy, Spread, Strategy, TaintEffect};
 
 use crate::build::*;
 
@@ -138,8 +138,8 @@ fn the_spread_strategy_levels_the_nodes() {
 #[test]
 fn weights_say_which_resource_makes_a_node_full() {
     let nodes = ["a", "b"].map(|name| node(name, 10).has("memory", 10));
-    let residents = [pod("old", 6).on("a"), pod("old", 0).asks("memory", 6).on("b")];
-    let scene = Scene::new(nodes, residents.into_iter().chain([pod("p", 1).asks("memory", 1)]));
+    let running = [pod("old", 6).on("a"), pod("old", 0).asks("memory", 6).on("b")];
+    let scene = Scene::new(nodes, running.into_iter().chain([pod("p", 1).asks("memory", 1)]));
     let cases = [
         ("cpu", Strategy::Pack, "a"),
         ("memory", Strategy::Pack, "b"),
@@ -162,10 +162,10 @@ fn a_shunned_node_comes_after_every_preference_and_before_waiting() {
     for (mut pod, count, expected) in cases {
         pod.0.owner = Some(Owner::default().into());
         let scene = Scene::new([node("other", 2), node("shunned", 9)], pod.times(count));
-        let mut cluster: Cluster = scene.changes().into_iter().collect();
+        let mut cache = scene.cache();
         let advice = Advice { shunned: ["shunned".into()].into(), ..Advice::default() };
-        cluster.set_advice([(Owner::default().uid, advice.into())].into());
-        let placements = planner::plan(&cluster, &Policy::default(), 0).placements;
+        cache.set_advice([(Owner::default().uid, advice.into())].into());
+        let placements = planner::plan(&cache, &Policy::default(), 0).placements;
         let there = placements.iter().filter(|placement| placement.node == "shunned").count();
         assert_eq!((placements.len(), there), (count, expected));
     }

@@ -2,14 +2,17 @@
 //! maximal, and that no pod waits for one of lower priority.
 
 use fastrand::Rng;
+use std::collections::BTreeMap;
+
+use cache::{Cache, PodState};
 use model::{
-    Change, Cluster, Effect, Node, Placement, Pod, Policy, Spread, Standing, Strategy, TaintEffect,
+    Change, Node, Placement, Plan, Pod, Policy, Reason, Spread, Strategy, TaintEffect, Uid,
 };
 
 use crate::build::*;
 use crate::judge;
 
-const APPS: [&str; 4] = ["a", "b", "c", "d"];
+pub const APPS: [&str; 4] = ["a", "b", "c", "d"];
 
 pub fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
     choices[rng.usize(..choices.len())]
@@ -64,8 +67,8 @@ fn random_scene(seed: u64) -> (Scene, Policy) {
     let nodes: Vec<_> = (0..rng.usize(1..12)).map(|index| random_node(rng, index)).collect();
     let (coupled, mut pods) = (rng.bool(), Vec::new());
     for _ in 0..rng.u8(..6) {
-        let resident = random_pod(rng, coupled).on(&format!("n{}", rng.usize(..=nodes.len())));
-        pods.push(if rng.u8(..5) == 0 { resident.terminating() } else { resident });
+        let running = random_pod(rng, coupled).on(&format!("n{}", rng.usize(..=nodes.len())));
+        pods.push(if rng.u8(..5) == 0 { running.terminating() } else { running });
     }
     for _ in 0..rng.u8(1..9) {
         pods.extend(random_pod(rng, coupled).times(rng.usize(1..7)));
@@ -76,62 +79,65 @@ fn random_scene(seed: u64) -> (Scene, Policy) {
 
 #[test]
 fn every_plan_is_valid_and_maximal() {
-    let (mut placed, mut steered, mut waiting) = (0, 0, 0);
+    let (mut placed, mut waiting) = (0, 0);
     for seed in 0..3000 {
         let (scene, policy) = random_scene(seed);
-        let plan = planner::plan(&scene.changes().into_iter().collect(), &policy, 0);
-        assert_eq!(judge::verdict(&scene, &plan), Ok(()), "seed {seed}");
+        let cache = scene.cache();
+        let plan = planner::plan(&cache, &policy, 0);
+        assert_eq!(judge::verdict(&scene, &cache, &plan), Ok(()), "seed {seed}");
         placed += plan.placements.len();
-        steered += plan.work.steered;
-        waiting += plan.waiting.len();
+        waiting += plan.reasons.len();
     }
     assert!(placed > 10_000 && waiting > 3000, "both outcomes are common: {placed}, {waiting}");
-    assert!(steered * 10 > placed * 9, "the flow decides: {steered} of {placed}");
+}
+
+/// The ids of pod sets depend on a cache's history, so two caches' plans compare by each pod's reason.
+fn without_ids(cache: &Cache, plan: Plan) -> (Plan, BTreeMap<Uid, Reason>) {
+    let reason = |pod: &Pod| Some((pod.uid.clone(), reason_of(cache, &plan, pod)?.clone()));
+    let reasons = cache.pods().filter_map(|pod| reason(pod)).collect();
+    (Plan { reasons: BTreeMap::new(), ..plan }, reasons)
 }
 
 #[test]
 fn the_plan_depends_on_the_state_and_not_on_how_it_came_about() {
     for seed in 0..400 {
         let (scene, policy) = random_scene(seed);
-        let expected = scene.plan(&policy).plan;
+        let expected = without_ids(&scene.cache(), scene.plan(&policy).plan);
 
         let rng = &mut Rng::with_seed(seed);
         let mut changes = scene.changes();
         rng.shuffle(&mut changes);
-        let mut cluster: Cluster = changes.iter().cloned().collect();
-        let apply = |cluster: &mut Cluster, change| cluster.apply(change, &mut Effect::default());
+        let mut cache: Cache = changes.iter().cloned().collect();
         for pod in &scene.pods {
             match rng.u8(..4) {
-                0 => {
-                    apply(&mut cluster, Change::Pod(Pod { node: Some("n0".into()), ..pod.clone() }))
-                }
-                1 => cluster.set_standing(&pod.uid, Standing::Reserved("n1".into())),
-                2 => apply(&mut cluster, Change::PodGone(pod.uid.clone())),
+                0 => cache.apply(Change::Pod(Pod { node: Some("n0".into()), ..pod.clone() })),
+                1 => _ = cache.set_state(&pod.uid, PodState::Assumed("n1".into())),
+                2 => cache.apply(Change::PodGone(pod.uid.clone())),
                 _ => {}
             }
-            cluster.set_standing(&pod.uid, Standing::Waiting);
+            cache.set_state(&pod.uid, PodState::Waiting);
         }
-        apply(&mut cluster, Change::NodeGone("n0".into()));
+        cache.apply(Change::NodeGone("n0".into()));
         rng.shuffle(&mut changes);
-        changes.into_iter().for_each(|change| apply(&mut cluster, change));
-        assert_eq!(planner::plan(&cluster, &policy, 0), expected, "seed {seed}");
+        changes.into_iter().for_each(|change| cache.apply(change));
+        assert_eq!(without_ids(&cache, planner::plan(&cache, &policy, 0)), expected, "seed {seed}");
     }
 }
 
 #[test]
-fn a_reserved_plan_passes_the_recheck_and_leaves_nothing_for_the_next() {
+fn an_assumed_plan_passes_the_recheck_and_leaves_nothing_for_the_next() {
     for seed in 0..400 {
         let (scene, policy) = random_scene(seed);
-        let mut cluster: Cluster = scene.changes().into_iter().collect();
-        let first = planner::plan(&cluster, &policy, 0);
+        let mut cache = scene.cache();
+        let first = planner::plan(&cache, &policy, 0);
         for placement in &first.placements {
-            cluster.set_standing(&placement.pod.uid, Standing::Reserved(placement.node.clone()));
+            cache.set_state(&placement.pod.uid, PodState::Assumed(placement.node.clone()));
         }
         let still_fits =
-            |Placement { pod, node, .. }: &Placement| planner::still_fits(&cluster, pod, node);
+            |Placement { pod, node, .. }: &Placement| planner::still_fits(&cache, pod, node);
         assert!(first.placements.iter().all(still_fits), "seed {seed}");
-        let second = planner::plan(&cluster, &policy, 0);
-        assert_eq!((second.placements, second.waiting), (vec![], first.waiting), "seed {seed}");
+        let second = planner::plan(&cache, &policy, 0);
+        assert_eq!((second.placements, second.reasons), (vec![], first.reasons), "seed {seed}");
     }
 }
 
@@ -163,6 +169,7 @@ fn by_priority<'a>(pods: impl Iterator<Item = &'a Pod>) -> [usize; 3] {
 
 #[test]
 fn pods_of_one_size_are_placed_as_well_as_by_exhaustive_search() {
+    let (mut placed, mut flowed) = (0, 0);
     for seed in 0..1500 {
         let rng = &mut Rng::with_seed(seed);
         let (cpu, memory, priorities) = (rng.u64(1..5), rng.u64(..5), rng.i32(1..=3));
@@ -185,6 +192,8 @@ fn pods_of_one_size_are_placed_as_well_as_by_exhaustive_search() {
         let plan = scene.plan(&Policy::default()).plan;
         let found = by_priority(plan.placements.iter().map(|placement| &*placement.pod));
         assert_eq!(found, exhaustive(&scene, &scene.pods, &mut Vec::new()), "seed {seed}");
-        assert_eq!(plan.work.steered, plan.placements.len(), "seed {seed}");
+        (placed, flowed) = (placed + plan.placements.len(), flowed + by_flow(&plan));
     }
+    // The flow is left out only where no kind of pod has room for more than one.
+    assert!(flowed > placed * 9 / 10, "{flowed} of {placed}");
 }

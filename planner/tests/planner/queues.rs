@@ -47,8 +47,9 @@ fn weights_apply_down_the_tree() {
     let world =
         World::new(nodes(2, 12, 1), ["a", "b", "c"].map(|name| team(name, 1, 30))).queues(tree);
     assert_eq!(counts(&world, ["a", "b", "c"]), [6, 12, 6]);
-    let standings = planner::standings(&world.cluster(), &world.policy);
-    assert!(standings.iter().map(|queue| (&*queue.path, queue.fair_share)).eq([
+    let cache = world.cache();
+    let statuses = planner::Planner::new(&cache, &world.policy, 0).queue_statuses(&cache);
+    assert!(statuses.iter().map(|queue| (&*queue.path, queue.fair_share)).eq([
         ("lab", 0.75),
         ("lab/a", 0.25),
         ("lab/b", 0.5),

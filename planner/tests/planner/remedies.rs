@@ -5,6 +5,7 @@ use std::sync::Arc;
 use fastrand::Rng;
 use model::*;
 
+use crate::build::reason_of;
 use crate::world::World;
 use crate::world_properties::{random_jobs, random_world, seeds};
 
@@ -54,7 +55,7 @@ fn apply(world: &mut World, subject: &Pod, remedy: &Remedy) {
             }
             Remedy::RaisePriority(priority) => pod.priority = *priority,
             Remedy::RemoveTopology => {
-                Arc::make_mut(pod.gang.as_mut().unwrap()).closeness.required = None
+                Arc::make_mut(pod.gang.as_mut().unwrap()).topology.required = None
             }
             Remedy::LowerMinimum(pods) => {
                 Arc::make_mut(pod.gang.as_mut().unwrap()).minimum = Minimum::Count(*pods)
@@ -73,7 +74,7 @@ fn every_remedy_works_and_the_search_leaves_no_trace() {
         world.add(random_jobs(rng, 0, false));
         world.step();
         world.add(random_jobs(rng, 1, false));
-        let (mut cluster, plan) = (world.cluster(), world.plan());
+        let (cache, plan) = (world.cache(), world.plan());
         let is_placed = |pod: &Pod| {
             pod.node.is_some() || plan.placements.iter().any(|one| one.pod.uid == pod.uid)
         };
@@ -81,10 +82,10 @@ fn every_remedy_works_and_the_search_leaves_no_trace() {
         else {
             continue;
         };
-        let reason = plan.reason(&cluster.class_of(&pod), &pod.uid).unwrap();
+        let reason = reason_of(&cache, &plan, &pod).unwrap();
         let remedies =
-            planner::diagnose(&mut cluster, &world.policy, world.now, &plan, &pod, reason).remedies;
-        assert_eq!(planner::plan(&cluster, &world.policy, world.now), plan, "seed {seed}");
+            planner::diagnose(&cache, &world.policy, world.now, &plan, &pod, reason).remedies;
+        assert_eq!(planner::plan(&cache, &world.policy, world.now), plan, "seed {seed}");
         waiting += 1;
         if !remedies.is_empty() {
             helped += 1;

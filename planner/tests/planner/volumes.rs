@@ -1,16 +1,19 @@
-//! Volumes among the pods of one round, and against those that are reserved.
+//! Volumes among the pods of one round, and against those that are assumed.
 
 use std::collections::BTreeSet;
 
+use cache::Cache;
 use model::*;
 
 use crate::build::*;
+use crate::live::Live;
+use crate::world::World;
 
-fn stored(key: &str, change: StorageChange) -> Change {
+pub fn stored(key: &str, change: StorageChange) -> Change {
     Change::Storage(key.into(), change)
 }
 
-fn class(provisioner: Option<&str>) -> Change {
+pub fn class(provisioner: Option<&str>) -> Change {
     let class = StorageClass {
         provisioner: provisioner.map(Into::into),
         waits_for_consumer: true,
@@ -19,12 +22,12 @@ fn class(provisioner: Option<&str>) -> Change {
     stored("", StorageChange::Class(Some(class)))
 }
 
-fn claim(key: &str, mode: AccessMode) -> Change {
+pub fn claim(key: &str, mode: AccessMode) -> Change {
     let wants = Traits { access_modes: vec![mode], ..Traits::default() };
     stored(key, StorageChange::Claim(Some(Claim { wants, ..Claim::default() })))
 }
 
-fn local_volume(name: &str, node: &str) -> Change {
+pub fn local_volume(name: &str, node: &str) -> Change {
     let offers = Traits { access_modes: vec![AccessMode::ReadWriteOnce], ..Traits::default() };
     let nodes = Some(vec![Selector(vec![Requirement::equals(HOST, node)])]);
     stored(
@@ -39,22 +42,20 @@ fn local_volume(name: &str, node: &str) -> Change {
 }
 
 fn user(keys: &[&str]) -> P {
-    let mounts = keys.iter().map(|&key| Mount::Claim { key: key.into(), owner: None });
-    pod("user", 1).shape(|shape| shape.mounts = mounts.collect())
+    pod("user", 1).mounts(keys)
 }
 
 /// Plans, and checks that the plan passes the recheck and leaves nothing for a second one.
 fn plan(nodes: Vec<N>, pods: Vec<P>, storage: impl IntoIterator<Item = Change>) -> Plan {
-    let mut cluster: Cluster =
-        Scene::new(nodes, pods).changes().into_iter().chain(storage).collect();
-    let plan = planner::plan(&cluster, &Policy::default(), 0);
-    plan.placements.iter().for_each(|placement| cluster.reserve(placement));
+    let mut cache: Cache = Scene::new(nodes, pods).changes().into_iter().chain(storage).collect();
+    let plan = planner::plan(&cache, &Policy::default(), 0);
+    plan.placements.iter().for_each(|placement| cache.assume(placement));
     assert!(
         plan.placements
             .iter()
-            .all(|Placement { pod, node, .. }| planner::still_fits(&cluster, pod, node))
+            .all(|Placement { pod, node, .. }| planner::still_fits(&cache, pod, node))
     );
-    assert_eq!(planner::plan(&cluster, &Policy::default(), 0).placements, []);
+    assert_eq!(planner::plan(&cache, &Policy::default(), 0).placements, []);
     plan
 }
 
@@ -72,7 +73,31 @@ fn no_volume_is_given_twice() {
             assert!(volume.starts_with(&format!("{node}/")) && given.insert(volume));
         }
     }
-    assert_eq!((plan.placements.len(), given.len(), plan.work.steered), (50, 100, 50));
+    assert_eq!((plan.placements.len(), given.len(), by_flow(&plan)), (50, 100, 50));
+}
+
+#[test]
+fn pods_that_differ_only_in_claims_of_their_own_are_one_set_and_each_gets_its_own() {
+    let keys: Vec<String> = (0..6).map(|at| format!("ns/c{at}")).collect();
+    for provisioner in [Some("csi"), None] {
+        let mut world = World::new(nodes(2, 2, 1), [keys.iter().map(|key| user(&[key])).collect()]);
+        world.others.push(class(provisioner));
+        world.others.extend(keys.iter().map(|key| claim(key, AccessMode::ReadWriteOnce)));
+        let volumes = (0..6).map(|at| local_volume(&format!("v{at}"), &format!("n{}", at % 2)));
+        world.others.extend(volumes.filter(|_| provisioner.is_none()));
+        let mut live = Live::new(&world);
+        assert_eq!(live.cache.backlog().sets().len(), 1);
+
+        let mut placements = live.settle().placements;
+        live.apply(Change::PodGone(placements[0].pod.uid.clone()));
+        placements.extend(live.settle().placements);
+        assert_eq!(placements.len(), 5);
+        for Placement { pod, volumes, .. } in &placements {
+            let [VolumeChoice { claim, volume }] = &volumes[..] else { panic!("{volumes:?}") };
+            assert_eq!(*pod.mounts, [Mount::Claim { key: claim.clone(), owner: None }]);
+            assert_eq!(volume.is_none(), provisioner.is_some());
+        }
+    }
 }
 
 #[test]
@@ -99,6 +124,6 @@ fn attach_limits_count_the_volumes_yet_to_be_made() {
     let claims = keys.map(|key| claim(key, AccessMode::ReadWriteOnce));
     let storage = limits.into_iter().chain(claims).chain([class(Some("csi"))]);
     let plan = plan(nodes(2, 8, 1), keys.map(|key| user(&[key])).to_vec(), storage);
-    let reasons: Vec<_> = plan.waiting.values().map(Reason::to_string).collect();
+    let reasons: Vec<_> = plan.reasons.values().map(Reason::to_string).collect();
     assert_eq!(reasons, ["0/2 nodes are available: 2 at the attach limit of csi."]);
 }

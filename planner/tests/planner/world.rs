@@ -2,10 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use cache::{Cache, PodState};
 use model::*;
 
-use crate::build::{N, P, Scene};
+use crate::build::{N, P, Scene, reason_of};
 use crate::judge;
+use crate::live::Live;
 
 pub struct World {
     pub scene: Scene,
@@ -14,7 +16,8 @@ pub struct World {
     /// Groups, budgets and succeeded pods.
     pub others: Vec<Change>,
     pub memory: Memory,
-    created: usize,
+    /// How many pods it has had, which numbers the next.
+    pub created: usize,
 }
 
 pub fn queue(name: &str, quotas: impl IntoIterator<Item = Quota>) -> Queue {
@@ -44,6 +47,30 @@ impl World {
         world
     }
 
+    /// What a cache holds, for the judge. Assumed pods count as bound, and back-offs as part of their nodes.
+    pub fn seen_in(cache: &Cache, policy: &Policy, now: i64) -> Self {
+        let nodes = cache.nodes().map(|(node, state)| {
+            let is_excluded = state
+                .backoff
+                .exclusions
+                .iter()
+                .any(|one| one.concern == Concern::AllPods && one.probe == Probe::NotYet);
+            let allocatable = node.allocatable.minus(&state.backoff.hidden);
+            N(Node {
+                allocatable,
+                unschedulable: node.unschedulable || is_excluded,
+                ..node.clone()
+            })
+        });
+        let mut world = Self { policy: policy.clone(), now, ..Self::new(nodes, []) };
+        let pods = cache.pods().filter_map(|pod| cache.pod(&pod.uid));
+        world.scene.pods.extend(
+            pods.map(|(pod, state)| Pod { node: state.node().cloned(), ..Pod::clone(pod) }),
+        );
+        world.scene.pods.sort_by(|a, b| a.uid.cmp(&b.uid));
+        world
+    }
+
     pub fn queues(mut self, queues: impl IntoIterator<Item = Queue>) -> Self {
         self.policy.queues = queues.into_iter().collect();
         self
@@ -61,32 +88,32 @@ impl World {
     }
 
     pub fn add(&mut self, pods: impl IntoIterator<Item = P>) {
-        for P(pod) in pods {
+        for pod in pods {
             self.created += 1;
-            let (uid, started) =
-                (Uid(format!("{:05}", self.created).into()), pod.node.as_ref().map(|_| self.now));
-            self.scene.pods.push(Pod {
-                uid,
-                created: pod.created + self.now,
-                started: pod.started.or(started),
-                is_ready: true,
-                ..pod
-            });
+            self.scene.pods.push(pod.created(self.created, self.now));
         }
     }
 
-    pub fn cluster(&self) -> Cluster {
-        let mut cluster: Cluster =
+    pub fn cache(&self) -> Cache {
+        let mut cache: Cache =
             self.scene.changes().into_iter().chain(self.others.clone()).collect();
-        cluster.memory = self.memory.clone();
-        cluster
+        cache.memory = self.memory.clone();
+        cache
     }
 
     #[track_caller]
     pub fn plan(&self) -> Plan {
-        let plan = planner::settled_plan(&mut self.cluster(), &self.policy, self.now);
+        let plan = planner::plan(&self.cache(), &self.policy, self.now);
         assert_eq!(self.verdict(&plan), Ok(()), "{}", self.show(&plan));
         plan
+    }
+
+    /// When a new planner wants its next round, once it has done all that it can do now.
+    #[track_caller]
+    pub fn next_wake(&self) -> Option<i64> {
+        let mut live = Live::new(self);
+        live.settle();
+        live.planner.next_wake()
     }
 
     /// Binds the placements, and has the victims terminate.
@@ -142,7 +169,7 @@ impl World {
             pod.node.is_some() || plan.placements.iter().any(|one| one.pod.uid == pod.uid)
         };
         let pod = self.scene.pods.iter().find(|pod| pod.name == name && !is_placed(pod)).unwrap();
-        let reason = plan.reason(&self.cluster().class_of(pod), &pod.uid).unwrap();
+        let reason = reason_of(&self.cache(), plan, pod).unwrap();
         format!("{}: {reason}", reason.code())
     }
 
@@ -163,13 +190,13 @@ impl World {
             let gang = pod
                 .gang
                 .as_ref()
-                .map(|one| (&one.gang.group.name, &one.minimum, &one.closeness.required));
+                .map(|one| (&one.gang.group.name, &one.minimum, &one.topology.required));
             let placed = plan
                 .placements
                 .iter()
                 .filter(|one| one.pod.uid == pod.uid)
                 .map(|one| format!(" -> {}", one.node));
-            let doomed = plan.preemptions.iter().flat_map(|one| {
+            let preempted = plan.preemptions.iter().flat_map(|one| {
                 let nominated = one
                     .nominees
                     .iter()
@@ -182,12 +209,13 @@ impl World {
                         .map(|_| format!(" evicted by {}", one.job.id())),
                 )
             });
-            let fate: String = placed
-                .chain(doomed)
+            let outcome: String = placed
+                .chain(preempted)
                 .chain(pod.terminating.then(|| " terminating".into()))
+                .chain(pod.is_being_evicted.then(|| " being evicted".into()))
                 .collect();
             format!(
-                "{} {:?} priority {}{} {gang:?} on {:?} {:?}{fate}",
+                "{} {:?} priority {}{} {gang:?} on {:?} {:?}{outcome}",
                 pod.uid.0,
                 pod.queue,
                 pod.priority,
@@ -199,30 +227,46 @@ impl World {
         nodes.chain(queues).chain(pods).map(|line| format!("\n{line}")).collect()
     }
 
+    /// A complete plan breaks no rule, and gives every pod a node or a reason.
     pub fn verdict(&self, plan: &Plan) -> Result<(), String> {
-        let (scene, cluster) = (&self.scene, self.cluster());
+        let cache = self.cache();
+        self.check_rules(&cache, plan)?;
+        let is_placed = |pod: &Pod| {
+            pod.node.is_some() || plan.placements.iter().any(|one| one.pod.uid == pod.uid)
+        };
+        let mut waiting = self.scene.pods.iter().filter(|pod| !is_placed(pod));
+        waiting
+            .find(|pod| reason_of(&cache, plan, pod).is_none())
+            .map_or(Ok(()), |pod| Err(format!("{} waits without a reason", pod.name)))
+    }
+
+    /// The cache is asked only about groups, storage and the states of pods.
+    pub fn check_rules(&self, cache: &Cache, plan: &Plan) -> Result<(), String> {
+        let scene = &self.scene;
         let node = |name: &Text| scene.nodes.iter().find(|node| node.name == *name);
         let mut placed: judge::Placed<'_> =
             scene.pods.iter().filter_map(|pod| Some((pod, node(pod.node.as_ref()?)?))).collect();
-        let before = placed.clone();
-        for Placement { pod, node: name, .. } in &plan.placements {
+        let mut given = BTreeSet::new();
+        for placement @ Placement { pod, node: name, volumes, .. } in &plan.placements {
             let node = node(name).ok_or("no such node")?;
             if placed.iter().any(|(other, _)| other.uid == pod.uid)
+                || cache.pod(&pod.uid).is_none_or(|(_, state)| *state != PodState::Waiting)
                 || !judge::allows(scene, &placed, pod, node)
             {
                 return Err(format!("{} may not go to {name}", pod.name));
             }
+            let mut chosen = volumes
+                .iter()
+                .filter_map(|choice| choice.volume.as_ref().map(|volume| (volume, &choice.claim)));
+            let is_taken = |(volume, claim)| {
+                given.insert((volume, claim));
+                given.iter().filter(|&&(other, _)| other == volume).count() > 1
+            };
+            if !reaches_its_volumes(cache, placement, node) || chosen.any(is_taken) {
+                return Err(format!("{} cannot have its volumes on {name}", pod.name));
+            }
             placed.push((pod, node));
-            self.check_caps(&placed)?;
-        }
-        let is_placed = |pod: &Pod| placed.iter().any(|(other, _)| other.uid == pod.uid);
-        if let Some(pod) = scene.pods.iter().find(|pod| {
-            pod.node.is_none()
-                && !plan.is_unfinished
-                && !is_placed(pod)
-                && plan.reason(&cluster.class_of(pod), &pod.uid).is_none()
-        }) {
-            return Err(format!("{} waits without a reason", pod.name));
+            self.check_caps(cache, &placed)?;
         }
 
         let evicted: BTreeSet<_> = victims(plan).map(|pod| &pod.uid).collect();
@@ -230,29 +274,23 @@ impl World {
         for member in touched.filter_map(|pod| pod.gang.as_ref()) {
             let is_in = |pod: &Pod| {
                 pod.gang.as_ref().is_some_and(|other| other.gang == member.gang)
-                    && !pod.terminating
+                    && !pod.is_leaving()
                     && !evicted.contains(&pod.uid)
             };
             let members: Vec<_> = placed.iter().filter(|(pod, _)| is_in(pod)).collect();
-            let gang = cluster.gangs().get(&member.gang);
-            if !members.is_empty()
-                && (members.len() as u32) + gang.succeeded() < gang.minimum().ok_or("no group")?
-            {
-                return Err(format!(
-                    "gang {} is left with {}",
-                    member.gang.group.name,
-                    members.len()
-                ));
+            let gang = cache.gangs().get(&member.gang);
+            // A member counts for as long as it is bound, even if its node has been deleted.
+            let earlier = || scene.pods.iter().filter(|pod| pod.node.is_some() && is_in(pod));
+            let started = plan.placements.iter().filter(|one| is_in(&one.pod)).count();
+            let size = (earlier().count() + started) as u32;
+            let minimum = gang.minimum().or((started == 0).then_some(0)).ok_or("no group")?;
+            if size > 0 && size + gang.succeeded() < minimum {
+                return Err(format!("gang {} is left with {size}", member.gang.group.name));
             }
             let is_tied = |pod: &Pod| {
-                pod.gang.as_ref().is_some_and(|other| other.closeness == member.closeness)
+                pod.gang.as_ref().is_some_and(|other| other.topology == member.topology)
             };
-            for key in member
-                .closeness
-                .required
-                .iter()
-                .filter(|_| !before.iter().any(|(pod, _)| is_in(pod)))
-            {
+            for key in member.topology.required.iter().filter(|_| earlier().next().is_none()) {
                 let domains: BTreeSet<_> = members
                     .iter()
                     .filter(|(pod, _)| is_tied(pod))
@@ -266,19 +304,24 @@ impl World {
                 }
             }
         }
-        self.check_preemptions(plan, placed)
+        self.check_preemptions(cache, plan, placed)
     }
 
     /// The jobs fit once the victims are gone, and would not if any one of those stayed.
     fn check_preemptions<'a>(
         &'a self,
+        cache: &Cache,
         plan: &'a Plan,
         mut future: judge::Placed<'a>,
     ) -> Result<(), String> {
-        for Preemption { job, nominees, victims, guarantor } in &plan.preemptions {
-            if guarantor.is_none()
+        let priority = |pod: &Pod| {
+            let group = pod.gang_key().and_then(|key| cache.gangs().get(key).group);
+            group.and_then(|group| cache.priority_of(group)).unwrap_or(pod.priority)
+        };
+        for Preemption { job, nominees, victims, guaranteeing_queue } in &plan.preemptions {
+            if guaranteeing_queue.is_none()
                 && victims.iter().any(|(victim, _)| {
-                    nominees.iter().all(|(pod, _)| pod.priority <= victim.priority)
+                    nominees.iter().all(|(pod, _)| priority(pod) <= priority(victim))
                 })
             {
                 return Err(format!("{} does not outrank its victims", job.id()));
@@ -291,7 +334,7 @@ impl World {
             return Ok(());
         }
         future.retain(|(pod, _)| {
-            !pod.terminating || pod.gone_by.is_some_and(|time| time + 300 <= self.now)
+            !pod.is_leaving() || pod.gone_by.is_some_and(|time| time + 300 <= self.now)
         });
         let fit_without = |gone: &dyn Fn(&Pod) -> bool| {
             let mut placed = future.clone();
@@ -299,7 +342,7 @@ impl World {
             nominees().all(|(pod, name)| {
                 let fits = judge::allows(&self.scene, &placed, pod, node(name));
                 placed.push((pod, node(name)));
-                fits && self.check_caps(&placed).is_ok()
+                fits && self.check_caps(cache, &placed).is_ok()
             })
         };
         let is_victim = |pod: &Pod| victims(plan).any(|victim| victim.uid == pod.uid);
@@ -312,8 +355,19 @@ impl World {
             .scene
             .pods
             .iter()
-            .any(|pod| pod.shape.marks().count() + pod.shape.spreads.len() > 0);
+            .any(|pod| pod.shape.constraints().count() + pod.shape.spreads.len() > 0);
         if !plan.holds.is_empty() || (is_coupled && plan.preemptions.len() > 1) {
+            return Ok(());
+        }
+        // A victim may also be needed for a claim, or for quota that a pod without a node uses.
+        let has_lost_node = |pod: &Pod| {
+            pod.node
+                .as_ref()
+                .is_some_and(|name| self.scene.nodes.iter().all(|node| node.name != *name))
+        };
+        if nominees().any(|(pod, _)| pod.shape.has_volumes)
+            || self.scene.pods.iter().any(has_lost_node)
+        {
             return Ok(());
         }
         let gang = |pod: &Pod| pod.gang.as_ref().map(|member| member.gang.clone());
@@ -330,10 +384,17 @@ impl World {
     }
 
     /// The last pod takes no queue over a cap. Tests name a queue by label or by namespace.
-    fn check_caps(&self, placed: &judge::Placed<'_>) -> Result<(), String> {
+    fn check_caps(&self, cache: &Cache, placed: &judge::Placed<'_>) -> Result<(), String> {
         let queues = &self.policy.queues;
         let lineage = |pod: &Pod| {
-            let name = if let QueueName::Own(name) = &pod.queue { name } else { &pod.namespace };
+            let name = match &pod.queue {
+                QueueName::Own(name) => Some(name),
+                QueueName::OfGroup(key) => {
+                    cache.gangs().group(key).and_then(|group| group.queue.as_ref())
+                }
+                QueueName::None | QueueName::Borrowed(_) => None,
+            };
+            let name = name.unwrap_or(&pod.namespace);
             std::iter::successors(queues.iter().position(|queue| queue.name == *name), |&at| {
                 queues[at].parent
             })
@@ -359,6 +420,28 @@ impl World {
         }
         Ok(())
     }
+}
+
+/// Every claim of the pod exists, and the node can reach the volume that it has or gets.
+fn reaches_its_volumes(cache: &Cache, placement: &Placement, node: &Node) -> bool {
+    let storage = cache.storage();
+    let reaches = |name: &Text| {
+        let terms = storage.volumes.get(name).map(|volume| &volume.nodes);
+        terms.is_some_and(|terms| {
+            terms.as_ref().is_none_or(|terms| terms.iter().any(|term| term.matches(&node.labels)))
+        })
+    };
+    let is_usable = |mount: &Mount| match mount {
+        Mount::Claim { key, .. } => {
+            storage.claims.get(key).is_some_and(|claim| match &claim.state {
+                ClaimState::Bound(volume) => reaches(volume),
+                state => *state == ClaimState::Unbound,
+            })
+        }
+        Mount::Inline(_) => true,
+    };
+    placement.pod.mounts.iter().all(is_usable)
+        && placement.volumes.iter().filter_map(|choice| choice.volume.as_ref()).all(reaches)
 }
 
 pub fn victims(plan: &Plan) -> impl Iterator<Item = &Pod> {

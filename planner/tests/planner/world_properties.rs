@@ -9,7 +9,7 @@ use crate::judge;
 use crate::properties::{pick, random_node, random_pod};
 use crate::world::*;
 
-const TEAMS: [&str; 3] = ["a", "b", "c"];
+pub const TEAMS: [&str; 3] = ["a", "b", "c"];
 
 /// `WEIR_SEEDS` multiplies how many are tried.
 pub fn seeds(usual: u64) -> std::ops::Range<u64> {
@@ -78,7 +78,7 @@ fn no_plan_splits_a_gang_exceeds_a_cap_or_evicts_for_nothing() {
         let (mut world, coupled) = (random_world(rng, true), rng.bool());
         for round in 0..6 {
             world.add(random_jobs(rng, round, coupled));
-            let plan = planner::plan(&world.cluster(), &world.policy, world.now);
+            let plan = planner::plan(&world.cache(), &world.policy, world.now);
             assert_eq!(
                 world.verdict(&plan),
                 Ok(()),
@@ -105,12 +105,12 @@ fn check_that_it_settles(seed: u64) -> usize {
         world.add(random_jobs(rng, round, false));
         let plan = world.plan();
         let before = world.show(&plan);
+        let cache = world.cache();
         world.enact(&plan);
         preemptions += plan.preemptions.len();
         // The waiting members of an evicted gang are a new job, and so is one that had to yield.
-        let cluster = world.cluster();
         let is_new = |pod: &Pod| {
-            plan.reason(&cluster.class_of(pod), &pod.uid) == Some(&Reason::Yielding)
+            reason_of(&cache, &plan, pod) == Some(&Reason::Yielding)
                 || victims(&plan)
                     .any(|victim| pod.gang.is_some() && victim.gang_key() == pod.gang_key())
         };
@@ -131,7 +131,7 @@ fn check_that_it_settles(seed: u64) -> usize {
         for Preemption { job, nominees, victims, .. } in &plan.preemptions {
             let is_of_job = |pod: &Pod| {
                 pod.uid == nominees[0].0.uid
-                    || pod.gang_key().is_some_and(|key| Job::Gang(key.clone()) == *job)
+                    || pod.gang_key().is_some_and(|key| JobRef::Gang(key.clone()) == *job)
             };
             let starts = next.placements.iter().any(|one| is_of_job(&one.pod));
             assert!(

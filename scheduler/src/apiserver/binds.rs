@@ -15,7 +15,7 @@ const BREATHER: Duration = Duration::from_millis(100);
 
 pub async fn send(api: &Api, metrics: &Metrics, call: &Call) -> Reply {
     match call {
-        Call::Bind(pod, node, link) => bind(api, metrics, pod, node, link.as_ref()).await,
+        Call::Bind { pod, node, link, .. } => bind(api, metrics, pod, node, link.as_ref()).await,
         Call::ReadGroup { kind, path, sequence, .. } => {
             read_group(api, *kind, path, *sequence).await
         }

@@ -30,7 +30,7 @@ async fn delete_once(api: &Api, pod: &Pod, notice: &Notice) -> Result<(), Failur
     let scheduler = pod.scheduler.as_deref().unwrap_or("weir");
     let (reason, message) = match notice {
         // Word for word as kube-scheduler has it, since tools match on it.
-        Notice::Preempted { guarantor: None, .. } => (
+        Notice::Preempted { guaranteeing_queue: None, .. } => (
             "PreemptionByScheduler",
             format!("{scheduler}: preempting to accommodate a higher priority pod"),
         ),

@@ -119,8 +119,8 @@ impl Driver {
         self.remember(stored.memory.recv().await.context("the memory store crashed")?);
         self.reconfigure();
         self.probes.set_ready(true);
-        let cluster = self.core.cluster();
-        info!(nodes = cluster.nodes().count(), pods = cluster.pod_count(), "ready");
+        let cache = self.core.cache();
+        info!(nodes = cache.nodes().count(), pods = cache.pod_count(), "ready");
         loop {
             self.probes.beat();
             let wake = self.work()?;
@@ -149,7 +149,7 @@ impl Driver {
     pub async fn drain(&mut self) -> bool {
         self.probes.set_ready(false);
         self.core.age_usage(now());
-        self.saver.close(&self.core.cluster().memory);
+        self.saver.close(&self.core.cache().memory);
         self.requests.api.end_pauses();
         loop {
             self.core.finish_gangs(now());
@@ -182,14 +182,11 @@ impl Driver {
         self.step();
         if self.core.is_round_due(now()) {
             self.core.round(&now);
-            self.publisher.touch();
-            // The cluster has moved on during the round, and its changes come before any bind.
-            let waiting = tokio::task::unconstrained(self.informers.changes()).now_or_never();
-            if let Some(changes) = waiting {
-                self.apply(changes)?;
-            }
-            self.take_answers()?;
-            self.step();
+            self.step_after_round()?;
+        }
+        if self.core.is_explanation_due(now()) {
+            self.core.explain(&now);
+            self.step_after_round()?;
         }
         self.core.report(now());
         self.send();
@@ -199,7 +196,7 @@ impl Driver {
         if self.publisher.next_refresh(now.instant).is_some_and(|time| time <= now.instant) {
             self.core.measure_queues(now);
             self.publisher.refresh(&self.core, now);
-            self.saver.save(&self.core.cluster().memory);
+            self.saver.save(&self.core.cache().memory);
         }
         let wake = self.core.next_wake(now);
         Ok(self.publisher.next_refresh(now.instant).map_or(wake, |refresh| refresh.min(wake)))
@@ -213,6 +210,18 @@ impl Driver {
         }
         self.core.step(now);
         self.send();
+    }
+
+    /// The cluster has moved on during a round, and its changes come before any bind.
+    fn step_after_round(&mut self) -> Result<()> {
+        self.publisher.touch();
+        let waiting = tokio::task::unconstrained(self.informers.changes()).now_or_never();
+        if let Some(changes) = waiting {
+            self.apply(changes)?;
+        }
+        self.take_answers()?;
+        self.step();
+        Ok(())
     }
 
     fn send(&mut self) {
@@ -258,7 +267,7 @@ impl Driver {
 
     fn remember(&mut self, stored: Memory) {
         self.handle(Input::Memory(stored));
-        self.saver.open(&self.core.cluster().memory);
+        self.saver.open(&self.core.cache().memory);
     }
 
     fn reconfigure(&mut self) {

@@ -32,9 +32,11 @@ pub struct Harness {
     pub failing: BTreeMap<Text, Failure>,
     /// What a read of each path finds, which may be ahead of the watch.
     pub groups: BTreeMap<Text, Group>,
+    /// Without those that explain.
     pub rounds: usize,
     /// Over all rounds. A pod whose bind is withdrawn is counted again when it is placed again.
     pub placements: usize,
+    pub flow_binds: usize,
     pub conditions_written: usize,
     pub deleted: Vec<Text>,
 }
@@ -57,6 +59,7 @@ impl Harness {
             groups: BTreeMap::new(),
             rounds: 0,
             placements: 0,
+            flow_binds: 0,
             conditions_written: 0,
             deleted: Vec::new(),
         }
@@ -123,7 +126,7 @@ impl Harness {
     }
 
     pub fn binds_in_flight(&self) -> usize {
-        let is_bind = |command: &&Command| matches!(command, Command::Binder(Call::Bind(..)));
+        let is_bind = |command: &&Command| matches!(command, Command::Binder(Call::Bind { .. }));
         self.unanswered.iter().filter(is_bind).count()
     }
 
@@ -133,6 +136,7 @@ impl Harness {
 
     fn has_work(&self) -> bool {
         self.core.is_round_due(self.now)
+            || self.core.is_explanation_due(self.now)
             || !self.unanswered.iter().all(|command| self.is_delayed(command))
     }
 
@@ -149,10 +153,15 @@ impl Harness {
             self.core.round(&|| now);
             self.core.step(now);
         }
+        if self.core.is_explanation_due(now) {
+            self.core.explain(&|| now);
+            self.core.step(now);
+        }
         self.core.report(now);
         for command in self.core.take_commands() {
             match command {
                 Command::Measure(Measurement::Round { placed, .. }) => self.placements += placed,
+                Command::Measure(Measurement::FlowBind) => self.flow_binds += 1,
                 Command::Measure(_) => {}
                 request => self.unanswered.push(request),
             }
@@ -199,15 +208,15 @@ impl Harness {
         let name = &call.pod().name;
         let unbound = self.pods.get(name).filter(|pod| pod.node.is_none()).cloned();
         match (call, unbound) {
-            (Call::Bind(..), _) if self.failing.contains_key(name) => {
+            (Call::Bind { .. }, _) if self.failing.contains_key(name) => {
                 Reply::NotBound(self.failing[name].clone())
             }
-            (Call::Bind(_, node, _), Some(pod)) => {
+            (Call::Bind { node, .. }, Some(pod)) => {
                 let (node, started) = (Some(node.clone()), Some(self.now.second));
                 self.store(Change::Pod(Pod { node, started, condition: None, ..pod }));
                 Reply::Bound
             }
-            (Call::Bind(..), None) => Reply::NotBound(refusal(409)),
+            (Call::Bind { .. }, None) => Reply::NotBound(refusal(409)),
             (Call::Read(_), Some(_)) => Reply::Undecided,
             (Call::Read(_), None) => Reply::Decided,
             (Call::Prepare(..), _) => Reply::Prepared,

@@ -15,6 +15,8 @@ pub enum Measurement {
     Waited {
         seconds: f64,
     },
+    /// A pod was bound to the node that a flow sent it to.
+    FlowBind,
     /// A round in which some pod waited.
     Round {
         took: Duration,

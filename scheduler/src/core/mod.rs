@@ -1,12 +1,13 @@
 //! The scheduler without its I/O: inputs go in, commands come out, and it is told the time.
 //!
-//! The [`Core`] is the one owner of the cluster's state. A driver repeats this:
+//! The [`Core`] is the one owner of the cache. A driver repeats this:
 //!
 //! 1. [`Core::handle`] for each input that has come.
 //! 2. [`Core::step`], for the binds and deletions that are due.
 //! 3. If [`Core::is_round_due`]: [`Core::round`], then 1 and 2 again, since the cluster has moved on meanwhile.
-//! 4. [`Core::report`], for the conditions, events and phases. These never delay a bind.
-//! 5. Wait for an input, or until [`Core::next_wake`].
+//! 4. If [`Core::is_explanation_due`]: [`Core::explain`], for the reasons of waiting pods, then 1 and 2 again.
+//! 5. [`Core::report`], for the conditions, events and phases.
+//! 6. Wait for an input, or until [`Core::next_wake`].
 //!
 //! It carries out each of [`Core::take_commands`], and answers with the matching [`Input`].
 
@@ -25,21 +26,19 @@ pub mod subject;
 mod tests;
 mod time;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Instant;
 
 use binder::{Binder, Call, Reply};
+use cache::{Cache, Delta, PodState};
 pub use failure::Failure;
 use gangs::GangController;
 use health::{Health, History, Record};
 pub use measurement::Measurement;
-use model::{
-    Change, Cluster, Effect, Memory, Notice, Plan, Pod, Policy, Preemption, QueueStanding,
-    Standing, Text,
-};
-use planning::Planning;
+use model::{Change, Memory, Notice, Pod, Policy, Preemption, QueueStatus, Text};
 pub use planning::round_phases;
+use planning::{Planning, Purpose, Round};
 pub use pod_groups::PhaseWrite;
 use pod_groups::PodGroups;
 use reporter::{Report, Reporter, Sources};
@@ -81,9 +80,7 @@ pub struct Deletion {
 
 pub struct Core {
     policy: Policy,
-    cluster: Cluster,
-    /// Of the changes since the last step.
-    effect: Effect,
+    cache: Cache,
     planning: Planning,
     binder: Binder,
     gangs: GangController,
@@ -108,8 +105,7 @@ impl Core {
     pub fn silent(policy: Policy) -> Self {
         Self {
             policy,
-            cluster: Cluster::default(),
-            effect: Effect::default(),
+            cache: Cache::default(),
             planning: Planning::default(),
             binder: Binder::default(),
             gangs: GangController::default(),
@@ -121,10 +117,9 @@ impl Core {
 
     /// Keeps the state up to date before this core schedules, and draws no conclusions.
     pub fn follow(&mut self, change: Change) {
-        let uid = change.pod().cloned();
-        self.binder.observe(&self.cluster, &change);
-        self.cluster.apply(change, &mut Effect::default());
-        uid.inspect(|uid| self.planning.observe_pod(&self.cluster, uid));
+        self.cache.apply(change);
+        self.cache.take_deltas();
+        self.planning.restart();
     }
 
     pub fn handle(&mut self, input: Input, now: Time) {
@@ -134,12 +129,11 @@ impl Core {
             }
             Input::Policy(policy) => self.reconfigure(policy),
             Input::Memory(stored) => {
-                self.cluster.memory.absorb(stored);
-                self.gangs.reconcile_all(&mut self.cluster, now.second);
-                self.planning.measure_queues(&self.cluster, &self.policy);
-                self.planning.outdate();
+                self.cache.memory.absorb(stored);
+                self.gangs.reconcile_all(&mut self.cache, now.second);
+                self.planning.restart();
             }
-            Input::NodeHistory(records) => self.health.restore(&self.cluster, records, now.wall),
+            Input::NodeHistory(records) => self.health.restore(&self.cache, records, now.wall),
             Input::BinderReply(call, reply) => self.on_binder_reply(&call, reply, now),
             Input::Deleted(deletion, result) => self.on_deleted(deletion, result, now),
             Input::Reported(report, result) => {
@@ -157,14 +151,16 @@ impl Core {
     /// Catches up with the inputs and the time, and commands the binds and deletions that are due.
     pub fn step(&mut self, now: Time) {
         self.review(now);
-        while let Some(call) = self.binder.next_call(&mut self.cluster, now.instant) {
-            if let (Call::Bind(..), Some(reporter)) = (&call, self.reporter()) {
+        while let Some(call) = self.binder.next_call(&mut self.cache, now.instant) {
+            if let (Call::Bind { .. }, Some(reporter)) = (&call, self.reporter()) {
                 reporter.on_bind(now.instant);
             }
             self.commands.push(Command::Binder(call));
         }
-        self.review(now);
-        self.check_gangs(now);
+        self.catch_up(now);
+        if !self.planning.is_due() {
+            self.check_gangs(now);
+        }
     }
 
     /// Whether to run a round now. It is up to date after a step.
@@ -172,52 +168,31 @@ impl Core {
         self.next_round(now).is_some_and(|time| time <= now.instant)
     }
 
-    /// Calls for a round that takes nothing over from the last.
-    pub fn outdate_plan(&mut self) {
-        self.planning.outdate();
-    }
-
     /// Plans, and queues the plan's binds for the next step. The clock tells how long that takes.
     pub fn round(&mut self, clock: &dyn Fn() -> Time) {
-        let interrupted = self.binder.take_interrupted();
-        let decisions = self.planning.round(&mut self.cluster, &self.policy, &interrupted, clock);
-        let now = clock();
-        for placement in decisions.placements {
-            self.health.placed(&self.cluster, &placement, now.wall);
-            self.binder.push(&self.cluster, placement);
-        }
-        // A victim whose bind has not been sent just loses its place. The others can be deleted
-        // once they are bound.
-        for uid in &decisions.unbound_victims {
-            self.binder.forfeit(&mut self.cluster, uid);
-        }
-        decisions.evictions.into_iter().for_each(|preemption| self.evict(preemption));
-        if let Some(Reporters { pods, pod_groups }) = &mut self.reporters {
-            pods.plan_is_current();
-            decisions.renominated.iter().for_each(|uid| pods.touch(uid));
-            pod_groups.planned(decisions.admitted);
-        }
-        self.measure(decisions.measurements);
-        // Under a stream of changes, this is the only moment at which the plan is current.
-        self.check_gangs(now);
+        self.run_round(Purpose::Plan, clock);
+    }
+
+    /// Whether to work out reasons now. It is up to date after a step.
+    pub fn is_explanation_due(&self, now: Time) -> bool {
+        self.next_explanation(now).is_some_and(|time| time <= now.instant)
+    }
+
+    /// A round that also spends a few milliseconds on the reasons of waiting pods.
+    pub fn explain(&mut self, clock: &dyn Fn() -> Time) {
+        self.run_round(Purpose::Explain, clock);
     }
 
     /// Commands the conditions, events and phases that there is room for.
     pub fn report(&mut self, now: Time) {
         let Some(Reporters { pods, pod_groups }) = &mut self.reporters else { return };
-        let new_reasons = self.planning.explain();
-        let sources =
-            Sources { cluster: &self.cluster, binder: &self.binder, planning: &self.planning };
-        pods.on_new_reasons(sources, new_reasons, now.instant);
-        if self.planning.is_current() {
-            pods.plan_is_current();
-        }
+        let sources = Sources { cache: &self.cache, binder: &self.binder };
         while let Some(report) = pods.next_report(sources, now.instant) {
             self.commands.push(Command::Report(report));
         }
         let is_binding = self.binder.queued() > 0;
         while let Some(write) =
-            pod_groups.next_write(&self.cluster, &self.policy, is_binding, now.instant)
+            pod_groups.next_write(&self.cache, &self.policy, is_binding, now.instant)
         {
             self.commands.push(Command::WritePhase(write));
         }
@@ -234,6 +209,7 @@ impl Core {
         let reporters = self.reporters.as_ref();
         let wakes = [
             self.next_round(now),
+            self.next_explanation(now),
             self.next_deadline().map(|second| now.instant_of_second(second)),
             self.binder.next_timer(),
             self.health.next_change().map(|time| now.instant_of(time)),
@@ -245,13 +221,13 @@ impl Core {
 
     /// The second at which time alone could change the plan, or a gang's time is up.
     pub fn next_deadline(&self) -> Option<i64> {
-        let check = self.gangs.next_check().filter(|_| self.planning.is_current());
+        let check = self.gangs.next_check().filter(|_| !self.planning.is_due());
         self.planning.next_wake().into_iter().chain(check).min()
     }
 
     /// In place of a step while stopping: commands only the binds of gangs that have begun to bind.
     pub fn finish_gangs(&mut self, now: Time) {
-        while let Some(call) = self.binder.next_urgent(&mut self.cluster, now.instant) {
+        while let Some(call) = self.binder.next_urgent(&mut self.cache, now.instant) {
             self.commands.push(Command::Binder(call));
         }
     }
@@ -264,33 +240,33 @@ impl Core {
         }
     }
 
-    /// Brings the queues' recent usage and their [standings](Core::standings) up to date. It takes a
-    /// pass over the backlog.
+    /// Brings the queues' recent usage and their [statuses](Core::queue_statuses) up to date, after a
+    /// step. It takes a pass over the backlog.
     pub fn measure_queues(&mut self, now: Time) {
         self.age_usage(now);
-        self.planning.measure_queues(&self.cluster, &self.policy);
+        self.planning.measure_queues(&self.cache, &self.policy, now.second);
     }
 
-    /// Brings the recent usage in the cluster's memory up to date.
+    /// Brings the recent usage in the cache's memory up to date.
     pub fn age_usage(&mut self, now: Time) {
-        self.planning.age_usage(&mut self.cluster, &self.policy, now.second);
+        self.planning.age_usage(&mut self.cache, &self.policy, now.second);
     }
 
-    pub fn cluster(&self) -> &Cluster {
-        &self.cluster
+    pub fn cache(&self) -> &Cache {
+        &self.cache
     }
 
     pub fn binder(&self) -> &Binder {
         &self.binder
     }
 
-    /// What the last round left waiting, and the room that it holds.
-    pub fn last_plan(&self) -> &Plan {
-        self.planning.last_plan()
+    /// Whether the last round ran out of budget before some jobs had their turn.
+    pub fn is_round_unfinished(&self) -> bool {
+        self.planning.is_unfinished()
     }
 
-    pub fn standings(&self) -> &[QueueStanding] {
-        self.planning.standings()
+    pub fn queue_statuses(&self) -> &[QueueStatus] {
+        self.planning.queue_statuses()
     }
 
     /// How many gangs wait to start, are under their minimum, and have started.
@@ -305,13 +281,12 @@ impl Core {
     /// The one way in for news of the cluster, whether a watch or a fresh read brings it.
     fn apply(&mut self, change: Change, now: Time) {
         let uid = change.pod().cloned();
-        self.health.observe(&self.cluster, &change, now.wall);
-        self.gangs.observe(&self.cluster, &change);
-        self.binder.observe(&self.cluster, &change);
-        self.cluster.apply(change, &mut self.effect);
+        self.health.observe(&self.cache, &change, now.wall);
+        self.gangs.observe(&self.cache, &change);
+        self.binder.observe(&change);
+        self.cache.apply(change);
         let Some(uid) = uid else { return };
-        self.planning.observe_pod(&self.cluster, &uid);
-        let is_over = matches!(self.cluster.pod(&uid), None | Some((_, Standing::Bound(_))));
+        let is_over = matches!(self.cache.pod(&uid), None | Some((_, PodState::Bound(_))));
         if is_over {
             self.binder.forget(&uid);
         }
@@ -325,59 +300,104 @@ impl Core {
     fn reconfigure(&mut self, policy: Policy) {
         self.policy = policy;
         // The unsent binds were planned under the old caps.
-        self.binder.withdraw_unless_urgent(&mut self.cluster);
+        self.binder.withdraw_unless_urgent(&mut self.cache);
         if let Some(Reporters { pod_groups, .. }) = &mut self.reporters {
-            self.cluster.gangs().pod_groups().for_each(|(key, _)| pod_groups.touch(key));
+            self.cache.gangs().pod_groups().for_each(|(key, _)| pod_groups.touch(key));
         }
         self.gangs.check_soon();
-        self.planning.outdate();
+        self.planning.restart();
     }
 
-    /// Lets the parts catch up with each other and the cluster.
+    fn run_round(&mut self, purpose: Purpose, clock: &dyn Fn() -> Time) {
+        self.catch_up(clock());
+        let interrupted = self.binder.take_interrupted();
+        let Round { plan, unbound_victims, measurements } =
+            self.planning.round(purpose, &mut self.cache, &self.policy, &interrupted, clock);
+        let now = clock();
+        for placement in plan.placements {
+            self.health.placed(&self.cache, &placement, now.wall);
+            self.binder.push(&self.cache, placement);
+        }
+        // A victim whose bind has not been sent just loses its place. The others can be deleted
+        // once they are bound.
+        for uid in &unbound_victims {
+            self.binder.forfeit(&mut self.cache, uid);
+        }
+        for preemption in plan.preemptions.into_iter().filter(|one| !one.victims.is_empty()) {
+            self.evict(preemption);
+        }
+        if let Some(pod_groups) = self.pod_groups() {
+            pod_groups.planned(plan.admitted);
+        }
+        self.measure(measurements);
+        self.review(now);
+        // Under a stream of changes, this is the only moment at which no round is due.
+        if !plan.is_unfinished {
+            self.check_gangs(now);
+        }
+    }
+
+    /// Lets all parts catch up with the cache and the time. The planner comes last, so that it reads
+    /// the deltas of a step in one batch.
+    fn catch_up(&mut self, now: Time) {
+        self.review(now);
+        self.planning.update(&self.cache, &self.policy, now.second);
+    }
+
+    /// Hands the cache's deltas to the parts, and then those that the parts cause in turn.
     fn review(&mut self, now: Time) {
         let shunned = self.health.take_newly_shunned();
         if !shunned.is_empty() {
-            self.binder.withdraw(&mut self.cluster, |pod, node| {
-                shunned.iter().any(|(job, other)| other == node && pod.job() == Some(job))
+            self.binder.withdraw(&mut self.cache, |pod, node| {
+                shunned.iter().any(|(job, other)| other == node && pod.controller() == Some(job))
             });
         }
-        let mut effect = std::mem::take(&mut self.effect);
-        self.binder.review(&mut self.cluster, &self.policy, &effect, now.instant);
-        for uid in &self.binder.take_released() {
-            self.health.left(uid);
-            self.reporter().into_iter().for_each(|reporter| reporter.touch(uid));
-            effect.gangs.extend(self.cluster.pod(uid).and_then(|(pod, _)| pod.gang_key().cloned()));
-            self.planning.outdate();
-        }
-        for key in &effect.gangs {
-            self.gangs.reconcile(&mut self.cluster, key, now.second);
-            self.pod_groups().into_iter().for_each(|pod_groups| pod_groups.touch(key));
-        }
-        if self.health.update(&mut self.cluster, now.wall) {
-            self.planning.outdate();
+        let mut deltas = self.cache.take_deltas();
+        loop {
+            self.binder.review(&mut self.cache, &self.policy, &deltas, now.instant);
+            for uid in &self.binder.take_released() {
+                self.health.left(uid);
+                self.reporter().into_iter().for_each(|reporter| reporter.touch(uid));
+            }
+            for key in deltas.iter().filter_map(Delta::gang).collect::<BTreeSet<_>>() {
+                self.gangs.reconcile(&mut self.cache, key, now.second);
+                self.pod_groups().into_iter().for_each(|pod_groups| pod_groups.touch(key));
+            }
+            self.health.update(&mut self.cache, now.wall);
+            if let Some(Reporters { pods, .. }) = &mut self.reporters {
+                pods.review(&self.cache, &deltas, now.instant);
+            }
+            self.planning.observe(std::mem::replace(&mut deltas, self.cache.take_deltas()));
+            if deltas.is_empty() {
+                break;
+            }
         }
         for (subject, notice) in self.health.take_notices() {
             self.tell(subject, notice, now);
         }
         let measurements = self.health.take_measurements();
         self.measure(measurements);
-        self.planning.update(effect, now);
     }
 
     fn next_round(&self, now: Time) -> Option<Instant> {
         self.planning.next_round(self.binder.queued() > 0, now.instant)
     }
 
+    fn next_explanation(&self, now: Time) -> Option<Instant> {
+        self.planning.next_explanation(self.binder.queued() > 0, now)
+    }
+
     fn on_binder_reply(&mut self, call: &Call, reply: Reply, now: Time) {
         let pod = call.pod();
         match (&reply, call) {
-            (Reply::Bound, Call::Bind(_, node, _)) => {
+            (Reply::Bound, Call::Bind { node, follows_flow, .. }) => {
                 debug!(namespace = %pod.namespace, pod = %pod.name, %node, "bound");
                 let seconds = (now.wall.as_duration().as_secs_f64() - pod.created as f64).max(0.0);
                 self.measure([
                     Measurement::attempt(pod, "scheduled"),
                     Measurement::Waited { seconds },
                 ]);
+                self.measure(follows_flow.then_some(Measurement::FlowBind));
                 if let Some(reporter) = self.reporter() {
                     let (namespace, name) = (pod.namespace.clone(), pod.name.clone());
                     let notice = Notice::Scheduled { namespace, pod: name, node: node.clone() };
@@ -389,22 +409,25 @@ impl Core {
             }
             _ => {}
         }
-        if reply != Reply::Bound && self.cluster.pod(&pod.uid).is_some() {
+        if reply != Reply::Bound && self.cache.pod(&pod.uid).is_some() {
             self.reporter().into_iter().for_each(|reporter| reporter.touch(&pod.uid));
         }
-        if let Some(change) = self.binder.on_reply(&mut self.cluster, &pod.uid, reply, now.instant)
-        {
+        if let Some(change) = self.binder.on_reply(&mut self.cache, &pod.uid, reply, now.instant) {
             self.apply(change, now);
         }
     }
 
-    fn evict(&mut self, Preemption { job, guarantor, victims, .. }: Preemption) {
+    fn evict(&mut self, Preemption { job, guaranteeing_queue, victims, .. }: Preemption) {
         let (kind, namespace, name) = job.title();
         info!(kind, %namespace, %name, victims = victims.len(), "preempting");
-        let cause = if guarantor.is_some() { "guarantee" } else { "priority" };
+        let cause = if guaranteeing_queue.is_some() { "guarantee" } else { "priority" };
         self.measure([Measurement::Preemption { cause, victims: victims.len() }]);
         for (pod, node) in victims {
-            let notice = Notice::Preempted { by: job.clone(), guarantor: guarantor.clone(), node };
+            let notice = Notice::Preempted {
+                by: job.clone(),
+                guaranteeing_queue: guaranteeing_queue.clone(),
+                node,
+            };
             self.commands.push(Command::Delete(Deletion { pod, notice }));
         }
     }
@@ -421,19 +444,15 @@ impl Core {
         }]);
         let Err(failure) = result else { return self.tell(Subject::pod(&pod), notice, now) };
         warn!(namespace = %pod.namespace, pod = %pod.name, %failure, "cannot delete");
-        self.cluster.set_doomed(&pod.uid, false);
-        self.effect.gangs.extend(pod.gang_key().cloned());
-        self.planning.outdate();
+        self.cache.set_being_evicted(&pod.uid, false);
     }
 
-    /// Reports or releases the gangs whose time is up, once a round has mended what it could.
+    /// Reports or releases the gangs whose time is up. A round must have mended what it could.
     fn check_gangs(&mut self, now: Time) {
-        if !self.planning.is_current()
-            || self.gangs.next_check().is_none_or(|time| time > now.second)
-        {
+        if self.gangs.next_check().is_none_or(|time| time > now.second) {
             return;
         }
-        let verdicts = self.gangs.check_timeouts(&mut self.cluster, &self.policy, now.second);
+        let verdicts = self.gangs.check_timeouts(&mut self.cache, &self.policy, now.second);
         for key in &verdicts.reported {
             warn!(namespace = %key.group.namespace, gang = %key.group.name, "a gang cannot be mended");
             self.pod_groups().into_iter().for_each(|pod_groups| pod_groups.touch(key));
@@ -444,13 +463,12 @@ impl Core {
         if let Some((pod, Notice::GangReleased { gang, .. })) = verdicts.releases.first() {
             warn!(namespace = %pod.namespace, %gang, pods = verdicts.releases.len(), "releasing a gang");
             self.measure([Measurement::GangReleased]);
-            self.planning.outdate();
         }
         for (pod, notice) in verdicts.releases {
-            self.effect.gangs.extend(pod.gang_key().cloned());
-            self.cluster.set_doomed(&pod.uid, true);
+            self.cache.set_being_evicted(&pod.uid, true);
             self.commands.push(Command::Delete(Deletion { pod, notice }));
         }
+        self.catch_up(now);
     }
 
     fn tell(&mut self, subject: Subject, notice: Notice, now: Time) {

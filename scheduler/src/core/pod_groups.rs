@@ -3,8 +3,9 @@
 use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::time::{Duration, Instant};
 
+use cache::Cache;
 use indexmap::IndexSet;
-use model::{Cluster, GangKey, GroupKey, GroupKind, Policy, Text, Uid};
+use model::{GangKey, GroupKey, GroupKind, Policy, Text, Uid};
 use tracing::warn;
 
 use super::failure::Failure;
@@ -53,7 +54,7 @@ impl PodGroups {
     /// The next write that is due, if there is room for one.
     pub fn next_write(
         &mut self,
-        cluster: &Cluster,
+        cache: &Cache,
         policy: &Policy,
         is_binding: bool,
         now: Instant,
@@ -65,9 +66,8 @@ impl PodGroups {
         while self.in_flight.len() < if is_binding { 1 } else { WRITES_WHEN_IDLE }
             && let Some(key) = self.due.pop()
         {
-            let Some(group) = cluster.gangs().group(&key.group) else { continue };
-            let Some(phase) =
-                self.phase(cluster, policy, &key).filter(|&phase| phase != group.phase)
+            let Some(group) = cache.gangs().group(&key.group) else { continue };
+            let Some(phase) = self.phase(cache, policy, &key).filter(|&phase| phase != group.phase)
             else {
                 continue;
             };
@@ -100,8 +100,8 @@ impl PodGroups {
     }
 
     /// `None` if the group is not weir's, or its phase may stay as it is.
-    fn phase(&self, cluster: &Cluster, policy: &Policy, key: &GangKey) -> Option<&'static str> {
-        let gang = cluster.gangs().get(key);
+    fn phase(&self, cache: &Cache, policy: &Policy, key: &GangKey) -> Option<&'static str> {
+        let gang = cache.gangs().get(key);
         let group = gang
             .group
             .filter(|group| gang.is_own() || policy.gangs.takes(key.group.kind, group))?;
@@ -112,7 +112,7 @@ impl PodGroups {
             Some("Completed")
         } else if has_bound && is_whole {
             Some("Running")
-        } else if cluster.memory.stalls.get(&key.id()).is_some_and(|stall| stall.is_reported) {
+        } else if cache.memory.incomplete_gangs.get(&key.id()).is_some_and(|one| one.is_reported) {
             Some("Unknown")
         } else {
             let is_let_in =

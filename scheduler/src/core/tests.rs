@@ -6,7 +6,7 @@ use std::time::Duration;
 use model::{
     Change, Claim, ClaimState, DisruptionBudget, GangKey, Group, GroupKey, GroupKind, Membership,
     Minimum, Mount, Node, Pod, PodSelector, Policy, Queue, Quota, Requirement, Selector, Shape,
-    Spread, StorageChange, Taint, TaintEffect, Term, Uid, Volume,
+    Spread, StorageChange, StorageClass, Taint, TaintEffect, Term, Uid, Volume,
 };
 
 use super::Failure;
@@ -137,7 +137,8 @@ fn rounds_for(change: impl Fn(Pod) -> Change) -> usize {
     ]);
     let foreign = Pod { namespace: "other".into(), scheduler: None, ..running("web", 0, "cpu") };
     let mount = Mount::Claim { key: "default/data".into(), owner: None };
-    let waiting = shaped(pod("waiting", 8), |shape| shape.mounts.push(mount));
+    let waiting = Pod { mounts: [mount].into(), ..pod("waiting", 8) };
+    let waiting = shaped(waiting, |shape| shape.has_volumes = true);
     weir.add(replicas(50, foreign.clone()).chain([running("busy", 8, "gpu"), waiting]));
     let before = weir.run().rounds;
     replicas(50, foreign).for_each(|pod| _ = weir.apply([change(pod)]).run());
@@ -147,20 +148,17 @@ fn rounds_for(change: impl Fn(Pod) -> Change) -> usize {
 }
 
 #[test]
-#[ignore = "needs the incremental planner"]
 fn claims_in_another_namespace_start_no_round() {
     let claim = || StorageChange::Claim(Some(Claim::default()));
     assert_eq!(rounds_for(|pod| Change::Storage(format!("other/{}", pod.name).into(), claim())), 0);
 }
 
 #[test]
-#[ignore = "needs the incremental planner"]
 fn foreign_pods_that_turn_ready_under_a_budget_start_no_round() {
     assert_eq!(rounds_for(|pod| Change::Pod(Pod { is_ready: true, ..pod })), 0);
 }
 
 #[test]
-#[ignore = "needs the incremental planner"]
 fn pods_that_end_on_a_node_that_no_waiting_pod_could_use_start_no_round() {
     assert_eq!(rounds_for(|pod| Change::PodGone(pod.uid)), 0);
 }
@@ -179,7 +177,6 @@ fn a_victim_whose_bind_is_in_doubt_delays_only_its_own_preemption() {
 }
 
 #[test]
-#[ignore = "needs the incremental planner"]
 fn the_room_that_a_moved_hold_leaves_is_used_at_once() {
     let mut weir = cluster([node("n1", 8, &[]), node("n2", 8, &[])]);
     let lasting = |seconds, pod| Pod { runtime: Some(seconds), ..pod };
@@ -191,7 +188,6 @@ fn the_room_that_a_moved_hold_leaves_is_used_at_once() {
 }
 
 #[test]
-#[ignore = "needs the incremental planner"]
 fn a_preemption_on_a_node_that_lost_a_gpu_evicts_for_the_deficit_too() {
     let mut weir = cluster([node("n1", 8, &[])]);
     weir.add(replicas(8, running("low", 1, "n1"))).apply([Change::Node(node("n1", 7, &[]))]);
@@ -222,7 +218,6 @@ fn a_fresh_read_of_a_group_with_a_lower_minimum_wakes_the_pods_that_wait_for_it(
 }
 
 #[test]
-#[ignore = "needs the incremental planner"]
 fn a_pod_that_yields_to_a_waiting_pod_starts_once_that_is_deleted() {
     let quotas = vec![Quota { resource: GPU.into(), guarantee: 3, ..Quota::default() }];
     let queue = Queue { name: "default".into(), weight: 1.0, quotas, ..Queue::default() };
@@ -240,6 +235,42 @@ fn the_binds_of_a_round_are_sent_in_the_same_pass() {
     let mut weir = cluster([node("n1", 1, &[]), node("n2", 1, &[])]);
     weir.add(replicas(50, pod("job", 1)));
     assert_eq!((weir.rounds, weir.binds_in_flight()), (1, 2));
+}
+
+#[test]
+fn only_the_binds_that_followed_a_flow_are_counted_as_such() {
+    let mut weir = cluster((0..8).map(|at| node(&format!("n{at}"), 8, &[])));
+    assert_eq!((weir.add([pod("alone", 1)]).run().bound("alone"), weir.flow_binds), (1, 0));
+    weir.failing.insert("batch-0".into(), refusal(403));
+    weir.add(replicas(40, pod("batch", 1))).run();
+    assert_eq!((weir.bound("batch"), weir.flow_binds), (39, 39));
+}
+
+#[test]
+fn a_pod_that_a_new_claim_moves_to_another_pod_set_gets_the_reason_of_that_set() {
+    let mut weir = cluster([node("n1", 0, &[])]);
+    let class =
+        StorageClass { provisioner: Some("csi".into()), waits_for_consumer: true, nodes: None };
+    let claim = |name| {
+        let claim = Claim { state: ClaimState::Unbound, ..Claim::default() };
+        Change::Storage(format!("default/{name}").into(), StorageChange::Claim(Some(claim)))
+    };
+    weir.apply([Change::Storage("".into(), StorageChange::Class(Some(class))), claim("early")]);
+    weir.add(["early", "late"].map(|name| {
+        let mounts = [Mount::Claim { key: format!("default/{name}").into(), owner: None }].into();
+        shaped(Pod { mounts, ..pod(name, 1) }, |shape| shape.has_volumes = true)
+    }));
+    assert_eq!(weir.run().conditions("late")[0].reason, "WaitingForVolume");
+    assert_eq!(weir.apply([claim("late")]).run().conditions("late")[0].reason, "Unschedulable");
+}
+
+#[test]
+fn first_conditions_are_written_while_binds_stay_queued() {
+    let mut weir = cluster([node("n1", 0, &[])]);
+    weir.delayed.extend(replicas(100, pod("slow", 0)).map(|pod| pod.name));
+    weir.add(replicas(100, pod("slow", 0)).chain([pod("large-a", 8)])).run();
+    weir.add([pod("large-b", 9)]).wait(Duration::from_millis(100));
+    assert_eq!((weir.bound("slow"), weir.conditions("large").len()), (0, 2));
 }
 
 /// Binds a pod and ends it, 20 times a second.
@@ -280,7 +311,8 @@ fn reworded_conditions_trickle_until_a_second_after_the_last_bind() {
     let taint = Taint { key: "repair".into(), value: "".into(), effect: TaintEffect::NoSchedule };
     weir.apply([Change::Node(Node { taints: vec![taint], ..node("n2", 8, &[]) })]);
     churn(&mut weir, 2);
-    assert!((119..=121).contains(&weir.conditions_written), "{}", weir.conditions_written);
+    // The reasons are counted anew within a second, and then ten conditions a second are written.
+    assert!((109..=121).contains(&weir.conditions_written), "{}", weir.conditions_written);
     weir.wait(Duration::from_millis(1100));
     assert!(weir.conditions("waiting").iter().all(|one| one.message.contains("repair")));
     assert_eq!(weir.conditions_written, 200);

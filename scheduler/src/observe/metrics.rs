@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Mutex;
 
-use model::{QueueStanding, Reason, Text};
+use model::{QueueStatus, Reason, Text};
 use prometheus::core::Collector;
 use prometheus::{
     GaugeVec, Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge,
@@ -33,6 +33,7 @@ pub struct Metrics {
     flow_arcs: IntGauge,
     flow_solves: IntCounter,
     pub binds: IntCounterVec,
+    flow_binds: IntCounter,
     pub bind_seconds: Histogram,
     dropped_events: IntCounter,
     rejections: IntCounterVec,
@@ -114,7 +115,7 @@ impl Metrics {
             )?,
             waiting_pods: gauges(
                 "weir_waiting_pods",
-                "Pods that the last plan left waiting.",
+                "Waiting pods, by their reason.",
                 "reason",
                 &Reason::CODES,
             )?,
@@ -143,6 +144,10 @@ impl Metrics {
                 "Bind requests, by outcome.",
                 "outcome",
                 &["bound", "deferred", "conflict", "refused", "unclear"],
+            )?,
+            flow_binds: counter(
+                "weir_flow_binds_total",
+                "Pods bound to the node that a flow sent them to.",
             )?,
             bind_seconds: histogram(
                 "weir_bind_duration_seconds",
@@ -269,6 +274,7 @@ impl Metrics {
                 self.attempts.with_label_values(&[&profile, result]).inc()
             }
             Measurement::Waited { seconds } => self.wait_seconds.observe(seconds),
+            Measurement::FlowBind => self.flow_binds.inc(),
             Measurement::RoundPhase { phase, took } => {
                 self.phase_seconds.with_label_values(&[phase]).observe(took.as_secs_f64())
             }
@@ -301,14 +307,14 @@ impl Metrics {
 
     /// Replaces the series of all queues, so that none outlives its queue. Skipped during a scrape,
     /// which must not hold up the loop: returns whether it was done.
-    pub fn set_queues(&self, standings: &[QueueStanding]) -> bool {
+    pub fn set_queues(&self, queue_statuses: &[QueueStatus]) -> bool {
         let Ok(_alone) = self.rendering.try_lock() else { return false };
         let QueueGauges { share, fair_share, used, waiting, guarantee, cap } = &self.queues;
         [share, fair_share, used, waiting, guarantee, cap].into_iter().for_each(GaugeVec::reset);
         let in_base_units = |resource: &str, amount: u64| {
             amount as f64 / if resource == "cpu" { 1000.0 } else { 1.0 }
         };
-        for queue in standings {
+        for queue in queue_statuses {
             share.with_label_values(&[&queue.path]).set(queue.share);
             fair_share.with_label_values(&[&queue.path]).set(queue.fair_share);
             for (gauges, amounts) in [(used, &queue.used), (waiting, &queue.waiting)] {

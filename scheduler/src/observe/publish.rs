@@ -44,7 +44,8 @@ impl Publisher {
 
     /// Sets the gauges that cost nothing to find.
     pub fn count(&self, core: &Core) {
-        let (waiting, gated) = core.cluster().waiting_and_gated();
+        let backlog = core.cache().backlog();
+        let (waiting, gated) = (backlog.pod_count(), backlog.gated_count());
         let counts = [core.binder().queued(), core.binder().backing_off(), waiting - gated, gated];
         self.pending.iter().zip(counts).for_each(|(gauge, pods)| gauge.set(pods as i64));
         self.metrics.avoided_nodes.set(core.avoided_nodes() as i64);
@@ -52,25 +53,29 @@ impl Publisher {
 
     /// Sets the other gauges, and publishes a view.
     pub fn refresh(&mut self, core: &Core, now: Time) {
-        let (metrics, cluster, plan) = (&self.metrics, core.cluster(), core.last_plan());
+        let (metrics, cache) = (&self.metrics, core.cache());
         self.refreshed = Some(now.instant);
-        self.is_stale = !metrics.set_queues(core.standings());
+        self.is_stale = !metrics.set_queues(core.queue_statuses());
         let mut waiting = BTreeMap::new();
-        for (class, reason) in &plan.waiting {
-            *waiting.entry(reason.code()).or_default() +=
-                cluster.backlog().get(class).map_or(0, |cohort| cohort.count());
+        for (_, set) in cache.backlog().sets() {
+            if let Some(reason) = &set.reason {
+                *waiting.entry(reason.code()).or_default() += set.count();
+            }
         }
         metrics.set_waiting(&waiting);
-        let (memory, gang_counts) = (&cluster.memory, core.gang_counts());
+        let (memory, gang_counts) = (&cache.memory, core.gang_counts());
         let tracked = [
-            ("pods", cluster.pod_count()),
-            ("gangs", cluster.gangs().size() + gang_counts.iter().sum::<usize>()),
+            ("pods", cache.pod_count()),
+            ("gangs", cache.gangs().size() + gang_counts.iter().sum::<usize>()),
             ("binds", core.binder().size()),
-            ("memory", memory.holds.len() + memory.stalls.len() + memory.preemptors.len()),
+            (
+                "memory",
+                memory.holds.len() + memory.incomplete_gangs.len() + memory.preemptors.len(),
+            ),
         ];
         let gangs = ["waiting", "incomplete", "started"].into_iter().zip(gang_counts);
         let holds = [("passed-over", false), ("min-resources", true)].map(|(label, kind)| {
-            (label, plan.holds.iter().filter(|hold| hold.is_for_pods_to_come == kind).count())
+            (label, cache.holds().iter().filter(|hold| hold.is_for_pods_to_come == kind).count())
         });
         let series = (tracked.into_iter().map(|one| (&metrics.tracked, one)))
             .chain(gangs.map(|one| (&metrics.gangs, one)))
@@ -78,14 +83,8 @@ impl Publisher {
         for (gauges, (label, count)) in series {
             gauges.with_label_values(&[label]).set(count as i64);
         }
-        let mut view = View::new(
-            cluster,
-            plan,
-            core.standings(),
-            now.second,
-            &self.views.borrow(),
-            SAMPLE_GAP,
-        );
+        let mut view =
+            View::new(cache, core.queue_statuses(), now.second, &self.views.borrow(), SAMPLE_GAP);
         view.waiting
             .extend(core.binder().reasons().map(|(pod, reason)| (reason, vec![pod.clone()])));
         self.views.send_replace(Arc::new(view));

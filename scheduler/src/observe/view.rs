@@ -5,9 +5,8 @@ use std::collections::{BTreeMap, VecDeque};
 use std::fmt;
 use std::sync::Arc;
 
-use model::{
-    Amount, Cause, Cluster, Plan, Pod, QueueStanding, Quota, Reason, Resources, Text, Uid,
-};
+use cache::Cache;
+use model::{Amount, Cause, Pod, QueueStatus, Quota, Reason, Resources, Text, Uid};
 use serde::{Serialize, Serializer};
 
 const MOST_SAMPLES: usize = 720;
@@ -22,7 +21,7 @@ pub struct View {
     pub samples: VecDeque<Arc<Sample>>,
     pub nodes: Vec<NodeRow>,
     pub waiting: Vec<(Reason, Vec<Arc<Pod>>)>,
-    pub singled_out: BTreeMap<Uid, Reason>,
+    pub pod_reasons: BTreeMap<Uid, Reason>,
     pub gangs: Vec<GangRow>,
     pub holds: Vec<HoldRow>,
     pub queues: Vec<QueueRow>,
@@ -108,23 +107,27 @@ pub struct QuotaRow {
 }
 
 impl View {
-    /// The plan's placements must be reserved or bound. The samples go on from those of `last`, so many seconds apart.
+    /// The samples go on from those of `last`, so many seconds apart.
     pub fn new(
-        cluster: &Cluster,
-        plan: &Plan,
-        standings: &[QueueStanding],
+        cache: &Cache,
+        queue_statuses: &[QueueStatus],
         time: i64,
         last: &Self,
         sample_gap: i64,
     ) -> Self {
         let held: std::collections::BTreeSet<&Text> =
-            plan.holds.iter().flat_map(|hold| &hold.nodes).collect();
-        let nodes = cluster.nodes().map(|(node, host)| {
+            cache.holds().iter().flat_map(|hold| &hold.nodes).collect();
+        let nodes = cache.nodes().map(|(node, node_state)| {
             let state = match () {
-                () if node.unschedulable || node.readiness.is_down() || host.is_unreadable() => {
+                () if node.unschedulable
+                    || node.readiness.is_down()
+                    || node_state.is_unreadable() =>
+                {
                     "closed"
                 }
-                () if !host.caution.bars.is_empty() || !node.pressures.is_empty() => "avoided",
+                () if !node_state.backoff.exclusions.is_empty() || !node.pressures.is_empty() => {
+                    "avoided"
+                }
                 () if held.contains(&node.name) => "held",
                 () => "open",
             };
@@ -132,7 +135,7 @@ impl View {
                 name: node.name.clone(),
                 state,
                 allocatable: node.allocatable.clone(),
-                used: host.usage.resources(),
+                used: node_state.usage.resources(),
             }
         });
         let nodes = nodes.collect();
@@ -147,14 +150,15 @@ impl View {
         samples.drain(..(samples.len() + 1).saturating_sub(MOST_SAMPLES));
         samples.push_back(Arc::new(Sample {
             time,
-            used: cluster.accounts().total.resources(),
-            waiting: cluster.waiting_and_gated().0,
+            used: cache.used().resources(),
+            waiting: cache.backlog().pod_count(),
         }));
 
-        let waiting = cluster.backlog().iter().filter_map(|(class, cohort)| {
-            Some((plan.waiting.get(class)?.clone(), cohort.pods().cloned().collect()))
-        });
-        let holds = plan.holds.iter().map(|hold| {
+        let waiting = cache
+            .backlog()
+            .sets()
+            .filter_map(|(_, set)| Some((set.reason.clone()?, set.pods().cloned().collect())));
+        let holds = cache.holds().iter().map(|hold| {
             let (kind, namespace, name) = hold.job.title();
             let (namespace, name, nodes) = (namespace.clone(), name.clone(), hold.nodes.clone());
             HoldRow {
@@ -169,14 +173,14 @@ impl View {
         Self {
             caveat: None,
             virtual_time: None,
-            capacity: cluster.capacity().resources(),
+            capacity: cache.capacity().resources(),
             samples,
             nodes,
             waiting: waiting.collect(),
-            singled_out: plan.singled_out.clone(),
-            gangs: gangs(cluster, plan),
+            pod_reasons: cache.backlog().pod_reasons().clone(),
+            gangs: gangs(cache),
             holds: holds.collect(),
-            queues: standings.iter().map(QueueRow::new).collect(),
+            queues: queue_statuses.iter().map(QueueRow::new).collect(),
         }
     }
 
@@ -226,16 +230,16 @@ impl View {
         cause: &'a str,
         text: &'a str,
     ) -> impl Iterator<Item = (&'a Arc<Pod>, &'a Reason)> {
-        let classes = self
+        let sets = self
             .waiting
             .iter()
             .filter(move |(reason, _)| cause.is_empty() || cause_of(reason) == cause);
-        let pods = classes.flat_map(|(reason, pods)| pods.iter().map(move |pod| (pod, reason)));
+        let pods = sets.flat_map(|(reason, pods)| pods.iter().map(move |pod| (pod, reason)));
         pods.filter(move |(pod, _)| is_found(text, &pod.namespace, &pod.name))
     }
 
     pub fn pod_row(&self, (pod, reason): (&Arc<Pod>, &Reason)) -> PodRow {
-        let reason = self.singled_out.get(&pod.uid).unwrap_or(reason);
+        let reason = self.pod_reasons.get(&pod.uid).unwrap_or(reason);
         PodRow {
             namespace: pod.namespace.clone(),
             pod: pod.name.clone(),
@@ -269,20 +273,17 @@ fn cause_of(reason: &Reason) -> Text {
 }
 
 /// Those in trouble first.
-fn gangs(cluster: &Cluster, plan: &Plan) -> Vec<GangRow> {
-    let reasons = plan
-        .waiting
-        .iter()
-        .filter_map(|(class, reason)| Some((&class.gang.as_ref()?.gang, reason)));
-    let reasons: BTreeMap<_, _> = reasons.collect();
-    let live = cluster
+fn gangs(cache: &Cache) -> Vec<GangRow> {
+    let live = cache
         .gangs()
         .keys()
-        .map(|key| cluster.gangs().get(key))
+        .map(|key| cache.gangs().get(key))
         .filter(|gang| gang.members().next().is_some() && gang.is_own());
     let rows = live.map(|gang| {
-        let (placed, waiting) =
-            (gang.placed().count(), gang.members().filter(|(_, node)| node.is_none()).count());
+        let (placed, waiting) = (
+            gang.placed_count() as usize,
+            gang.members().filter(|(_, node)| node.is_none()).count(),
+        );
         let state = if placed == 0 {
             "waiting"
         } else if gang.is_whole() {
@@ -290,8 +291,9 @@ fn gangs(cluster: &Cluster, plan: &Plan) -> Vec<GangRow> {
         } else {
             "incomplete"
         };
-        let (group, reason) =
-            (&gang.key.group, reasons.get(gang.key).map(|&reason| reason.clone()));
+        let sets = cache.backlog().of_gang(gang.key).map(|(_, set)| set);
+        let last = sets.filter(|set| set.reason.is_some()).max_by_key(|set| &set.key);
+        let (group, reason) = (&gang.key.group, last.and_then(|set| set.reason.clone()));
         GangRow {
             namespace: group.namespace.clone(),
             name: group.name.clone(),
@@ -308,9 +310,8 @@ fn gangs(cluster: &Cluster, plan: &Plan) -> Vec<GangRow> {
 }
 
 impl QueueRow {
-    fn new(queue: &QueueStanding) -> Self {
-        let QueueStanding { path, weight, share, fair_share, used, waiting, quotas } =
-            queue.clone();
+    fn new(queue: &QueueStatus) -> Self {
+        let QueueStatus { path, weight, share, fair_share, used, waiting, quotas } = queue.clone();
         Self {
             path,
             weight,

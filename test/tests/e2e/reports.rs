@@ -5,7 +5,7 @@ use weir_test::objects::*;
 use weir_test::proxy::{Fault, Proxy};
 use weir_test::{items, text};
 
-use crate::scene::{Scene, path};
+use crate::scene::{Scene, path, several};
 
 /// For tests that count rounds: a pod that becomes due for a hold starts one.
 const LATE_HOLDS: &str = "holds: {after: 1h}";
@@ -190,5 +190,17 @@ async fn metrics_and_probes_are_served() {
     for (series, value) in expected {
         weir.metric_becomes(series, value).await.unwrap();
     }
+    scene.verify().await;
+}
+
+#[tokio::test]
+async fn the_binds_that_followed_a_flow_are_counted() {
+    let nodes = [node("n1", 8), node("n2", 8)];
+    let mut scene = Scene::start(nodes.into_iter().chain(several(12, pod("batch", 1)))).await;
+    scene.weir().metric_becomes("weir_flow_binds_total", 12.0).await.unwrap();
+    // A single pod needs no flow.
+    scene.create([pod("alone", 1)]).await;
+    scene.event("alone", "Scheduled").await;
+    assert_eq!(scene.weir().metric("weir_flow_binds_total").await.unwrap(), 12.0);
     scene.verify().await;
 }

@@ -1,6 +1,8 @@
 //! The ways in which a pod says which gang it is in, and what it is to that gang.
 
-use model::{Closeness, Form, GangKey, GroupKey, GroupKind, Membership, Minimum, Obstacle, Text};
+use model::{
+    Form, GangKey, GroupKey, GroupKind, Membership, Minimum, Obstacle, Text, TopologyConstraint,
+};
 use serde::Deserialize;
 
 use super::Spec;
@@ -63,7 +65,7 @@ pub fn membership(metadata: &Metadata, spec: &Spec) -> Result<Option<Membership>
         gang: GangKey { group: GroupKey { kind, namespace: metadata.namespace(), name }, instance },
         minimum,
         role: role.filter(|_| kind == GroupKind::Volcano).cloned().unwrap_or_default(),
-        closeness: closeness(metadata),
+        topology: topology(metadata),
     }))
 }
 
@@ -141,12 +143,12 @@ fn controller_kind(owner: &Reference) -> GroupKind {
     }
 }
 
-fn closeness(metadata: &Metadata) -> Closeness {
+fn topology(metadata: &Metadata) -> TopologyConstraint {
     let either = |own, kueue| metadata.annotation(own).or(metadata.annotation(kueue));
     let preferred = either(annotations::PREFERRED_TOPOLOGY, KUEUE_PREFERRED);
     let is_kueues =
         [KUEUE_REQUIRED, KUEUE_PREFERRED].iter().any(|key| metadata.annotation(key).is_some());
-    Closeness {
+    TopologyConstraint {
         required: either(annotations::REQUIRED_TOPOLOGY, KUEUE_REQUIRED).cloned(),
         preferred: preferred
             .iter()

@@ -173,14 +173,15 @@ impl Kind for Pod {
         };
         let obstacle =
             || obstacle(&spec).or_else(|| annotations::obstacle(&metadata)).or(misdeclared);
+        let mounts = mounts::mounts(&spec.volumes, &pod);
         let shape = Shape {
             requests: requests::effective(&spec, &status),
-            mounts: mounts::mounts(&spec.volumes, &pod),
+            has_volumes: !mounts.is_empty(),
             disks: mounts::disks(&spec.volumes),
             obstacle: pod.node.is_none().then(obstacle).flatten(),
             ..rules::shape(spec, &status, &metadata)
         };
-        Change::Pod(model::Pod { shape: Arc::new(shape), ..pod })
+        Change::Pod(model::Pod { shape: Arc::new(shape), mounts: mounts.into(), ..pod })
     }
 
     fn gone(uid: Text) -> Change {

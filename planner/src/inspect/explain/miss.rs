@@ -2,43 +2,48 @@
 
 use std::collections::BTreeSet;
 
-use model::{Cluster, Miss, Pod, Policy};
+use cache::Cache;
+use model::{Miss, Node, Pod, Policy};
 
-use crate::ledger::Ledger;
-use crate::round::{Round, Want};
-use crate::rules;
+use crate::index::Index;
+use crate::rules::node;
+use crate::state::snapshot::Snapshot;
+use crate::state::transaction::Transaction;
 
 const MOST_MISSES: usize = 12;
 
 /// The nearest first, and only one of those that miss in the same way on the same kind of node.
-pub fn nearest(cluster: &Cluster, policy: &Policy, pod: &Pod) -> Vec<Miss> {
-    let Some((class, cohort)) = cluster.backlog().get_key_value(&cluster.class_of(pod)) else {
+pub fn nearest(cache: &Cache, policy: &Policy, now: i64, pod: &Pod) -> Vec<Miss> {
+    let Some(set) = cache.pod_set_of(&pod.uid).and_then(|id| cache.backlog().get(id)) else {
         return Vec::new();
     };
-    let (round, _) =
-        Round::new(cluster, policy, &[Want { class, cohort, sketched: 0 }], std::iter::empty());
-    let ledger = Ledger::new(&round);
-    let miss = |index: usize| {
-        let (node, host) = round.nodes[index];
-        let mut rules = rules::objections(&pod.shape.node_rules, node, host);
+    let index = Index::new(cache, policy, now);
+    let snapshot = Snapshot::new(cache, policy, &index, now);
+    let mut transaction = Transaction::new(&snapshot);
+    let class = transaction.class_of(set);
+    let miss = |node: &Node, state| {
+        let (id, mut rules) =
+            (snapshot.node_id(&node.name)?, node::objections(&pod.shape.node_rules, node, state));
         rules.extend(
-            ledger
-                .caution(ledger.class(0), index)
+            transaction
+                .exclusion(class, id)
                 .into_iter()
-                .chain(ledger.coupling_cause(0, index)),
+                .chain(transaction.rule_objection(class, id)),
         );
-        let amounts =
-            pod.shape.requests.iter().map(|(name, asked)| (name.clone(), asked, host.free(name)));
-        (
-            Miss {
-                node: node.name.clone(),
-                rules,
-                shortages: amounts.filter(|(_, asked, free)| asked > free).collect(),
-            },
-            &node.allocatable,
-        )
+        let amounts = pod
+            .shape
+            .requests
+            .iter()
+            .map(|(name, asked)| (name.clone(), asked, snapshot.state(id).free(name)));
+        Some(Miss {
+            node: node.name.clone(),
+            rules,
+            shortages: amounts.filter(|(_, asked, free)| asked > free).collect(),
+        })
     };
-    let mut misses: Vec<_> = (0..round.nodes.len()).map(miss).collect();
+    let mut misses = Vec::from_iter(
+        cache.nodes().filter_map(|(node, state)| Some((miss(node, state)?, &node.allocatable))),
+    );
     // A node that is too small altogether is no nearer than one that a rule bars.
     misses.sort_by_cached_key(|(miss, allocatable)| {
         let too_small =

@@ -5,11 +5,14 @@ mod trial;
 
 use std::sync::Arc;
 
+use cache::{Cache, NodeState};
 use model::{
-    Cause, Cluster, GangTrouble, Host, Miss, Node, NodeRules, Obstacle, Plan, Pod, Policy, Reason,
-    Remedy, Standing, Text,
+    Cause, GangTrouble, Miss, Node, NodeRules, Obstacle, Plan, Pod, Policy, Reason, Remedy, Text,
 };
 use trial::Trial;
+
+use crate::planner::Planner;
+use crate::rules;
 
 /// The most nodes that it suggests to add.
 const MOST_NEW_NODES: u32 = 1024;
@@ -20,9 +23,9 @@ pub struct Diagnosis {
     pub remedies: Vec<Remedy>,
 }
 
-/// Of a pod that `plan` leaves waiting for `reason`. The cluster is left as it was.
+/// Of a pod that `plan` leaves waiting for `reason`.
 pub fn diagnose(
-    cluster: &mut Cluster,
+    cache: &Cache,
     policy: &Policy,
     now: i64,
     plan: &Plan,
@@ -30,13 +33,12 @@ pub fn diagnose(
     reason: &Reason,
 ) -> Diagnosis {
     // The room that counts is what the jobs ahead of it leave.
-    plan.placements.iter().for_each(|placement| cluster.reserve(placement));
-    let misses = miss::nearest(cluster, policy, pod);
-    plan.placements
-        .iter()
-        .for_each(|placement| cluster.set_standing(&placement.pod.uid, Standing::Waiting));
+    let mut planned = cache.clone();
+    plan.placements.iter().for_each(|placement| planned.assume(placement));
+    let misses = miss::nearest(&planned, policy, now, pod);
+    drop(planned);
 
-    let mut trial = Trial { cluster, policy, now, pod };
+    let trial = Trial { cache, policy, now, pod };
     let (mut needed, mut reason) = (Vec::new(), reason.core().clone());
     // Each of these can hide the next.
     while let Some(remedy) = prerequisite(&trial, &needed, &reason)
@@ -55,18 +57,18 @@ pub fn diagnose(
         Reason::NoNode { .. }
             | Reason::Gang(_, GangTrouble::NoRoom(_) | GangTrouble::NoRoomToCome(_))
     );
-    let remedies = lacks_nodes.then(|| search(&mut trial, &needed, &reason, &misses)).flatten();
+    let remedies = lacks_nodes.then(|| search(&trial, &needed, &reason, &misses)).flatten();
     let nearest_miss =
         misses.into_iter().next().filter(|miss| lacks_nodes && miss.cause().is_some());
     Diagnosis { nearest_miss, remedies: remedies.unwrap_or_default() }
 }
 
 /// What keeps a plain pod off a node.
-pub fn restrictions(node: &Node, host: &Host) -> Vec<Cause> {
-    crate::rules::objections(
+pub fn restrictions(node: &Node, state: &NodeState) -> Vec<Cause> {
+    rules::node::objections(
         &NodeRules { is_best_effort: true, ..NodeRules::default() },
         node,
-        host,
+        state,
     )
 }
 
@@ -81,8 +83,9 @@ fn prerequisite(trial: &Trial<'_>, known: &[Remedy], reason: &Reason) -> Option<
             Some(Remedy::CreatePods(minimum.saturating_sub(*pods)))
         }
         Reason::OverCap { queue, quota, asked, .. } => {
-            let standings = crate::standings(trial.cluster, trial.policy);
-            let own = standings.iter().filter(|one| one.path.rsplit('/').next() == Some(queue));
+            let statuses =
+                Planner::new(trial.cache, trial.policy, trial.now).queue_statuses(trial.cache);
+            let own = statuses.iter().filter(|one| one.path.rsplit('/').next() == Some(queue));
             let used = own
                 .flat_map(|one| &one.quotas)
                 .find(|(other, _)| {
@@ -105,7 +108,7 @@ fn prerequisite(trial: &Trial<'_>, known: &[Remedy], reason: &Reason) -> Option<
 /// Tries changes from the slightest on: one that the pod's owner can make at little cost, then more
 /// nodes, then what alters the job or harms others.
 fn search(
-    trial: &mut Trial<'_>,
+    trial: &Trial<'_>,
     needed: &[Remedy],
     reason: &Reason,
     misses: &[Miss],
@@ -123,8 +126,8 @@ fn search(
             (shortfall.fit > shortfall.present).then(|| vec![Remedy::LowerMinimum(shortfall.fit)]),
         );
     }
-    let placed = trial.cluster.nodes().flat_map(|(_, host)| host.residents());
-    let waiting = trial.cluster.backlog().keys().map(|class| class.priority.0);
+    let placed = trial.cache.nodes().flat_map(|(_, state)| state.pods());
+    let waiting = trial.cache.backlog().sets().map(|(_, set)| set.key.priority.0);
     let mut priorities: Vec<i32> = placed
         .filter(|pod| pod.scheduler.is_some())
         .map(|pod| pod.priority)

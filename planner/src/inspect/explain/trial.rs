@@ -1,17 +1,20 @@
-//! Tries changes on the cluster, and takes them back.
+//! Tries changes on a copy of the cache.
 
 use std::sync::Arc;
 
+use cache::Cache;
 use model::{
-    Change, Closeness, Cluster, Effect, Group, Minimum, Pod, Policy, QueueName, Reason, Remedy,
-    Tolerates, Toleration, Uid,
+    Change, Group, Minimum, Pod, Policy, QueueName, Reason, Remedy, Tolerates, Toleration,
+    TopologyConstraint, Uid,
 };
+
+use crate::planner::plan;
 
 /// No gang is made up of more pods than a cluster holds.
 const MOST_NEW_PODS: u32 = 150_000;
 
 pub struct Trial<'a> {
-    pub cluster: &'a mut Cluster,
+    pub cache: &'a Cache,
     pub policy: &'a Policy,
     pub now: i64,
     pub pod: &'a Arc<Pod>,
@@ -19,72 +22,52 @@ pub struct Trial<'a> {
 
 impl Trial<'_> {
     /// Why the pod would still wait. `None` if it would start, at once or after evictions.
-    pub fn run(&mut self, remedies: &[Remedy]) -> Option<Reason> {
-        let mut policy = self.policy.clone();
-        let (changes, undoings): (Vec<_>, Vec<_>) =
-            self.changes(remedies, &mut policy).into_iter().unzip();
-        self.apply(changes);
-        let plan = crate::settled_plan(self.cluster, &policy, self.now);
-        let uid = &self.pod.uid;
-        let nominees = plan.preemptions.iter().flat_map(|one| &one.nominees).map(|(pod, _)| pod);
-        let starts =
-            plan.placements.iter().map(|one| &one.pod).chain(nominees).any(|pod| pod.uid == *uid);
-        let class = self.cluster.pod(uid).map(|(pod, _)| self.cluster.class_of(pod));
-        let reason =
-            class.and_then(|class| plan.reason(&class, uid)).map(|reason| reason.core().clone());
-        self.apply(undoings);
-        (!starts).then(|| reason.unwrap_or(Reason::NoNode { nodes: 0, causes: Default::default() }))
+    pub fn run(&self, remedies: &[Remedy]) -> Option<Reason> {
+        let (mut cache, mut policy, uid) = (self.cache.clone(), self.policy.clone(), &self.pod.uid);
+        self.changes(remedies, &mut policy).into_iter().for_each(|change| cache.apply(change));
+        let plan = plan(&cache, &policy, self.now);
+        let mut starters =
+            plan.placements.iter().map(|one| &one.pod).chain(plan.nominees().map(|(pod, _)| pod));
+        let reason = cache
+            .pod_set_of(uid)
+            .and_then(|set| plan.reason(set, uid))
+            .map(|reason| reason.core().clone());
+        starters
+            .all(|pod| pod.uid != *uid)
+            .then(|| reason.unwrap_or(Reason::NoNode { nodes: 0, causes: Default::default() }))
     }
 
-    fn apply(&mut self, changes: Vec<Change>) {
-        changes.into_iter().for_each(|change| self.cluster.apply(change, &mut Effect::default()));
-    }
-
-    /// Each with the change that undoes it.
-    fn changes(&self, remedies: &[Remedy], policy: &mut Policy) -> Vec<(Change, Change)> {
-        let (cluster, mut changes) = (&*self.cluster, Vec::new());
-        let gang = self.pod.gang.as_ref().map(|member| cluster.gangs().get(&member.gang));
+    fn changes(&self, remedies: &[Remedy], policy: &mut Policy) -> Vec<Change> {
+        let (cache, mut changes) = (self.cache, Vec::new());
+        let gang = self.pod.gang.as_ref().map(|member| cache.gangs().get(&member.gang));
         let pods = gang.map_or(vec![self.pod], |gang| gang.members().map(|(pod, _)| pod).collect());
         let edited = |pod: &Pod| {
             remedies.iter().fold(pod.clone(), |new, remedy| {
                 edit(new, remedy, pod.node.is_none() && pod.shape == self.pod.shape)
             })
         };
-        changes.extend(
-            pods.into_iter().map(|pod| (Change::Pod(edited(pod)), Change::Pod(Pod::clone(pod)))),
-        );
+        changes.extend(pods.into_iter().map(|pod| Change::Pod(edited(pod))));
         if let Some((gang, group)) = gang.and_then(|gang| Some((gang, gang.group?))) {
             let new = remedies.iter().fold(group.clone(), edit_group);
-            let change = |group| Change::Group(gang.key.group.clone(), Some(Box::new(group)));
-            changes.push((change(new), change(group.clone())));
+            changes.push(Change::Group(gang.key.group.clone(), Some(Box::new(new))));
         }
         for remedy in remedies {
-            let node = |name| cluster.host(name).and_then(|host| host.node.clone());
+            let node = |name| cache.node_state(name).and_then(|state| state.node.clone());
             match remedy {
                 Remedy::CreatePods(count) => {
                     changes.extend((0..MOST_NEW_PODS.min(*count)).map(|at| {
                         let uid = Uid(format!("{} copy {at}", self.pod.uid.0).into());
-                        (
-                            Change::Pod(Pod {
-                                uid: uid.clone(),
-                                created: i64::MAX,
-                                ..edited(self.pod)
-                            }),
-                            Change::PodGone(uid),
-                        )
+                        Change::Pod(Pod { uid, created: i64::MAX, ..edited(self.pod) })
                     }))
                 }
-                Remedy::Uncordon(name) => changes.extend(
-                    node(name).map(|old| (Change::Node(old.uncordoned()), Change::Node(old))),
-                ),
+                Remedy::Uncordon(name) => {
+                    changes.extend(node(name).map(|old| Change::Node(old.uncordoned())))
+                }
                 Remedy::AddNodes { like, count } => {
                     let copies = node(like)
                         .into_iter()
                         .flat_map(|like| (1..=*count).map(move |at| like.copy(at)));
-                    changes.extend(
-                        copies
-                            .map(|node| (Change::Node(node.clone()), Change::NodeGone(node.name))),
-                    );
+                    changes.extend(copies.map(Change::Node));
                 }
                 Remedy::RaiseCap { queue, quota, to } => {
                     let quotas = policy
@@ -111,7 +94,7 @@ fn edit(mut pod: Pod, remedy: &Remedy, is_alike: bool) -> Pod {
         Remedy::RemoveQueueName => pod.queue = QueueName::None,
         Remedy::RaisePriority(priority) => pod.priority = *priority,
         Remedy::RemoveTopology => {
-            pod.gang.iter_mut().for_each(|member| Arc::make_mut(member).closeness.required = None)
+            pod.gang.iter_mut().for_each(|member| Arc::make_mut(member).topology.required = None)
         }
         Remedy::LowerMinimum(pods) => pod
             .gang
@@ -147,7 +130,7 @@ fn edit(mut pod: Pod, remedy: &Remedy, is_alike: bool) -> Pod {
 
 fn edit_group(group: Group, remedy: &Remedy) -> Group {
     match remedy {
-        Remedy::RemoveTopology => Group { closeness: Closeness::default(), ..group },
+        Remedy::RemoveTopology => Group { topology: TopologyConstraint::default(), ..group },
         Remedy::RaisePriority(priority) => Group { priority: Some(*priority), ..group },
         _ => group,
     }

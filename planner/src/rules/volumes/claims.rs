@@ -1,6 +1,7 @@
 //! A pod's claims, sorted by what they ask of a node, or what keeps them from being usable at all.
 
-use model::{AccessMode, Claim, ClaimProblem, ClaimState, Mount, Obstacle, Storage, Text, Volume};
+use cache::{Storage, VolumeNeed};
+use model::{AccessMode, Claim, ClaimProblem, ClaimState, Mount, Obstacle, Text, Volume};
 
 #[derive(Default)]
 pub struct Claims<'a> {
@@ -10,12 +11,13 @@ pub struct Claims<'a> {
     pub unbound: Vec<(&'a Text, &'a Claim)>,
     /// Those that are ReadWriteOncePod.
     pub exclusive: Vec<&'a Text>,
+    /// Those that stand for a like claim of each pod of a class, and so are never shared.
+    pub unshared: Vec<&'a Text>,
 }
 
 impl<'a> Claims<'a> {
     pub fn of(storage: &'a Storage, mounts: &'a [Mount]) -> Result<Self, Obstacle> {
-        let mut claims =
-            Self { mounts, bound: Vec::new(), unbound: Vec::new(), exclusive: Vec::new() };
+        let mut claims = Self { mounts, ..Self::default() };
         for mount in mounts {
             let Mount::Claim { key, owner } = mount else { continue };
             let obstacle = |problem| Obstacle::Claim(key.clone(), problem);
@@ -49,5 +51,27 @@ impl<'a> Claims<'a> {
         }
         claims.unbound.sort_by_key(|(_, claim)| claim.wants.bytes);
         Ok(claims)
+    }
+
+    /// The claims of all the pods of a set, from the mounts of one of them.
+    pub fn of_set(storage: &'a Storage, mounts: &'a [Mount], needs: &[VolumeNeed]) -> Self {
+        let unshared = mounts.iter().zip(needs).filter_map(|pair| match pair {
+            (Mount::Claim { key, .. }, VolumeNeed::Unshared(..)) => Some(key),
+            _ => None,
+        });
+        let mut claims =
+            Self { unshared: unshared.collect(), ..Self::of(storage, mounts).unwrap_or_default() };
+        claims.exclusive.retain(|key| !claims.unshared.contains(key));
+        claims
+    }
+
+    /// The claim that a pod of the set has where the sample pod has this one.
+    pub fn counterpart<'p>(&self, key: &Text, mounts: &'p [Mount]) -> Option<&'p Text> {
+        self.mounts.iter().zip(mounts).find_map(|pair| match pair {
+            (Mount::Claim { key: own, .. }, Mount::Claim { key: theirs, .. }) if own == key => {
+                Some(theirs)
+            }
+            _ => None,
+        })
     }
 }

@@ -2,25 +2,26 @@
 
 use std::collections::BTreeSet;
 
-use model::{Cause, ClaimState, Mount, Storage, Text, VolumeChoice};
+use cache::Storage;
+use model::{Cause, ClaimState, Mount, Text, VolumeChoice};
 
-use super::Books;
+use super::Assumed;
 
 /// A driver, and a volume's id or, while it has none, its claim.
 type Slot<'a> = (&'a Text, &'a Text);
 
 /// Whether a node has the slots for one more pod's mounts.
 pub fn check(
-    books: &Books<'_>,
+    assumed: &Assumed<'_>,
     mounts: &[Mount],
     choices: &[VolumeChoice],
     node: &Text,
 ) -> Result<(), Cause> {
-    let of_round = books.mounted.get(node).map_or(0, BTreeSet::len);
-    if is_far_from_limits(books.storage, node, of_round + mounts.len()) {
+    let of_round = assumed.on_nodes.get(node).map_or(0, |on| on.mounts.len() + on.unshared.len());
+    if is_far_from_limits(assumed.storage, node, of_round + mounts.len()) {
         return Ok(());
     }
-    exceeded(books, mounts, choices, node, false)
+    exceeded(assumed, mounts, choices, node, false)
         .map_or(Ok(()), |driver| Err(Cause::AttachLimit(driver.clone())))
 }
 
@@ -31,7 +32,7 @@ pub fn are_kept(storage: &Storage, mounts: &[Mount], node: &Text) -> bool {
     }
     // A volume that other pods there have as well takes no slot on this pod's account.
     let own = mounts.iter().filter(|mount| storage.mounters(node, mount) <= 1);
-    exceeded(&Books::new(storage), &own.cloned().collect::<Vec<_>>(), &[], node, true).is_none()
+    exceeded(&Assumed::new(storage), &own.cloned().collect::<Vec<_>>(), &[], node, true).is_none()
 }
 
 /// Spares most nodes the exact count.
@@ -42,33 +43,36 @@ fn is_far_from_limits(storage: &Storage, node: &Text, more: usize) -> bool {
 
 /// The driver whose limit some mounts would exceed.
 fn exceeded<'a>(
-    books: &'a Books<'_>,
+    assumed: &'a Assumed<'_>,
     mounts: &'a [Mount],
     choices: &'a [VolumeChoice],
     node: &Text,
     are_counted: bool,
 ) -> Option<&'a Text> {
-    let storage = books.storage;
+    let storage = assumed.storage;
     let limits = storage.limits.get(node)?;
-    let of_round = books.mounted.get(node).into_iter().flatten().copied();
+    let on_node = assumed.on_nodes.get(node);
+    let of_round = on_node.into_iter().flat_map(|on| &on.mounts).copied();
     let others = storage.mounted(node).filter(|mount| !(are_counted && mounts.contains(mount)));
     let held: BTreeSet<Slot<'_>> =
-        others.chain(of_round).filter_map(|mount| slot(books, mount, &[])).collect();
+        others.chain(of_round).filter_map(|mount| slot(assumed, mount, &[])).collect();
     let new: BTreeSet<Slot<'_>> =
-        mounts.iter().filter_map(|mount| slot(books, mount, choices)).collect();
+        mounts.iter().filter_map(|mount| slot(assumed, mount, choices)).collect();
     // A volume that is still being detached takes its slot, even from a pod that wants it back.
     let attached: BTreeSet<Slot<'_>> =
-        storage.attached(node).filter_map(|name| of_volume(books, name)).collect();
+        storage.attached(node).filter_map(|name| of_volume(assumed, name)).collect();
     new.difference(&held).map(|&(driver, _)| driver).find(|&driver| {
         let slots = held.union(&attached).chain(new.difference(&held));
+        let unshared = on_node.into_iter().flat_map(|on| &on.unshared);
+        let drivers = slots.map(|slot| slot.0).chain(unshared);
         limits
             .get(driver)
-            .is_some_and(|&limit| slots.filter(|slot| slot.0 == driver).count() > limit)
+            .is_some_and(|&limit| drivers.filter(|&other| other == driver).count() > limit)
     })
 }
 
-fn slot<'a>(
-    books: &'a Books<'_>,
+pub fn slot<'a>(
+    assumed: &'a Assumed<'_>,
     mount: &'a Mount,
     choices: &'a [VolumeChoice],
 ) -> Option<Slot<'a>> {
@@ -76,23 +80,23 @@ fn slot<'a>(
         Mount::Inline(handle) => return Some((&handle.driver, &handle.id)),
         Mount::Claim { key, .. } => key,
     };
-    let claim = books.storage.claims.get(key)?;
+    let claim = assumed.storage.claims.get(key)?;
     let volume = match &claim.state {
         ClaimState::Bound(name) | ClaimState::Binding(name) | ClaimState::Deleting(Some(name)) => {
             Some(name)
         }
         _ => match choices.iter().find(|choice| choice.claim == *key) {
             Some(choice) => choice.volume.as_ref(),
-            None => books.promised.get(key).and_then(|(_, volume)| volume.as_ref()),
+            None => assumed.claim(key).and_then(|(_, volume)| volume.as_ref()),
         },
     };
-    match volume.filter(|&name| books.storage.volumes.contains_key(name)) {
-        Some(name) => of_volume(books, name),
-        None => Some((books.storage.classes.get(&claim.wants.class)?.provisioner.as_ref()?, key)),
+    match volume.filter(|&name| assumed.storage.volumes.contains_key(name)) {
+        Some(name) => of_volume(assumed, name),
+        None => Some((assumed.storage.classes.get(&claim.wants.class)?.provisioner.as_ref()?, key)),
     }
 }
 
-fn of_volume<'a>(books: &'a Books<'_>, name: &Text) -> Option<Slot<'a>> {
-    let handle = books.storage.volumes.get(name)?.handle.as_ref()?;
+fn of_volume<'a>(assumed: &'a Assumed<'_>, name: &Text) -> Option<Slot<'a>> {
+    let handle = assumed.storage.volumes.get(name)?.handle.as_ref()?;
     Some((&handle.driver, &handle.id))
 }

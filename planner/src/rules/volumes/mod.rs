@@ -7,57 +7,55 @@ mod stock;
 
 use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet};
-use std::rc::Rc;
 
+use cache::Storage;
 pub use claims::Claims;
-use model::{Cause, Claim, Mount, Node, Storage, Text, VolumeChoice};
+use model::{Cause, Claim, Mount, Node, Text, VolumeChoice};
 use stock::Stock;
 
-/// The volumes' part of the ledger: what reserved pods and this round's have been given.
-#[derive(Clone)]
-pub struct Books<'a> {
+/// The volumes that assumed pods have been given, by earlier rounds and by this one.
+pub struct Assumed<'a> {
     storage: &'a Storage,
     /// Built when the first unbound claim needs it.
-    stock: Rc<OnceCell<Stock<'a>>>,
+    stock: OnceCell<Stock<'a>>,
     /// By claim: the node that it was first wanted on, and the existing volume if it gets one.
-    promised: BTreeMap<Text, (&'a Text, Option<Text>)>,
+    claims: BTreeMap<Text, (Text, Option<Text>)>,
     taken: BTreeSet<Text>,
     /// The ReadWriteOncePod claims of this round's pods.
-    held: BTreeSet<&'a Text>,
-    /// By node, the mounts of this round's pods.
-    mounted: BTreeMap<&'a Text, BTreeSet<&'a Mount>>,
+    exclusive: BTreeSet<&'a Text>,
+    on_nodes: BTreeMap<&'a Text, OnNode<'a>>,
 }
 
-/// One pod's volumes.
-#[derive(Clone)]
+/// What this round's pods attach to one node.
+#[derive(Default)]
+struct OnNode<'a> {
+    mounts: BTreeSet<&'a Mount>,
+    /// The driver of each unshared claim.
+    unshared: Vec<Text>,
+}
+
+/// One pod's volumes, with what it takes to erase them.
 pub struct Entry<'a> {
     pub choices: Vec<VolumeChoice>,
     /// The choices and mounts that no earlier pod had.
     new: Vec<VolumeChoice>,
-    node: &'a Text,
     mounts: Vec<&'a Mount>,
+    node: &'a Text,
+    unshared_before: usize,
 }
 
-impl<'a> Books<'a> {
+impl<'a> Assumed<'a> {
     pub fn new(storage: &'a Storage) -> Self {
-        let mut books = Self {
-            storage,
-            stock: Rc::default(),
-            promised: BTreeMap::new(),
-            taken: BTreeSet::new(),
-            held: BTreeSet::new(),
-            mounted: BTreeMap::new(),
-        };
-        storage.promises.values().for_each(|(node, choices)| books.promise(node, choices));
-        books
+        let (stock, claims, taken, exclusive, on_nodes) = Default::default();
+        Self { storage, stock, claims, taken, exclusive, on_nodes }
     }
 
     /// How a pod's unbound claims would get their volumes on a node, or why it cannot go there.
-    pub fn choose(&self, claims: &Claims<'a>, node: &Node) -> Result<Vec<VolumeChoice>, Cause> {
+    pub fn choose(&self, claims: &Claims<'_>, node: &Node) -> Result<Vec<VolumeChoice>, Cause> {
         if claims
             .exclusive
             .iter()
-            .any(|&key| self.held.contains(key) || self.storage.users(key) > 0)
+            .any(|&key| self.exclusive.contains(key) || self.storage.users(key) > 0)
         {
             return Err(Cause::ClaimInUse);
         }
@@ -79,34 +77,41 @@ impl<'a> Books<'a> {
         node: &'a Text,
         choices: Vec<VolumeChoice>,
     ) -> Entry<'a> {
-        let new = choices
-            .iter()
-            .filter(|choice| !self.promised.contains_key(&choice.claim))
-            .cloned()
-            .collect();
-        self.promise(node, &choices);
-        self.held.extend(&claims.exclusive);
-        let mounted = self.mounted.entry(node).or_default();
-        let mounts = claims.mounts.iter().filter(|&mount| mounted.insert(mount)).collect();
-        Entry { choices, new, node, mounts }
+        let is_new = |choice: &&VolumeChoice| self.claim(&choice.claim).is_none();
+        let new: Vec<_> = choices.iter().filter(is_new).cloned().collect();
+        let (unshared, named): (Vec<_>, Vec<_>) = (claims.mounts.iter()).partition(
+            |mount| matches!(mount, Mount::Claim { key, .. } if claims.unshared.contains(&key)),
+        );
+        let slots = unshared.into_iter().filter_map(|mount| limits::slot(self, mount, &choices));
+        let drivers: Vec<_> = slots.map(|(driver, _)| driver.clone()).collect();
+        for VolumeChoice { claim, volume } in &new {
+            self.taken.extend(volume.clone());
+            if !claims.unshared.contains(&claim) {
+                self.claims.insert(claim.clone(), (node.clone(), volume.clone()));
+            }
+        }
+        self.exclusive.extend(&claims.exclusive);
+        let on_node = self.on_nodes.entry(node).or_default();
+        let unshared_before = on_node.unshared.len();
+        on_node.unshared.extend(drivers);
+        let mounts = named.into_iter().filter(|&mount| on_node.mounts.insert(mount)).collect();
+        Entry { choices, new, mounts, node, unshared_before }
     }
 
     /// Undoes the latest record.
     pub fn erase(&mut self, claims: &Claims<'a>, entry: &Entry<'a>) {
         for VolumeChoice { claim, volume } in &entry.new {
-            self.promised.remove(claim);
+            self.claims.remove(claim);
             volume.iter().for_each(|volume| _ = self.taken.remove(volume));
         }
-        claims.exclusive.iter().for_each(|key| _ = self.held.remove(key));
-        let mounted = self.mounted.entry(entry.node).or_default();
-        entry.mounts.iter().for_each(|mount| _ = mounted.remove(mount));
+        claims.exclusive.iter().for_each(|key| _ = self.exclusive.remove(key));
+        let on_node = self.on_nodes.entry(entry.node).or_default();
+        entry.mounts.iter().for_each(|mount| _ = on_node.mounts.remove(mount));
+        on_node.unshared.truncate(entry.unshared_before);
     }
 
-    fn promise(&mut self, node: &'a Text, choices: &[VolumeChoice]) {
-        for VolumeChoice { claim, volume } in choices {
-            self.promised.entry(claim.clone()).or_insert((node, volume.clone()));
-            self.taken.extend(volume.clone());
-        }
+    fn claim(&self, key: &Text) -> Option<&(Text, Option<Text>)> {
+        self.storage.assumed_claim(key).or_else(|| self.claims.get(key))
     }
 
     /// An existing volume for a claim on a node, or `None` if one can be provisioned there.
@@ -118,9 +123,9 @@ impl<'a> Books<'a> {
         chosen: &[VolumeChoice],
     ) -> Result<Option<Text>, Cause> {
         let stock = self.stock.get_or_init(|| Stock::new(self.storage));
-        let (pinned, promised) = match self.promised.get(key) {
+        let (pinned, promised) = match self.claim(key) {
             Some((_, Some(volume))) => (None, Some(volume)),
-            Some((node, None)) => (Some(*node), None),
+            Some((node, None)) => (Some(node), None),
             None => (None, None),
         };
         if let Some(pinned) = claim.selected_node.as_ref().or(pinned) {
@@ -135,6 +140,7 @@ impl<'a> Books<'a> {
         } else {
             let is_free = |name: &Text| {
                 !self.taken.contains(name)
+                    && !self.storage.is_assumed(name)
                     && chosen.iter().all(|choice| choice.volume.as_ref() != Some(name))
             };
             if let Some(name) = stock.smallest(claim, node, is_free) {
@@ -145,7 +151,7 @@ impl<'a> Books<'a> {
     }
 }
 
-/// Whether the volumes of a pod that is reserved on a node still allow it there.
+/// Whether the volumes of a pod that is assumed on a node still allow it there.
 pub fn still_fit(storage: &Storage, mounts: &[Mount], node: &Node) -> bool {
     mounts.is_empty()
         || Claims::of(storage, mounts).is_ok_and(|claims| {

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use model::{Capacity, Cause, Claim, Node, Operator, Selector, Storage, Text, Traits, Volume};
+use cache::Storage;
+use model::{Capacity, Cause, Claim, Node, Operator, Selector, Text, Traits, Volume};
 
 use super::reach;
 
@@ -12,27 +13,20 @@ pub struct Stock<'a> {
     storage: &'a Storage,
     /// By storage class, the smallest first.
     available: BTreeMap<&'a Text, ByNode<'a, Named<'a>>>,
-    /// By claim.
-    meant: BTreeMap<&'a Text, Vec<Named<'a>>>,
+
     /// By storage class.
     capacities: BTreeMap<&'a Text, ByNode<'a, &'a Capacity>>,
 }
 
 impl<'a> Stock<'a> {
     pub fn new(storage: &'a Storage) -> Self {
-        let (available, meant, capacities) = Default::default();
-        let mut stock = Self { storage, available, meant, capacities };
-        let mut volumes: Vec<Named<'a>> = storage.volumes.iter().collect();
-        volumes.sort_by_key(|(_, volume)| volume.offers.bytes);
-        for named @ (_, volume) in volumes.into_iter().filter(|(_, volume)| !volume.is_deleting) {
-            match &volume.claim {
-                Some((claim, _)) => stock.meant.entry(claim).or_default().push(named),
-                None if volume.is_available => {
-                    let of_class = stock.available.entry(&volume.offers.class).or_default();
-                    of_class.add(volume.nodes.as_deref(), named);
-                }
-                None => {}
-            }
+        let mut stock = Self { storage, available: BTreeMap::new(), capacities: BTreeMap::new() };
+        for named @ (_, volume) in storage.available() {
+            stock
+                .available
+                .entry(&volume.offers.class)
+                .or_default()
+                .add(volume.nodes.as_deref(), named);
         }
         for capacity in storage.capacities.values() {
             let of_class = stock.capacities.entry(&capacity.class).or_default();
@@ -43,11 +37,11 @@ impl<'a> Stock<'a> {
 
     /// The volume that someone has set aside for a claim.
     pub fn meant_for(&self, key: &Text, claim: &Claim) -> Option<&'a Text> {
-        let mut volumes = self.meant.get(key)?.iter();
+        let mut volumes = self.storage.prebound(key);
         let is_it = |volume: &Volume| {
             volume.is_meant_for(key, claim) && serves(&volume.offers, &claim.wants)
         };
-        volumes.find(|(_, volume)| is_it(volume)).map(|&(name, _)| name)
+        volumes.find(|(_, volume)| is_it(volume)).map(|(name, _)| name)
     }
 
     /// The smallest available volume that suits a claim on a node.

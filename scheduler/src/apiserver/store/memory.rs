@@ -60,8 +60,8 @@ impl Saver {
     fn offer(&self, new: &Memory, usage_interval: u64) {
         let Some(states) = self.states.as_ref().filter(|_| self.is_open) else { return };
         states.send_if_modified(|old| {
-            let is_due = (&old.holds, &old.stalls, &old.preemptors)
-                != (&new.holds, &new.stalls, &new.preemptors)
+            let is_due = (&old.holds, &old.incomplete_gangs, &old.preemptors)
+                != (&new.holds, &new.incomplete_gangs, &new.preemptors)
                 || (old.usage != new.usage
                     && new.usage.time.abs_diff(old.usage.time) >= usage_interval);
             if is_due {
@@ -143,15 +143,15 @@ fn encode(memory: Memory) -> String {
     let mut stored = Stored { version: VERSION, memory };
     loop {
         let text = json!(stored).to_string();
-        let Memory { holds, stalls, preemptors, usage, .. } = &mut stored.memory;
+        let Memory { holds, incomplete_gangs, preemptors, usage, .. } = &mut stored.memory;
         if text.len() <= MOST_BYTES {
             return text;
         } else if !preemptors.is_empty() {
             preemptors.clear();
         } else if holds.values().any(|hold| hold.nodes.len() > 1) {
             holds.values_mut().for_each(|hold| hold.nodes.truncate(1));
-        } else if !stalls.is_empty() || !holds.is_empty() {
-            stalls.clear();
+        } else if !incomplete_gangs.is_empty() || !holds.is_empty() {
+            incomplete_gangs.clear();
             holds.clear();
         } else {
             let mut shares: Vec<_> = std::mem::take(&mut usage.shares).into_iter().collect();

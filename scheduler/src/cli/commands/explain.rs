@@ -26,9 +26,9 @@ pub fn run(Args { subject, output, source }: Args) -> Result<()> {
     let namespace = source.namespace(session.as_ref());
     let answer = match (source.load(session.as_ref(), None), &session) {
         (Ok(World { changes, policy, context, .. }), _) => {
-            let mut cluster = World::cluster(&context, changes);
-            let plan = planner::settled_plan(&mut cluster, &policy, context.time);
-            Facts { cluster, policy, plan, context }.answer(&subject, &namespace)?
+            let cache = World::cache(&context, changes);
+            let plan = planner::plan(&cache, &policy, context.time);
+            Facts { cache, policy, plan, context }.answer(&subject, &namespace)?
         }
         (Err(error), Some(session))
             if subject.is_namespaced()
@@ -36,7 +36,7 @@ pub fn run(Args { subject, output, source }: Args) -> Result<()> {
         {
             note("you may not read the whole cluster, so this is what the running weir last said");
             let World { changes, context, .. } = source.load(Some(session), Some(&namespace))?;
-            hearsay(&World::cluster(&context, changes), &subject, &namespace)?
+            hearsay(&World::cache(&context, changes), &subject, &namespace)?
         }
         (Err(error), _) => return Err(error),
     };

@@ -5,7 +5,8 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use model::{Change, Cluster, Notice, Plan, Pod, Preemption, Text};
+use cache::Cache;
+use model::{Change, Notice, Plan, Pod, Preemption, Text};
 use planner::Drawing;
 use serde::Serialize;
 
@@ -58,22 +59,22 @@ pub fn run(args: Args) -> Result<()> {
     args.what_if.apply(&mut changes)?;
     let new: BTreeSet<_> = workloads.iter().map(|workload| &workload.uid).collect();
     let without = (!new.is_empty()).then(|| {
-        let is_old = |change: &&Change| !matches!(change, Change::Pod(pod) if pod.job().is_some_and(|job| new.contains(job)));
-        planner::settled_plan(&mut World::cluster(&context, changes.iter().filter(is_old).cloned()), &policy, context.time)
+        let is_old = |change: &&Change| !matches!(change, Change::Pod(pod) if pod.controller().is_some_and(|job| new.contains(job)));
+        planner::plan(&World::cache(&context, changes.iter().filter(is_old).cloned()), &policy, context.time)
     });
-    let mut cluster = World::cluster(&context, changes);
+    let mut cache = World::cache(&context, changes);
     if let Some(path) = &args.dot {
-        let text = dot(&planner::draw(&cluster, &policy));
+        let text = dot(&planner::draw(&cache, &policy));
         std::fs::write(path, text).with_context(|| format!("cannot write {}", path.display()))?;
     }
-    let plan = planner::settled_plan(&mut cluster, &policy, context.time);
-    plan.placements.iter().for_each(|placement| cluster.reserve(placement));
+    let plan = planner::plan(&cache, &policy, context.time);
+    cache.commit(&plan, &policy, context.time);
     let output = Output {
-        workloads: what_if::verdicts(&workloads, &cluster, &plan),
-        ..Output::new(&cluster, &plan, without)
+        workloads: what_if::verdicts(&workloads, &cache, &plan),
+        ..Output::new(&cache, &plan, without)
     };
     // Freeing a large cluster piece by piece takes longer than planning it.
-    std::mem::forget((cluster, plan));
+    std::mem::forget((cache, plan));
     super::print(|out| match args.output {
         Format::Table => output.write_table(out),
         Format::Json => super::write_json(out, &output),
@@ -92,33 +93,33 @@ impl Row {
 }
 
 impl Output {
-    /// The plan's placements must be reserved.
-    fn new(cluster: &Cluster, plan: &Plan, without_workloads: Option<Plan>) -> Self {
+    /// The plan must have been committed.
+    fn new(cache: &Cache, plan: &Plan, without_workloads: Option<Plan>) -> Self {
         let mut output = Self::default();
         output
             .placements
             .extend(plan.placements.iter().map(|one| Row::new(&one.pod, Some(&one.node), None)));
-        for (class, reason) in &plan.waiting {
-            let reason = Text::from(reason.to_string());
-            for pod in cluster.backlog().get(class).into_iter().flat_map(|cohort| cohort.pods()) {
-                let own = plan.singled_out.get(&pod.uid).map(|reason| reason.to_string().into());
-                output.pending.push(Row::new(pod, None, own.or_else(|| Some(reason.clone()))));
+        for (_, set) in cache.backlog().sets() {
+            let reason = set.reason.as_ref().map(|reason| Text::from(reason.to_string()));
+            for pod in set.pods() {
+                let own = cache.backlog().pod_reasons().get(&pod.uid);
+                let own = own.map(|reason| reason.to_string().into());
+                output.pending.push(Row::new(pod, None, own.or_else(|| reason.clone())));
             }
         }
-        for Preemption { job, guarantor, victims, .. } in &plan.preemptions {
+        for Preemption { job, guaranteeing_queue, victims, .. } in &plan.preemptions {
             for (pod, node) in victims {
                 let notice = Notice::Preempted {
                     by: job.clone(),
-                    guarantor: guarantor.clone(),
+                    guaranteeing_queue: guaranteeing_queue.clone(),
                     node: node.clone(),
                 };
                 output.evictions.push(Row::new(pod, Some(node), Some(notice.to_string().into())));
             }
         }
         let would_run = without_workloads.into_iter().flat_map(|plan| plan.placements);
-        let displaced = would_run.filter(|one| {
-            cluster.pod(&one.pod.uid).is_some_and(|(_, standing)| standing.node().is_none())
-        });
+        let displaced = would_run
+            .filter(|one| cache.pod(&one.pod.uid).is_some_and(|(_, state)| state.node().is_none()));
         output.displaced.extend(displaced.map(|one| Row::new(&one.pod, Some(&one.node), None)));
         [&mut output.placements, &mut output.pending, &mut output.evictions, &mut output.displaced]
             .into_iter()

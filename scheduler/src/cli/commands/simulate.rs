@@ -204,27 +204,21 @@ fn serve(
         (Instant::now(), scenario.arrivals.last().map_or(0, |pod| pod.created) - scenario.start);
     // The plots reach back over the whole run.
     let sample_gap = (span / 500).max(1);
-    scenario.replay(contestant, |moment| {
-        let elapsed = moment.time - scenario.start;
+    scenario.replay(contestant, |mut moment| {
+        let time = moment.time;
+        let elapsed = time - scenario.start;
         std::thread::sleep(
             Duration::try_from_secs_f64(elapsed as f64 / speed)
                 .unwrap_or(Duration::MAX)
                 .saturating_sub(started.elapsed()),
         );
-        let standings = planner::standings(moment.cluster, moment.policy);
-        let view = View::new(
-            moment.cluster,
-            moment.plan,
-            &standings,
-            moment.time,
-            &publisher.borrow(),
-            sample_gap,
-        );
+        let (cache, queues) = moment.explained();
+        let view = View::new(cache, queues, time, &publisher.borrow(), sample_gap);
         let caveat = Some(format!(
             "This is a simulation, {} in, at {speed} times real time.",
             duration(elapsed)
         ));
-        publisher.send_replace(Arc::new(View { caveat, virtual_time: Some(moment.time), ..view }));
+        publisher.send_replace(Arc::new(View { caveat, virtual_time: Some(time), ..view }));
     });
     note("the replay is over, and the page shows its end");
     bail!("the page's server stopped: {:?}", ends.blocking_recv())

@@ -4,9 +4,10 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, anyhow, ensure};
+use cache::Cache;
 use informers::{Reader, Workload};
 use jiff::Timestamp;
-use model::{Change, Cluster, Policy, Text};
+use model::{Change, Policy, Text};
 
 use super::{Common, note};
 use crate::apiserver::api::Api;
@@ -137,24 +138,25 @@ impl World {
         Ok(Self { changes: reading.changes, policy, context, workloads: reading.workloads })
     }
 
-    /// The cluster after some changes, with what the running weir knew of it.
-    pub fn cluster(context: &Context, changes: impl IntoIterator<Item = Change>) -> Cluster {
-        let mut cluster: Cluster = changes.into_iter().collect();
-        cluster.memory = context.memory.clone();
-        restore_node_backoffs(&mut cluster, &context.history, context.time);
-        cluster
+    /// A cache with some changes, and with what the running weir knew of the cluster.
+    pub fn cache(context: &Context, changes: impl IntoIterator<Item = Change>) -> Cache {
+        let mut cache: Cache = changes.into_iter().collect();
+        cache.memory = context.memory.clone();
+        restore_node_backoffs(&mut cache, &context.history, context.time);
+        cache.take_deltas();
+        cache
     }
 }
 
-fn restore_node_backoffs(cluster: &mut Cluster, history: &Stored, now: i64) {
+fn restore_node_backoffs(cache: &mut Cache, history: &Stored, now: i64) {
     let now = Timestamp::from_second(now).unwrap_or_default();
     for (name, record) in history {
-        if cluster
-            .host(name)
-            .and_then(|host| host.node.as_ref())
+        if cache
+            .node_state(name)
+            .and_then(|state| state.node.as_ref())
             .is_some_and(|node| node.uid == record.uid)
         {
-            cluster.set_caution(name, record.caution(now));
+            cache.set_backoff(name, record.node_backoff(now));
         }
     }
 }

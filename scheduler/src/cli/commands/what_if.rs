@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result};
+use cache::Cache;
 use informers::Workload;
-use model::{Change, Cluster, Node, Plan, Text};
+use model::{Change, Node, Plan, Text};
 use serde::Serialize;
 
 use super::note;
@@ -79,7 +80,8 @@ impl Changes {
     }
 }
 
-pub fn verdicts(workloads: &[Workload], cluster: &Cluster, plan: &Plan) -> Vec<Verdict> {
+/// The plan must have been committed.
+pub fn verdicts(workloads: &[Workload], cache: &Cache, plan: &Plan) -> Vec<Verdict> {
     let verdict = |Workload { kind, namespace, name, uid, pods }: &Workload| {
         let (kind, namespace, name) = (kind.clone(), namespace.clone(), name.clone());
         (
@@ -98,22 +100,21 @@ pub fn verdicts(workloads: &[Workload], cluster: &Cluster, plan: &Plan) -> Vec<V
     };
     let mut verdicts: BTreeMap<_, _> = workloads.iter().map(verdict).collect();
     let placed = plan.placements.iter().map(|one| (&one.pod, &one.node, true));
-    let nominated =
-        plan.preemptions.iter().flat_map(|one| &one.nominees).map(|(pod, node)| (pod, node, false));
+    let nominated = plan.nominees().map(|(pod, node)| (pod, node, false));
     for (pod, node, is_placed) in placed.chain(nominated) {
-        if let Some(verdict) = pod.job().and_then(|job| verdicts.get_mut(job)) {
+        if let Some(verdict) = pod.controller().and_then(|job| verdicts.get_mut(job)) {
             *if is_placed { &mut verdict.placed } else { &mut verdict.after_evictions } += 1;
             verdict.nodes.insert(node.clone());
         }
     }
-    for (class, cohort) in cluster.backlog().iter().filter(|_| !workloads.is_empty()) {
-        for pod in cohort.pods() {
+    for (_, set) in cache.backlog().sets().filter(|_| !workloads.is_empty()) {
+        for pod in set.pods() {
             if let Some(verdict) = pod
-                .job()
+                .controller()
                 .and_then(|job| verdicts.get_mut(job))
                 .filter(|one| one.placed + one.after_evictions < one.pods)
             {
-                verdict.reason = plan.reason(class, &pod.uid).map(ToString::to_string);
+                verdict.reason = cache.reason(&pod.uid).map(ToString::to_string);
             }
         }
     }

@@ -7,7 +7,9 @@ use std::io::{self, Write};
 use std::str::FromStr;
 
 use anyhow::Result;
-use model::{Cluster, Plan, Policy, Text};
+use cache::Cache;
+use model::{Plan, Policy, Text};
+use planner::Planner;
 pub use pods::hearsay;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
@@ -58,19 +60,31 @@ impl Subject {
 }
 
 pub struct Facts {
-    pub cluster: Cluster,
+    /// The plan has not been committed to it.
+    pub cache: Cache,
     pub policy: Policy,
     pub plan: Plan,
     pub context: Context,
 }
 
 impl Facts {
-    pub fn answer(mut self, subject: &Subject, namespace: &Text) -> Result<Answer> {
+    pub fn answer(self, subject: &Subject, namespace: &Text) -> Result<Answer> {
         match subject.kind {
             Kind::Pod | Kind::Job | Kind::Gang => self.of_pods(subject, namespace),
             Kind::Node => self.of_node(subject),
             Kind::Queue => self.of_queue(subject),
         }
+    }
+
+    /// The cache as the plan leaves it, with the reasons of the pods that still wait.
+    fn committed(&self) -> Cache {
+        let mut cache = self.cache.clone();
+        cache.commit(&self.plan, &self.policy, self.context.time);
+        cache
+    }
+
+    fn planner(&self) -> Planner {
+        Planner::new(&self.cache, &self.policy, self.context.time)
     }
 }
 

@@ -11,15 +11,20 @@ use crate::core::health::Episode;
 
 impl Facts {
     pub(super) fn of_node(&self, subject: &Subject) -> Result<Answer> {
-        let found =
-            self.cluster.host(&subject.name).and_then(|host| Some((host.node.as_ref()?, host)));
-        let (node, host) = found.with_context(|| format!("there is no node {}", subject.name))?;
-        let bars =
-            host.caution.bars.iter().map(|bar| {
-                format!("avoided for {}, after rejections with {}", bar.concern, bar.cause)
-            });
-        let limits: Vec<String> =
-            planner::restrictions(node, host).iter().map(ToString::to_string).chain(bars).collect();
+        let found = self
+            .cache
+            .node_state(&subject.name)
+            .and_then(|state| Some((state.node.as_ref()?, state)));
+        let (node, node_state) =
+            found.with_context(|| format!("there is no node {}", subject.name))?;
+        let exclusions = node_state.backoff.exclusions.iter().map(|exclusion| {
+            format!("avoided for {}, after rejections with {}", exclusion.concern, exclusion.cause)
+        });
+        let limits: Vec<String> = planner::restrictions(node, node_state)
+            .iter()
+            .map(ToString::to_string)
+            .chain(exclusions)
+            .collect();
         let (state, words) = if limits.is_empty() {
             ("open", "takes pods")
         } else {
@@ -28,7 +33,8 @@ impl Facts {
         let mut answer = Answer::new(subject, None, state, words);
         answer.add("restrictions", &limits, "It is", limits.clone());
 
-        let free: Resources = host.room().map(|(name, amount)| (name.clone(), amount)).collect();
+        let names = node.allocatable.iter().map(|(name, _)| name);
+        let free: Resources = names.map(|name| (name.clone(), node_state.free(name))).collect();
         let room = node.allocatable.iter().map(|(name, all)| {
             format!("{} of {} {name}", Amount(name, free.get(name)), Amount(name, all))
         });
@@ -47,7 +53,7 @@ impl Facts {
         let holds: Vec<_> = holds.collect();
         answer.add("heldFor", &holds, "Held for", holds.clone());
 
-        let mut pods: Vec<_> = host.residents().collect();
+        let mut pods: Vec<_> = node_state.pods().collect();
         pods.sort_by_key(|pod| (&pod.namespace, &pod.name));
         let rows = pods.iter().map(|pod| json!({"namespace": pod.namespace, "pod": pod.name, "priority": pod.priority, "requests": pod.shape.requests}));
         let lines = pods.iter().map(|pod| {
@@ -79,11 +85,13 @@ impl Facts {
         Ok(answer)
     }
 
-    pub(super) fn of_queue(&mut self, subject: &Subject) -> Result<Answer> {
-        let standings = planner::standings(&self.cluster, &self.policy);
-        let by_name =
-            || standings.iter().find(|queue| queue.path.rsplit('/').next() == Some(&subject.name));
-        let queue = standings.iter().find(|queue| queue.path == subject.name).or_else(by_name);
+    pub(super) fn of_queue(&self, subject: &Subject) -> Result<Answer> {
+        let planner = self.planner();
+        let queue_statuses = planner.queue_statuses(&self.cache);
+        let by_name = || {
+            queue_statuses.iter().find(|queue| queue.path.rsplit('/').next() == Some(&subject.name))
+        };
+        let queue = queue_statuses.iter().find(|queue| queue.path == subject.name).or_else(by_name);
         let queue = queue.with_context(|| {
             format!(
                 "there is no queue {} in the config, and no such namespace has work",
@@ -127,17 +135,14 @@ impl Facts {
         let quotas: Vec<_> = quotas.collect();
         answer.add("quotas", &quotas, "Quotas", quotas.iter().map(ToString::to_string));
 
-        self.plan.placements.iter().for_each(|placement| self.cluster.reserve(placement));
+        let (committed, prefix) = (self.committed(), format!("{}/", queue.path));
         let mut reasons = BTreeMap::<String, usize>::new();
-        for (class, path) in planner::queue_paths(&self.cluster, &self.policy) {
-            if let Some(reason) = self
-                .plan
-                .waiting
-                .get(class)
-                .filter(|_| format!("{path}/").starts_with(&format!("{}/", queue.path)))
+        for (_, set) in committed.backlog().sets() {
+            if let Some((path, reason)) =
+                planner.queue_path(&self.cache, &set.key).zip(set.reason.as_ref())
+                && format!("{path}/").starts_with(&prefix)
             {
-                *reasons.entry(reason.to_string()).or_default() +=
-                    self.cluster.backlog()[class].count();
+                *reasons.entry(reason.to_string()).or_default() += set.count();
             }
         }
         let mut reasons: Vec<_> = reasons.into_iter().collect();

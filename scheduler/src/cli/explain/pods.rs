@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use model::{Cause, Cluster, GangTrouble, Keeping, Pod, Reason, Standing, Text};
+use cache::{Cache, PodSet};
+use model::{Cause, GangTrouble, Pod, Reason, Reservation, Text};
 use serde_json::{Value, json};
 
 use super::{Answer, Facts, Kind, Subject, time};
@@ -13,7 +14,7 @@ use super::{Answer, Facts, Kind, Subject, time};
 const MOST_NODES_NAMED: usize = 8;
 
 /// The oldest first.
-fn pods_of(cluster: &Cluster, subject: &Subject, namespace: &Text) -> Result<Vec<Arc<Pod>>> {
+fn pods_of(cache: &Cache, subject: &Subject, namespace: &Text) -> Result<Vec<Arc<Pod>>> {
     let is_meant = |pod: &&Arc<Pod>| {
         let name = match subject.kind {
             Kind::Job => pod.owner.as_ref().map(|owner| &owner.name),
@@ -22,7 +23,7 @@ fn pods_of(cluster: &Cluster, subject: &Subject, namespace: &Text) -> Result<Vec
         };
         pod.namespace == *namespace && name == Some(&subject.name)
     };
-    let mut pods: Vec<_> = cluster.pods().filter(is_meant).cloned().collect();
+    let mut pods: Vec<_> = cache.pods().filter(is_meant).cloned().collect();
     pods.sort_by(|a, b| a.seniority().cmp(&b.seniority()));
     ensure!(
         !pods.is_empty(),
@@ -62,10 +63,10 @@ fn outline(
 }
 
 impl Facts {
-    pub(super) fn of_pods(&mut self, subject: &Subject, namespace: &Text) -> Result<Answer> {
-        let pods = pods_of(&self.cluster, subject, namespace)?;
-        self.plan.placements.iter().for_each(|placement| self.cluster.reserve(placement));
-        let node_of = |pod: &Pod| self.cluster.pod(&pod.uid)?.1.node();
+    pub(super) fn of_pods(&self, subject: &Subject, namespace: &Text) -> Result<Answer> {
+        let pods = pods_of(&self.cache, subject, namespace)?;
+        let committed = self.committed();
+        let node_of = |pod: &Pod| committed.pod(&pod.uid)?.1.node();
         let nodes: Vec<&Text> = pods.iter().filter_map(|pod| node_of(pod)).collect();
         if let Some(stuck) = pods.iter().find(|pod| node_of(pod).is_some() && is_stuck_binding(pod))
         {
@@ -75,30 +76,17 @@ impl Facts {
         let mut answer = outline(subject, namespace, &pods, &nodes, planned);
         // A member that cannot be placed at all is what the others wait for.
         let waiting = pods.iter().filter(|pod| node_of(pod).is_none());
-        let reasons = waiting.filter_map(|pod| {
-            Some((pod, self.plan.reason(&self.cluster.class_of(pod), &pod.uid)?))
-        });
+        let reasons = waiting.filter_map(|pod| Some((pod, committed.reason(&pod.uid)?)));
         let Some((pod, reason)) =
             reasons.min_by_key(|(_, reason)| !matches!(reason, Reason::Obstacle(_)))
         else {
             return Ok(answer);
         };
-        let place = self.place_in_job_order(pod);
-        self.plan
-            .placements
-            .iter()
-            .for_each(|placement| self.cluster.set_standing(&placement.pod.uid, Standing::Waiting));
+        let place = self.place_in_job_order(&committed, pod);
 
-        let is_preempting = matches!(reason, Reason::Kept(_, Keeping::Preemption));
+        let is_preempting = matches!(reason, Reason::Reserved(_, Reservation::Preemption));
         let diagnosis = (!is_preempting).then(|| {
-            planner::diagnose(
-                &mut self.cluster,
-                &self.policy,
-                self.context.time,
-                &self.plan,
-                pod,
-                reason,
-            )
+            planner::diagnose(&self.cache, &self.policy, self.context.time, &self.plan, pod, reason)
         });
         let (miss, remedies) =
             diagnosis.map_or((None, Vec::new()), |found| (found.nearest_miss, found.remedies));
@@ -144,17 +132,17 @@ impl Facts {
             }),
         );
         let (start, words) = match reason {
-            Reason::Kept(_, Keeping::Hold { nodes, expected_start: Some(start) }) => (
+            Reason::Reserved(_, Reservation::Hold { nodes, expected_start: Some(start) }) => (
                 Some(time(*start)),
                 format!("by {}; room is held on {nodes} node(s)", time(*start)),
             ),
-            Reason::Kept(_, Keeping::Hold { nodes, .. }) => (
+            Reason::Reserved(_, Reservation::Hold { nodes, .. }) => (
                 None,
                 format!(
                     "unknown; room is held on {nodes} node(s), where pods state no runtime or are late"
                 ),
             ),
-            Reason::Kept(_, Keeping::Preemption) => {
+            Reason::Reserved(_, Reservation::Preemption) => {
                 (None, "once the pods that are leaving for it are gone".into())
             }
             _ => (None, "unknown".into()),
@@ -167,29 +155,31 @@ impl Facts {
     }
 
     /// The queue, a pod's place among those that wait there, and how many do. Priority decides, then
-    /// room that is kept, then age. The plan's placements must be reserved.
-    fn place_in_job_order(&self, pod: &Pod) -> Option<(Text, usize, usize)> {
-        let (cluster, own) = (&self.cluster, self.cluster.class_of(pod));
-        let mut paths = planner::queue_paths(cluster, &self.policy);
-        paths.retain(|(class, _)| self.plan.waiting.get(class).is_some_and(is_in_line));
-        let queue = paths.iter().find(|(class, _)| **class == own)?.1.clone();
+    /// reserved room, then age. `cache` has the plan committed.
+    fn place_in_job_order(&self, cache: &Cache, pod: &Pod) -> Option<(Text, usize, usize)> {
+        let planner = self.planner();
+        let queue_of = |set: &PodSet| {
+            set.reason.as_ref().filter(|reason| awaits_room(reason))?;
+            planner.queue_path(&self.cache, &set.key)
+        };
+        let queue = queue_of(cache.backlog().get(cache.pod_set_of(&pod.uid)?)?)?.clone();
         let mut gangs = BTreeMap::new();
         let mut job_order = Vec::new();
-        for (class, _) in paths.into_iter().filter(|(_, path)| *path == queue) {
-            for other in cluster.backlog()[class].pods() {
+        for (_, set) in cache.backlog().sets().filter(|(_, set)| queue_of(set) == Some(&queue)) {
+            for other in set.pods() {
                 let of_gang = other.gang_key().map(|key| {
                     *gangs.entry(key).or_insert_with(|| {
-                        let gang = cluster.gangs().get(key);
+                        let gang = cache.gangs().get(key);
                         (
-                            cluster.priority_of_gang(gang),
+                            cache.priority_of_gang(gang),
                             gang.members().map(|(pod, _)| pod.seniority()).min(),
                         )
                     })
                 });
                 let (priority, oldest) =
                     of_gang.unwrap_or((other.priority, Some(other.seniority())));
-                let is_kept = matches!(self.plan.reason(class, &other.uid), Some(Reason::Kept(..)));
-                job_order.push(((Reverse(priority), !is_kept, oldest), &other.uid));
+                let is_reserved = matches!(cache.reason(&other.uid), Some(Reason::Reserved(..)));
+                job_order.push(((Reverse(priority), !is_reserved, oldest), &other.uid));
             }
         }
         let (rank, _) = job_order.iter().find(|(_, uid)| **uid == pod.uid)?;
@@ -202,7 +192,7 @@ impl Facts {
 }
 
 /// Whether a pod would start if there were room and quota.
-fn is_in_line(reason: &Reason) -> bool {
+fn awaits_room(reason: &Reason) -> bool {
     !matches!(
         reason,
         Reason::Obstacle(_)
@@ -220,8 +210,8 @@ fn is_stuck_binding(pod: &Pod) -> bool {
 }
 
 /// For a user who can see one namespace only: what the running weir has written there.
-pub fn hearsay(cluster: &Cluster, subject: &Subject, namespace: &Text) -> Result<Answer> {
-    let pods = pods_of(cluster, subject, namespace)?;
+pub fn hearsay(cache: &Cache, subject: &Subject, namespace: &Text) -> Result<Answer> {
+    let pods = pods_of(cache, subject, namespace)?;
     let waiting = pods.iter().filter(|pod| pod.node.is_none());
     Ok(repeat(subject, namespace, &pods, waiting.min_by_key(|pod| pod.shape.obstacle.is_none())))
 }

@@ -43,11 +43,11 @@ impl Driver {
         let mut core = Core::silent(policy.clone());
         setup.iter().for_each(|change| core.follow(change.clone()));
         core.handle(Input::Memory(Memory::default()), now);
-        let cluster = core.cluster();
-        let end = |pod: &Pod| Some((pod.uid.clone(), cluster.end_of(pod, start)?.max(start)));
-        let end_of: HashMap<_, _> = cluster.pods().filter_map(|pod| end(pod)).collect();
+        let cache = core.cache();
+        let end = |pod: &Pod| Some((pod.uid.clone(), cache.end_of(pod, start)?.max(start)));
+        let end_of: HashMap<_, _> = cache.pods().filter_map(|pod| end(pod)).collect();
         let ends = end_of.iter().map(|(uid, &end)| (end, uid.clone())).collect();
-        let measures = Measures::new(cluster, start);
+        let measures = Measures::new(cache, start);
         Self {
             core,
             measures,
@@ -70,11 +70,14 @@ impl Driver {
         let deadline = self.core.next_deadline().filter(|_| self.scheduler == Scheduler::Weir);
         let later = self.now.second.saturating_add(1);
         let second = deadline.map_or(event, |time| time.max(later).min(event)).max(self.now.second);
-        let (cluster, mut idle) = (self.core.cluster(), Usage::default());
-        for (pod, _) in self.idle.values().flatten().filter_map(|uid| cluster.pod(uid)) {
+        let (cache, mut idle) = (self.core.cache(), Usage::default());
+        for (pod, _) in self.idle.values().flatten().filter_map(|uid| cache.pod(uid)) {
             idle.add(&pod.shape.requests);
         }
-        self.measures.pass(cluster, &self.policy, &idle, second);
+        if self.measures.takes_sample(second) {
+            self.core.measure_queues(self.now);
+        }
+        self.measures.pass(self.core.cache(), self.core.queue_statuses(), &idle, second);
         let elapsed = Duration::from_secs(second.abs_diff(self.start.second).min(LONGEST_RUN));
         self.now = Time { instant: self.start.instant + elapsed, wall: wall_clock(second), second };
         second
@@ -90,17 +93,25 @@ impl Driver {
         match self.scheduler {
             Scheduler::Weir => self.run_core(),
             Scheduler::Baseline => {
-                for placement in planner::one_at_a_time(self.core.cluster(), &self.policy) {
+                for placement in planner::one_at_a_time(self.core.cache(), &self.policy) {
                     self.bind(&placement.pod, &placement.node);
                 }
             }
         }
     }
 
+    /// Works out why the pods wait, which no measure needs, and where the queues stand.
+    pub fn explain(&mut self) {
+        let now = self.now;
+        while self.core.is_explanation_due(now) {
+            self.core.explain(&|| now);
+            self.run_core();
+        }
+        self.core.measure_queues(now);
+    }
+
     fn run_core(&mut self) {
         let (now, mut rounds) = (self.now, 0);
-        // A round that builds on the last can place pods differently, which would move the figures.
-        self.core.outdate_plan();
         loop {
             self.core.step(now);
             if self.answer_commands() {
@@ -110,8 +121,8 @@ impl Driver {
                 break;
             }
             self.core.round(&|| now);
-            // A round that ran out of budget has placed something, so those come to an end.
-            rounds += usize::from(!self.core.last_plan().is_unfinished);
+            // A round resumes where one that ran out of budget stopped, so those come to an end.
+            rounds += usize::from(!self.core.is_round_unfinished());
         }
         if self.policy.usage_half_life.is_some() {
             self.core.measure_queues(now);
@@ -140,12 +151,11 @@ impl Driver {
     }
 
     fn reply_to(&mut self, call: &Call) -> Reply {
-        let cluster = self.core.cluster();
+        let cache = self.core.cache();
         match call {
             // Volumes take no time either, so a pod that asks for them is bound there and then.
-            Call::Bind(pod, ..) | Call::Prepare(pod, _) => {
-                if let Some(node) =
-                    cluster.pod(&pod.uid).and_then(|(_, standing)| standing.node()).cloned()
+            Call::Bind { pod, .. } | Call::Prepare(pod, _) => {
+                if let Some(node) = cache.pod(&pod.uid).and_then(|(_, state)| state.node()).cloned()
                 {
                     self.bind(pod, &node);
                 }
@@ -153,7 +163,7 @@ impl Driver {
             }
             Call::Read(_) => Reply::Undecided,
             Call::ReadGroup { pod, sequence, .. } => {
-                let group = pod.gang_key().and_then(|key| cluster.gangs().group(&key.group));
+                let group = pod.gang_key().and_then(|key| cache.gangs().group(&key.group));
                 Reply::Group(Box::new(group.cloned().unwrap_or_default()), *sequence)
             }
         }
@@ -171,7 +181,7 @@ impl Driver {
             && let Some((_, uid)) = self.ends.pop_first()
         {
             self.end_of.remove(&uid);
-            match self.core.cluster().pod(&uid).map(|(pod, _)| Pod::clone(pod)) {
+            match self.core.cache().pod(&uid).map(|(pod, _)| Pod::clone(pod)) {
                 Some(pod @ Pod { gang: Some(_), .. }) => self.apply(Change::PodSucceeded(pod)),
                 _ => self.apply(Change::PodGone(uid)),
             }
@@ -198,16 +208,16 @@ impl Driver {
             started: Some(now),
             ..pod.clone()
         }));
-        let (cluster, mut starting) = (self.core.cluster(), vec![pod.uid.clone()]);
+        let (cache, mut starting) = (self.core.cache(), vec![pod.uid.clone()]);
         if let Some(key) = pod.gang_key() {
             self.idle.entry(key.clone()).or_default().append(&mut starting);
-            if cluster.gangs().get(key).is_whole() {
+            if cache.gangs().get(key).is_whole() {
                 starting = self.idle.remove(key).unwrap_or_default();
             }
         }
-        for pod in starting.iter().filter_map(|uid| Some(cluster.pod(uid)?.0)) {
+        for pod in starting.iter().filter_map(|uid| Some(cache.pod(uid)?.0)) {
             self.measures.start(pod, now);
-            if let Some(end) = cluster.end_of(&Pod { started: None, ..Pod::clone(pod) }, now) {
+            if let Some(end) = cache.end_of(&Pod { started: None, ..Pod::clone(pod) }, now) {
                 self.ends.insert((end.max(now + 1), pod.uid.clone()));
                 self.end_of.insert(pod.uid.clone(), end.max(now + 1));
             }

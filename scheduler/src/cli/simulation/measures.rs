@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use model::{Cluster, Pod, Policy, Resources, Text, Uid, Usage};
+use cache::Cache;
+use model::{Pod, QueueStatus, Resources, Text, Uid, Usage};
 use serde::Serialize;
 
 const MOST_SAMPLES: usize = 600;
@@ -71,8 +72,8 @@ pub struct Measures {
 }
 
 impl Measures {
-    pub fn new(cluster: &Cluster, start: i64) -> Self {
-        let capacity = cluster.capacity().resources();
+    pub fn new(cache: &Cache, start: i64) -> Self {
+        let capacity = cache.capacity().resources();
         let gpu = capacity.iter().map(|(name, _)| name).find(|name| name.ends_with("/gpu"));
         let outcome =
             Outcome { main_resource: gpu.cloned().unwrap_or("cpu".into()), ..Outcome::default() };
@@ -120,11 +121,16 @@ impl Measures {
         self.outcome.evictions += 1;
     }
 
+    /// Whether the pass until `next` reads the statuses of the queues.
+    pub fn takes_sample(&self, next: i64) -> bool {
+        next > self.now && next - self.weighed >= self.gap
+    }
+
     /// The cluster stays as it is until `next`. `idle` is what the members of incomplete gangs hold.
-    pub fn pass(&mut self, cluster: &Cluster, policy: &Policy, idle: &Usage, next: i64) {
+    pub fn pass(&mut self, cache: &Cache, queues: &[QueueStatus], idle: &Usage, next: i64) {
+        let takes_sample = self.takes_sample(next);
         let (seconds, outcome) = ((next - self.now) as f64, &mut self.outcome);
-        let at_work =
-            |name: &str| cluster.accounts().total.get(name).saturating_sub(idle.get(name)) as f64;
+        let at_work = |name: &str| cache.used().get(name).saturating_sub(idle.get(name)) as f64;
         for (name, all) in self.capacity.iter() {
             *outcome.utilisation.entry(name.clone()).or_default() +=
                 at_work(name) / all as f64 * seconds;
@@ -134,14 +140,14 @@ impl Measures {
         if Resources::is_extended(main) {
             self.idle_gpu_seconds += (all - at_work(main)).max(0.0) * seconds;
         }
-        if next > self.now && next - self.weighed >= self.gap {
+        if takes_sample {
             outcome.samples.push((
                 self.now - self.start,
                 at_work(main) / all.max(1.0),
-                cluster.waiting_and_gated().0,
+                cache.backlog().pod_count(),
             ));
-            for queue in planner::standings(cluster, policy) {
-                *outcome.shares.entry(queue.path).or_default() +=
+            for queue in queues {
+                *outcome.shares.entry(queue.path.clone()).or_default() +=
                     queue.share * (next - self.weighed) as f64;
             }
             self.weighed = next;
@@ -153,7 +159,7 @@ impl Measures {
         self.now = next;
     }
 
-    pub fn finish(mut self, policy: String, pods: usize, cluster: &Cluster) -> Outcome {
+    pub fn finish(mut self, policy: String, pods: usize, cache: &Cache) -> Outcome {
         let (mut outcome, duration) = (self.outcome, self.now - self.start);
         self.strandings.sort_by(|a, b| a.0.total_cmp(&b.0));
         let mut counted = 0.0;
@@ -168,9 +174,8 @@ impl Measures {
             .chain([&mut outcome.stranded_gpus]);
         sums.for_each(|sum| *sum /= duration.max(1) as f64);
         let main = &outcome.main_resource;
-        let used =
-            cluster.accounts().total.get(main) as f64 / self.capacity.get(main).max(1) as f64;
-        outcome.samples.push((duration, used, cluster.waiting_and_gated().0));
+        let used = cache.used().get(main) as f64 / self.capacity.get(main).max(1) as f64;
+        outcome.samples.push((duration, used, cache.backlog().pod_count()));
         let sorted = |only_gangs: bool| {
             let mut waits: Vec<_> = self
                 .waits

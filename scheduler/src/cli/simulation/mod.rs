@@ -10,9 +10,10 @@ pub mod report;
 mod table;
 pub mod trace;
 
+use cache::Cache;
 use driver::{Driver, Scheduler};
 pub use measures::Outcome;
-use model::{Change, Cluster, Plan, Pod, Policy, Strategy};
+use model::{Change, Pod, Policy, QueueStatus, Strategy};
 
 pub struct Scenario {
     /// The cluster at the start.
@@ -30,12 +31,18 @@ pub struct Contestant {
 
 /// The state after one moment.
 pub struct Moment<'a> {
-    pub cluster: &'a Cluster,
-    pub policy: &'a Policy,
-    pub plan: &'a Plan,
+    driver: &'a mut Driver,
     pub time: i64,
     /// From 0 to 1, by the pods that have arrived and started.
     pub progress: f64,
+}
+
+impl Moment<'_> {
+    /// The cache with the reasons of its waiting pods, and where the queues stand.
+    pub fn explained(&mut self) -> (&Cache, &[QueueStatus]) {
+        self.driver.explain();
+        (self.driver.core.cache(), self.driver.core.queue_statuses())
+    }
 }
 
 impl Scenario {
@@ -81,7 +88,7 @@ impl Scenario {
             .unwrap_or(Policy { strategy: Strategy::Spread, ..Policy::default() });
         let scheduler =
             if contestant.policy.is_some() { Scheduler::Weir } else { Scheduler::Baseline };
-        let mut driver = Driver::new(&self.setup, policy.clone(), scheduler, self.start);
+        let mut driver = Driver::new(&self.setup, policy, scheduler, self.start);
         let mut coming = self.arrivals.iter().peekable();
         // A hold that nothing will ever free lapses and returns for good, so its wakes alone are no reason to go on.
         while let Some(event) =
@@ -91,10 +98,9 @@ impl Scenario {
             driver.schedule(std::iter::from_fn(|| coming.next_if(|pod| pod.created <= now)));
             let progress = (self.arrivals.len() - coming.len() + driver.measures.started()) as f64
                 / (2 * self.arrivals.len()) as f64;
-            let (cluster, plan) = (driver.core.cluster(), driver.core.last_plan());
-            watch(Moment { cluster, policy: &policy, plan, time: now, progress });
+            watch(Moment { driver: &mut driver, time: now, progress });
         }
-        driver.measures.finish(contestant.name.clone(), self.arrivals.len(), driver.core.cluster())
+        driver.measures.finish(contestant.name.clone(), self.arrivals.len(), driver.core.cache())
     }
 }
 

@@ -16,7 +16,12 @@ pub struct Write {
 
 #[derive(Debug, PartialEq)]
 pub enum Call {
-    Bind(Arc<Pod>, Text, Option<StartLink>),
+    Bind {
+        pod: Arc<Pod>,
+        node: Text,
+        link: Option<StartLink>,
+        follows_flow: bool,
+    },
     /// Finds out whether the pod is still there to be bound.
     Read(Arc<Pod>),
     /// Asks for the pod's volumes.
@@ -47,7 +52,7 @@ pub enum Reply {
 
 impl Call {
     pub fn pod(&self) -> &Arc<Pod> {
-        let (Self::Bind(pod, ..)
+        let (Self::Bind { pod, .. }
         | Self::Read(pod)
         | Self::Prepare(pod, _)
         | Self::ReadGroup { pod, .. }) = self;

@@ -33,11 +33,9 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use cache::{Cache, PodState};
 pub use call::{Call, Reply, Write};
-use model::{
-    Cluster, GangKey, Placement, Pod, Reason, Standing, StartLink, Text, Uid, VolumeChoice,
-    VolumeTrouble,
-};
+use model::{GangKey, Placement, Pod, Reason, StartLink, Text, Uid, VolumeChoice, VolumeTrouble};
 use outdated::{Dependency, Dependents, Suspects};
 use permit::WaitingMembers;
 use queue::{BindQueue, IN_FLIGHT, Position};
@@ -90,6 +88,7 @@ impl State {
 struct Bind {
     pod: Arc<Pod>,
     node: Text,
+    follows_flow: bool,
     state: State,
     /// Unclear attempts on this node, and when the last can no longer land.
     doubt: Option<(u32, Instant)>,
@@ -111,16 +110,21 @@ struct Bind {
 }
 
 impl Bind {
-    fn is_as_planned(&self, cluster: &Cluster) -> bool {
+    fn call(&self, pod: &Arc<Pod>) -> Call {
+        let (pod, node, link) = (pod.clone(), self.node.clone(), self.link.clone());
+        Call::Bind { pod, node, link, follows_flow: self.follows_flow }
+    }
+
+    fn is_as_planned(&self, cache: &Cache) -> bool {
         let facts = |pod: &'_ Pod| {
             (pod.shape.clone(), pod.labels.clone(), pod.gang.clone(), pod.queue.clone())
         };
         !self.outdated
-            && cluster.pod(&self.pod.uid).is_some_and(|(pod, _)| facts(pod) == facts(&self.pod))
+            && cache.pod(&self.pod.uid).is_some_and(|(pod, _)| facts(pod) == facts(&self.pod))
     }
 
-    fn is_valid(&self, cluster: &Cluster) -> bool {
-        self.is_as_planned(cluster) && planning::still_fits(cluster, &self.pod, &self.node)
+    fn is_valid(&self, cache: &Cache) -> bool {
+        self.is_as_planned(cache) && planning::still_fits(cache, &self.pod, &self.node)
     }
 }
 
@@ -145,16 +149,17 @@ pub struct Binder {
 
 impl Binder {
     /// Queues the bind of a placement that holds its room already.
-    pub fn push(&mut self, cluster: &Cluster, placement: Placement) {
-        let Placement { pod, node, volumes } = placement;
+    pub fn push(&mut self, cache: &Cache, placement: Placement) {
+        let Placement { pod, node, volumes, follows_flow } = placement;
         let uid = pod.uid.clone();
         let old = self.binds.remove(&uid);
         let (backoffs, failure) = old.map_or((0, None), |old| (old.backoffs, old.failure));
         let gang = pod.gang_key().cloned();
-        let dependencies = self.dependents.insert(cluster, &pod, &node);
+        let dependencies = self.dependents.insert(cache, &pod, &node);
         let bind = Bind {
             pod,
             node,
+            follows_flow,
             state: State::Idle,
             doubt: None,
             outdated: false,
@@ -236,13 +241,13 @@ impl Binder {
     }
 
     /// The next call that is due, if there is room for one. Each must get its [`Binder::on_reply`].
-    pub fn next_call(&mut self, cluster: &mut Cluster, now: Instant) -> Option<Call> {
-        let call = (self.in_flight < IN_FLIGHT).then(|| self.next_due(cluster, now))??;
+    pub fn next_call(&mut self, cache: &mut Cache, now: Instant) -> Option<Call> {
+        let call = (self.in_flight < IN_FLIGHT).then(|| self.next_due(cache, now))??;
         self.in_flight += 1;
         Some(call)
     }
 
-    fn next_due(&mut self, cluster: &mut Cluster, now: Instant) -> Option<Call> {
+    fn next_due(&mut self, cache: &mut Cache, now: Instant) -> Option<Call> {
         while let Some((_, uid)) = self.timers.first().filter(|(time, _)| *time <= now).cloned() {
             let bind = self.binds.get(&uid)?;
             match bind.state {
@@ -254,43 +259,43 @@ impl Binder {
                     return Some(call);
                 }
                 State::Provisioning(_) => {
-                    self.lose_volumes(cluster, &uid, VolumeTrouble::TooSlow, now)
+                    self.lose_volumes(cache, &uid, VolumeTrouble::TooSlow, now)
                 }
-                _ => self.release(cluster, &uid, State::Idle),
+                _ => self.release(cache, &uid, State::Idle),
             }
         }
         loop {
-            self.withdraw_dependents_of_vacated(cluster);
+            self.withdraw_dependents_of_vacated(cache);
             let uid = self.queue.first()?.clone();
-            let (bind, (pod, _)) = (self.binds.get_mut(&uid)?, cluster.pod(&uid)?);
-            let progress = volumes::progress(cluster.storage(), &bind.volumes, &bind.node);
+            let (bind, (pod, _)) = (self.binds.get_mut(&uid)?, cache.pod(&uid)?);
+            let progress = volumes::progress(cache.storage(), &bind.volumes, &bind.node);
             // A claim that is half bound fits nowhere, so it is judged once it is whole.
             let is_underway = progress == Progress::Pending(Vec::new());
             let is_valid =
-                if is_underway { bind.is_as_planned(cluster) } else { bind.is_valid(cluster) };
+                if is_underway { bind.is_as_planned(cache) } else { bind.is_valid(cache) };
             let call = match progress {
                 Progress::Done if is_valid => match bind.awaits_permit.clone() {
-                    Some(gang) => match self.permit(cluster, &uid, &gang) {
+                    Some(gang) => match self.permit(cache, &uid, &gang) {
                         Some(call) => call,
                         None => continue,
                     },
                     None => {
                         bind.failure = None;
-                        Call::Bind(pod.clone(), bind.node.clone(), bind.link.clone())
+                        bind.call(pod)
                     }
                 },
                 Progress::Pending(writes) if is_valid => {
                     let deadline =
                         bind.asked.as_ref().map_or(now + PROVISIONING_TIME, |asked| asked.1);
                     if deadline <= now {
-                        self.lose_volumes(cluster, &uid, VolumeTrouble::TooSlow, now);
+                        self.lose_volumes(cache, &uid, VolumeTrouble::TooSlow, now);
                         continue;
                     }
                     bind.asked = Some((writes.clone(), deadline));
                     Call::Prepare(pod.clone(), writes)
                 }
                 _ => {
-                    self.give_up(cluster, &uid);
+                    self.give_up(cache, &uid);
                     continue;
                 }
             };
@@ -300,19 +305,19 @@ impl Binder {
     }
 
     /// The next bind of a gang that has begun to bind. These go out even when weir is stopping.
-    pub fn next_urgent(&mut self, cluster: &mut Cluster, now: Instant) -> Option<Call> {
+    pub fn next_urgent(&mut self, cache: &mut Cache, now: Instant) -> Option<Call> {
         loop {
             let uid = self.queue.first().filter(|_| self.in_flight < IN_FLIGHT)?.clone();
             let bind = self.binds.get(&uid).filter(|bind| bind.is_urgent)?;
-            if bind.is_valid(cluster) {
+            if bind.is_valid(cache) {
                 self.in_flight += 1;
-                let call = Call::Bind(bind.pod.clone(), bind.node.clone(), bind.link.clone());
+                let call = bind.call(&bind.pod);
                 // Once is enough: a retry could hold up the exit for good.
                 self.binds.get_mut(&uid)?.is_urgent = false;
                 self.enter(&uid, State::Sent(now + OVERDUE));
                 return Some(call);
             }
-            self.give_up(cluster, &uid);
+            self.give_up(cache, &uid);
         }
     }
 
@@ -326,43 +331,43 @@ impl Binder {
     }
 
     /// Takes a pod's room from it, unless its bind may be on its way.
-    pub fn forfeit(&mut self, cluster: &mut Cluster, uid: &Uid) {
+    pub fn forfeit(&mut self, cache: &mut Cache, uid: &Uid) {
         let Some(bind) = self.binds.get_mut(uid) else { return };
         bind.outdated = true;
         if matches!(
             bind.state,
             State::Queued(_) | State::Retrying(_) | State::AwaitingPermit | State::Provisioning(_)
         ) {
-            self.give_up(cluster, uid);
+            self.give_up(cache, uid);
         }
     }
 
-    fn give_up(&mut self, cluster: &mut Cluster, uid: &Uid) {
+    fn give_up(&mut self, cache: &mut Cache, uid: &Uid) {
         match self.binds.get(uid).and_then(|bind| bind.doubt) {
             Some((_, settled)) => self.enter(uid, State::Settling(settled)),
-            None => self.release(cluster, uid, State::Idle),
+            None => self.release(cache, uid, State::Idle),
         }
     }
 
-    fn back_off(&mut self, cluster: &mut Cluster, uid: &Uid, now: Instant) {
+    fn back_off(&mut self, cache: &mut Cache, uid: &Uid, now: Instant) {
         let Some(Bind { pod, node, backoffs, failure, .. }) = self.binds.get_mut(uid) else {
             return;
         };
         warn!(namespace = %pod.namespace, pod = %pod.name, %node, cause = failure.as_ref().map(Reason::to_string), "cannot bind");
         let backoff = (FIRST_BACKOFF * (1 << (*backoffs).min(16))).min(LONGEST_BACKOFF);
         *backoffs = backoffs.saturating_add(1);
-        self.release(cluster, uid, State::BackingOff(now + backoff));
+        self.release(cache, uid, State::BackingOff(now + backoff));
     }
 
-    fn release(&mut self, cluster: &mut Cluster, uid: &Uid, state: State) {
-        let standing = if state == State::Idle { Standing::Waiting } else { Standing::Resting };
-        if let Some((pod, _)) = cluster.pod(uid).filter(|(_, old)| old.node().is_some()) {
+    fn release(&mut self, cache: &mut Cache, uid: &Uid, state: State) {
+        let pod_state = if state == State::Idle { PodState::Waiting } else { PodState::BackingOff };
+        if let Some((pod, _)) = cache.pod(uid).filter(|(_, old)| old.node().is_some()) {
             self.suspects.vacated.push(pod.clone());
         }
         let begun = self.binds.get(uid).filter(|bind| bind.is_urgent);
         self.interrupted.extend(begun.and_then(|bind| bind.pod.gang_key().cloned()));
         self.unindex(uid);
-        cluster.set_standing(uid, standing);
+        cache.set_state(uid, pod_state);
         self.enter(uid, state);
         self.leave_permit(uid);
         self.released.push(uid.clone());

@@ -4,11 +4,12 @@
 //! Withdrawing a member of a gang that has begun to bind can split the gang. So a change withdraws
 //! only the binds whose hard rules read what changed, and an index finds those.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Instant;
 
-use model::{Change, Cluster, Effect, Labels, Mark, Pod, PodSelector, Policy, Term, Text, Uid};
+use cache::{Cache, Delta, NodeState};
+use model::{Change, Pod, PodSelector, Policy, Term, Text, Uid};
 
 use super::{Bind, Binder, State};
 use crate::core::planning;
@@ -32,11 +33,11 @@ pub struct Dependents(BTreeMap<Dependency, BTreeSet<Uid>>);
 
 impl Dependents {
     /// Returns what the placement was filed under.
-    pub fn insert(&mut self, cluster: &Cluster, pod: &Pod, node: &Text) -> Vec<Dependency> {
+    pub fn insert(&mut self, cache: &Cache, pod: &Pod, node: &Text) -> Vec<Dependency> {
         let shape = &pod.shape;
         let spreads = || shape.spreads.iter().filter(|spread| spread.required);
         let peers = || shape.affinity.iter().chain(spreads().map(|spread| &spread.term));
-        let topology = cluster.gangs().closeness(pod.gang.as_deref());
+        let topology = cache.gangs().topology(pod.gang.as_deref());
         // A spread counts only on the nodes that its pod selects.
         let counts_on_selected = spreads().any(|spread| spread.honors_affinity);
         let keys = (peers().chain(&shape.anti_affinity).map(|term| &term.topology_key))
@@ -90,144 +91,142 @@ impl Dependents {
 pub struct Suspects {
     /// Pods that held room, and will not be bound there after all.
     pub vacated: Vec<Arc<Pod>>,
-    /// The label keys whose value changed on some node.
-    node_keys: BTreeSet<Text>,
-    /// The old and the new labels of each namespace that changed.
-    namespaces: Vec<(Labels, Labels)>,
     /// The provisioning binds whose node has gone, or one of whose claims or volumes has changed.
     provisioning: BTreeSet<Uid>,
-    /// The labels of all namespaces, which the cluster does not show.
-    namespace_labels: HashMap<Text, Labels>,
+}
+
+/// The new labels of some deltas.
+#[derive(Default)]
+struct Relabelling {
+    /// The label keys whose value changed on some node.
+    node_keys: BTreeSet<Text>,
+    /// Some rule between pods selects other namespaces than it did.
+    has_namespaces: bool,
 }
 
 impl Binder {
-    /// Learns from a change that the cluster is about to apply.
-    pub fn observe(&mut self, cluster: &Cluster, change: &Change) {
-        let (suspects, has_binds) = (&mut self.suspects, !self.binds.is_empty());
-        let (old, new) = match change {
-            Change::Namespace(name, labels) => {
-                (suspects.namespace_labels.insert(name.clone(), labels.clone()), labels.clone())
-            }
-            Change::NamespaceGone(name) => {
-                (suspects.namespace_labels.remove(name), Labels::default())
-            }
-            Change::Node(node) if has_binds => {
-                // A new node matters only if pods are on it, which join its domains only now.
-                let Some(host) = cluster.host(&node.name) else { return };
-                let old = host.node.as_ref().map(|old| old.labels.clone()).unwrap_or_default();
-                let keys = old.iter().chain(node.labels.iter()).map(|(key, _)| key);
-                let changed = keys.filter(|key| old.get(key) != node.labels.get(key));
-                return suspects.node_keys.extend(changed.cloned());
-            }
-            Change::NodeGone(name) | Change::Storage(name, _) => {
-                return suspects.provisioning.extend(self.provisioning.waiting_for(name).cloned());
-            }
-            _ => return,
-        };
-        let old = old.unwrap_or_default();
-        suspects.namespaces.extend((has_binds && old != new).then_some((old, new)));
+    /// Learns of a change to a claim or a volume, which no delta names.
+    pub fn observe(&mut self, change: &Change) {
+        if let Change::Storage(name, _) = change {
+            self.suspects.provisioning.extend(self.provisioning.waiting_for(name).cloned());
+        }
     }
 
-    /// Checks the binds against the changes since the last call.
-    pub fn review(
-        &mut self,
-        cluster: &mut Cluster,
-        policy: &Policy,
-        effect: &Effect,
-        now: Instant,
-    ) {
-        for uid in std::mem::take(&mut self.suspects.provisioning) {
-            if self.provisioning.contains(&uid) {
-                self.check_volumes(cluster, &uid, now);
+    /// Checks the binds against the deltas since the last call.
+    pub fn review(&mut self, cache: &mut Cache, policy: &Policy, deltas: &[Delta], now: Instant) {
+        let (mut relabelling, mut intruders) = (Relabelling::default(), Vec::new());
+        for delta in if self.binds.is_empty() { &[] } else { deltas } {
+            match delta {
+                Delta::PodAdded { pod, is_planned: false, .. } => intruders.push(pod),
+                Delta::PodUpdated { old, new, .. } if old.labels != new.labels => {
+                    intruders.push(new)
+                }
+                Delta::NodeRelabelled(_, keys) => {
+                    relabelling.node_keys.extend(keys.iter().cloned())
+                }
+                Delta::NamespaceRelabelled(_) => relabelling.has_namespaces = true,
+                Delta::NodeAddedOrRemoved(id) => match &cache.node_states()[*id] {
+                    NodeState { node: None, name, .. } => {
+                        let waiting = self.provisioning.waiting_for(name);
+                        self.suspects.provisioning.extend(waiting.cloned());
+                    }
+                    // A new node matters only if pods are on it, which join its domains only now.
+                    state @ NodeState { node: Some(node), .. } if state.pods().len() > 0 => {
+                        relabelling.node_keys.extend(node.labels.iter().map(|(key, _)| key.clone()))
+                    }
+                    NodeState { node: Some(_), .. } => {}
+                },
+                _ => {}
             }
         }
-        self.withdraw_after_new_labels(cluster, policy);
-        self.withdraw_after_intruders(cluster, &effect.intruders);
-        self.withdraw_dependents_of_vacated(cluster);
+        for uid in std::mem::take(&mut self.suspects.provisioning) {
+            if self.provisioning.contains(&uid) {
+                self.check_volumes(cache, &uid, now);
+            }
+        }
+        self.withdraw_after_new_labels(cache, policy, relabelling);
+        // Most foreign pods are of no concern to any rule between pods.
+        intruders.retain(|pod| !cache.affinity().subjects_of(pod).is_empty());
+        self.withdraw_after_intruders(cache, &intruders);
+        self.withdraw_dependents_of_vacated(cache);
     }
 
     /// Withdraws all unsent binds but those of gangs that have begun to bind.
-    pub fn withdraw_unless_urgent(&mut self, cluster: &mut Cluster) {
-        self.outdate(cluster, self.scan(|bind| !bind.is_urgent));
+    pub fn withdraw_unless_urgent(&mut self, cache: &mut Cache) {
+        self.outdate(cache, self.scan(|bind| !bind.is_urgent));
     }
 
     /// Withdraws the unsent binds that `is_wrong` picks, by pod and node.
-    pub fn withdraw(&mut self, cluster: &mut Cluster, is_wrong: impl Fn(&Pod, &Text) -> bool) {
-        self.outdate(cluster, self.scan(|bind| is_wrong(&bind.pod, &bind.node)));
+    pub fn withdraw(&mut self, cache: &mut Cache, is_wrong: impl Fn(&Pod, &Text) -> bool) {
+        self.outdate(cache, self.scan(|bind| is_wrong(&bind.pod, &bind.node)));
     }
 
     /// Withdraws the binds that counted on a pod that is not coming, and those that counted on them.
-    pub(super) fn withdraw_dependents_of_vacated(&mut self, cluster: &mut Cluster) {
+    pub(super) fn withdraw_dependents_of_vacated(&mut self, cache: &mut Cache) {
         while let Some(pod) = self.suspects.vacated.pop() {
-            let selects = |pods: &PodSelector| cluster.selects(pods, &pod.namespace, &pod.labels);
+            let selects =
+                |pods: &PodSelector| cache.affinity().selects(pods, &pod.namespace, &pod.labels);
             let wrong = self.dependents.of_peers(selects).cloned().collect();
-            self.outdate(cluster, wrong);
+            self.outdate(cache, wrong);
         }
     }
 
-    fn withdraw_after_new_labels(&mut self, cluster: &mut Cluster, policy: &Policy) {
-        let keys = std::mem::take(&mut self.suspects.node_keys);
-        let namespaces = std::mem::take(&mut self.suspects.namespaces);
-        if keys.is_empty() && namespaces.is_empty() {
+    fn withdraw_after_new_labels(&mut self, cache: &mut Cache, policy: &Policy, new: Relabelling) {
+        let Relabelling { node_keys: keys, has_namespaces } = new;
+        if keys.is_empty() && !has_namespaces {
             return;
         }
         let picks_other_pods = |pods: &PodSelector| {
-            pods.namespace_labels.as_ref().is_some_and(|selector| {
-                namespaces.iter().any(|(old, new)| selector.matches(old) != selector.matches(new))
-            })
+            has_namespaces && pods.namespace_labels.as_ref().is_some_and(|one| !one.0.is_empty())
         };
         let by_key =
             keys.iter().flat_map(|key| self.dependents.of(&Dependency::NodeLabel(key.clone())));
         let mut wrong: BTreeSet<_> =
             by_key.chain(self.dependents.of_terms(picks_other_pods)).cloned().collect();
-        let repelling = cluster.marks().keys().filter_map(|mark| match mark {
-            Mark::Repels(term)
-                if keys.contains(&term.topology_key) || picks_other_pods(&term.pods) =>
-            {
-                Some(term)
-            }
-            _ => None,
-        });
-        wrong.append(&mut self.selected_by(cluster, repelling.collect()));
-        self.outdate(cluster, wrong);
+        let terms = cache.affinity().imposed_anti_affinity();
+        let terms =
+            terms.filter(|term| keys.contains(&term.topology_key) || picks_other_pods(&term.pods));
+        wrong.append(&mut self.selected_by(cache, terms.collect()));
+        self.outdate(cache, wrong);
 
         // A quota for one model of node counts by a label. No cap is worth splitting a gang for.
         let quotas = policy.queues.iter().flat_map(|queue| &queue.quotas);
         if quotas.filter_map(|quota| quota.nodes.as_ref()).any(|(key, _)| keys.contains(key)) {
-            self.withdraw_unless_urgent(cluster);
+            self.withdraw_unless_urgent(cache);
         }
     }
 
     /// Withdraws the binds that a hard rule ties to pods that turned up on a node unplanned.
-    fn withdraw_after_intruders(&mut self, cluster: &mut Cluster, intruders: &[Arc<Pod>]) {
-        let repelling = intruders.iter().flat_map(|pod| &pod.shape.anti_affinity);
-        let wrong = self.selected_by(cluster, repelling.collect());
-        self.outdate(cluster, wrong);
+    fn withdraw_after_intruders(&mut self, cache: &mut Cache, intruders: &[&Arc<Pod>]) {
+        let terms = intruders.iter().flat_map(|pod| &pod.shape.anti_affinity);
+        let wrong = self.selected_by(cache, terms.collect());
+        self.outdate(cache, wrong);
         for other in intruders {
-            let selects =
-                |pods: &PodSelector| cluster.selects(pods, &other.namespace, &other.labels);
-            let node = cluster.pod(&other.uid).and_then(|(_, standing)| standing.node());
+            let selects = |pods: &PodSelector| {
+                cache.affinity().selects(pods, &other.namespace, &other.labels)
+            };
+            let node = cache.pod(&other.uid).and_then(|(_, state)| state.node());
             let beside = node
                 .into_iter()
                 .flat_map(|node| self.dependents.of(&Dependency::Node(node.clone())));
             let clashes = |uid: &&Uid| {
-                self.binds
-                    .get(*uid)
-                    .is_some_and(|bind| planning::clashes(cluster, &bind.pod, other))
+                self.binds.get(*uid).is_some_and(|bind| planning::clashes(cache, &bind.pod, other))
             };
             let wrong =
                 self.dependents.of_terms(selects).chain(beside.filter(clashes)).cloned().collect();
-            self.outdate(cluster, wrong);
+            self.outdate(cache, wrong);
         }
     }
 
     /// The binds whose pod one of some terms selects. Any term takes a look at every bind.
-    fn selected_by(&self, cluster: &Cluster, terms: BTreeSet<&Term>) -> BTreeSet<Uid> {
+    fn selected_by(&self, cache: &Cache, terms: BTreeSet<&Term>) -> BTreeSet<Uid> {
         if terms.is_empty() {
             return BTreeSet::new();
         }
         self.scan(|Bind { pod, .. }| {
-            terms.iter().any(|term| cluster.selects(&term.pods, &pod.namespace, &pod.labels))
+            terms
+                .iter()
+                .any(|term| cache.affinity().selects(&term.pods, &pod.namespace, &pod.labels))
         })
     }
 
@@ -237,13 +236,13 @@ impl Binder {
     }
 
     /// Keeps binds from being sent again, and sends those that wait back to be planned anew.
-    fn outdate(&mut self, cluster: &mut Cluster, uids: BTreeSet<Uid>) {
+    fn outdate(&mut self, cache: &mut Cache, uids: BTreeSet<Uid>) {
         for uid in &uids {
             self.unindex(uid);
             let Some(bind) = self.binds.get_mut(uid) else { continue };
             bind.outdated = true;
             if matches!(bind.state, State::Queued(_) | State::AwaitingPermit) {
-                self.give_up(cluster, uid);
+                self.give_up(cache, uid);
             }
         }
     }

@@ -4,8 +4,9 @@
 //! When the last arrives, they are checked once more as a whole, and then either go to the front of the
 //! queue or back to the planner. A gang does not wait for the volumes of members that it can do without.
 
+use cache::Cache;
 use indexmap::IndexSet;
-use model::{Change, Cluster, GangKey, Group, Pod, StartLink, Uid};
+use model::{Change, GangKey, Group, Pod, StartLink, Uid};
 
 use super::volumes::{self, Progress};
 use super::{Binder, Call, State};
@@ -57,19 +58,14 @@ impl Binder {
 
     /// Decides on the permit for a member that is ready and first in the queue. The member is no
     /// longer first if this returns `None`.
-    pub(super) fn permit(
-        &mut self,
-        cluster: &mut Cluster,
-        uid: &Uid,
-        key: &GangKey,
-    ) -> Option<Call> {
+    pub(super) fn permit(&mut self, cache: &mut Cache, uid: &Uid, key: &GangKey) -> Option<Call> {
         let waiting = self.permits.get(key)?;
         if waiting.idle + 1 < waiting.members.len() {
             self.enter(uid, State::AwaitingPermit);
             return None;
         }
         // More members than the minimum may mean that the watch has not shown a larger minimum yet.
-        let gang = cluster.gangs().get(key);
+        let gang = cache.gangs().get(key);
         let has_extras = gang.minimum().is_some_and(|minimum| {
             gang.members().count() + gang.succeeded() as usize > minimum as usize
         });
@@ -96,8 +92,8 @@ impl Binder {
         }
         let is_ready = |uid: &Uid| {
             self.binds.get(uid).is_some_and(|bind| {
-                bind.is_valid(cluster)
-                    && volumes::progress(cluster.storage(), &bind.volumes, &bind.node)
+                bind.is_valid(cache)
+                    && volumes::progress(cache.storage(), &bind.volumes, &bind.node)
                         == Progress::Done
             })
         };
@@ -105,7 +101,7 @@ impl Binder {
             && gang.group.is_none_or(|group| group.obstacle.is_none())
             && members.iter().all(is_ready);
         let needed = gang
-            .lack_among(|pod| !waiting.members.contains(&pod.uid))
+            .missing_among(|pod| !waiting.members.contains(&pod.uid))
             .filter(|_| gang.minimum() > Some(1));
         let needed = needed.map_or(0, |missing| missing.pods as usize).min(members.len());
         let earlier =
@@ -123,7 +119,7 @@ impl Binder {
                     .then(|| StartLink { attempt, next: members[(index + 1) % needed].clone() });
                 self.enqueue(uid);
             } else {
-                self.give_up(cluster, uid);
+                self.give_up(cache, uid);
             }
         }
         None
@@ -133,7 +129,7 @@ impl Binder {
     /// ahead of the watch.
     pub(super) fn on_group_read(
         &mut self,
-        cluster: &Cluster,
+        cache: &Cache,
         pod: &Pod,
         fresh: Box<Group>,
         sequence: u64,
@@ -142,7 +138,7 @@ impl Binder {
         if let Some(waiting) = self.permits.get_mut(key) {
             waiting.read = waiting.read.max(sequence);
         }
-        let known = cluster.gangs().group(&key.group)?;
+        let known = cache.gangs().group(&key.group)?;
         (known.generation < fresh.generation).then(|| Change::Group(key.group.clone(), Some(fresh)))
     }
 }

@@ -2,7 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use model::{Change, Cluster, Reason, Uid, VolumeTrouble};
+use cache::Cache;
+use model::{Change, Reason, Uid, VolumeTrouble};
 use tracing::debug;
 
 use super::{Binder, FIRST_BACKOFF, Reply, State};
@@ -19,20 +20,20 @@ impl Binder {
     #[must_use]
     pub fn on_reply(
         &mut self,
-        cluster: &mut Cluster,
+        cache: &mut Cache,
         uid: &Uid,
         reply: Reply,
         now: Instant,
     ) -> Option<Change> {
         self.in_flight = self.in_flight.saturating_sub(1);
         let mut change = None;
-        self.advance(cluster, uid, reply, now, &mut change);
+        self.advance(cache, uid, reply, now, &mut change);
         change
     }
 
     fn advance(
         &mut self,
-        cluster: &mut Cluster,
+        cache: &mut Cache,
         uid: &Uid,
         reply: Reply,
         now: Instant,
@@ -43,27 +44,27 @@ impl Binder {
         let failure = match reply {
             Reply::Bound | Reply::Decided => return self.enter(uid, State::Awaited),
             Reply::Unread => return self.enter(uid, State::Settling(now + READ_AGAIN)),
-            Reply::Undecided => return self.back_off(cluster, uid, now),
+            Reply::Undecided => return self.back_off(cache, uid, now),
             Reply::NotBound(failure) => failure,
             Reply::Prepared => {
                 let deadline = bind.asked.as_ref().map_or(now, |asked| asked.1);
                 let gang = bind.awaits_permit.clone();
                 self.enter(uid, State::Provisioning(deadline));
-                self.check_volumes(cluster, uid, now);
+                self.check_volumes(cache, uid, now);
                 return gang.iter().for_each(|gang| self.wake_member(gang));
             }
             Reply::NotPrepared(Failure::Refused { code, words }) if !matches!(code, 404 | 409) => {
-                return self.lose_volumes(cluster, uid, VolumeTrouble::Refused(words.into()), now);
+                return self.lose_volumes(cache, uid, VolumeTrouble::Refused(words.into()), now);
             }
             Reply::Group(fresh, sequence) => {
                 let pod = bind.pod.clone();
                 let known =
-                    pod.gang.as_ref().and_then(|member| cluster.gangs().group(&member.gang.group));
+                    pod.gang.as_ref().and_then(|member| cache.gangs().group(&member.gang.group));
                 // The watch has yet to show that the group was made anew.
                 if known.is_some_and(|known| known.uid != fresh.uid) {
                     return self.enter(uid, State::Retrying(now + FIRST_BACKOFF));
                 }
-                *change = self.on_group_read(cluster, &pod, fresh, sequence);
+                *change = self.on_group_read(cache, &pod, fresh, sequence);
                 return self.enqueue(uid);
             }
             Reply::NoGroup(Failure::Refused { code, words }) if code != 404 => {
@@ -96,7 +97,7 @@ impl Binder {
         bind.failure = Some(Reason::BindFailed(failure.to_string().into()));
         match state {
             Some(state) => self.enter(uid, state),
-            None => self.back_off(cluster, uid, now),
+            None => self.back_off(cache, uid, now),
         }
     }
 }

@@ -1,6 +1,5 @@
 use model::{
-    Change, Claim, ClaimState, Effect, HostPort, Mount, Node, Shape, StorageChange, StorageClass,
-    Volume,
+    Change, Claim, ClaimState, HostPort, Mount, Node, Shape, StorageChange, StorageClass, Volume,
 };
 
 use super::replies::MOST_UNCLEAR_ATTEMPTS;
@@ -9,7 +8,7 @@ use crate::core::failure::Failure;
 
 /// Pods of one CPU, each planned onto the one node of two CPUs.
 struct Scene {
-    cluster: Cluster,
+    cache: Cache,
     binder: Binder,
     now: Instant,
 }
@@ -40,31 +39,32 @@ fn refused(code: u16) -> Reply {
 
 impl Scene {
     fn new(pods: impl IntoIterator<Item = Pod>) -> Self {
-        let cluster = pods.into_iter().map(Change::Pod).chain([Change::Node(node())]).collect();
-        let mut scene = Self { cluster, binder: Binder::default(), now: Instant::now() };
+        let cache = pods.into_iter().map(Change::Pod).chain([Change::Node(node())]).collect();
+        let mut scene = Self { cache, binder: Binder::default(), now: Instant::now() };
         scene.plan();
         scene
     }
 
     fn plan(&mut self) {
-        for placement in planner::plan(&self.cluster, &Default::default(), 0).placements {
-            self.cluster.reserve(&placement);
-            self.binder.push(&self.cluster, placement);
+        let plan = planner::plan(&self.cache, &Default::default(), 0);
+        self.cache.commit(&plan, &Default::default(), 0);
+        for placement in plan.placements {
+            self.binder.push(&self.cache, placement);
         }
     }
 
     fn apply(&mut self, change: Change) {
-        let mut effect = Effect::default();
-        self.binder.observe(&self.cluster, &change);
-        self.cluster.apply(change, &mut effect);
-        self.binder.review(&mut self.cluster, &Default::default(), &effect, self.now);
+        self.binder.observe(&change);
+        self.cache.apply(change);
+        let deltas = self.cache.take_deltas();
+        self.binder.review(&mut self.cache, &Default::default(), &deltas, self.now);
     }
 
     /// The request that is due after some more seconds.
     fn after(&mut self, seconds: u64) -> String {
         self.now += Duration::from_secs(seconds);
-        match self.binder.next_call(&mut self.cluster, self.now) {
-            Some(Call::Bind(pod, ..)) => format!("bind {}", pod.name),
+        match self.binder.next_call(&mut self.cache, self.now) {
+            Some(Call::Bind { pod, .. }) => format!("bind {}", pod.name),
             Some(Call::Read(pod)) => format!("read {}", pod.name),
             Some(Call::Prepare(pod, writes)) => format!("prepare {} {}", pod.name, writes.len()),
             Some(Call::ReadGroup { path, .. }) => format!("read {path}"),
@@ -73,15 +73,15 @@ impl Scene {
     }
 
     fn reply(&mut self, reply: Reply) {
-        _ = self.binder.on_reply(&mut self.cluster, &uid("a"), reply, self.now);
+        _ = self.binder.on_reply(&mut self.cache, &uid("a"), reply, self.now);
     }
 
-    fn standing(&self) -> &Standing {
-        self.cluster.pod(&uid("a")).unwrap().1
+    fn state(&self) -> &PodState {
+        self.cache.pod(&uid("a")).unwrap().1
     }
 
     fn holds_room(&self) -> bool {
-        self.standing().node().is_some()
+        self.state().node().is_some()
     }
 }
 
@@ -114,7 +114,7 @@ fn unclear_attempts_keep_the_room_until_they_have_settled_and_a_read_agrees() {
     assert_eq!(scene.after(2), "read a");
     assert!(scene.holds_room());
     scene.reply(Reply::Undecided);
-    assert_eq!(scene.standing(), &Standing::Resting);
+    assert_eq!(scene.state(), &PodState::BackingOff);
     assert_eq!(scene.binder.reason(&uid("a")), Some(Reason::BindFailed("timed out".into())));
 }
 
@@ -155,9 +155,9 @@ fn a_refused_pod_backs_off_ever_longer() {
         assert_eq!(scene.after(0), "bind a");
         scene.reply(refused(403));
         scene.after(seconds - 1);
-        assert_eq!((scene.standing(), scene.binder.backing_off()), (&Standing::Resting, 1));
+        assert_eq!((scene.state(), scene.binder.backing_off()), (&PodState::BackingOff, 1));
         scene.after(1);
-        assert_eq!((scene.standing(), scene.binder.backing_off()), (&Standing::Waiting, 0));
+        assert_eq!((scene.state(), scene.binder.backing_off()), (&PodState::Waiting, 0));
         scene.plan();
     }
 }
@@ -190,7 +190,7 @@ fn an_unsent_bind_is_withdrawn_when_its_node_goes_or_its_port_is_taken() {
         let mut scene = Scene::new([listening("a")]);
         scene.apply(change);
         assert_eq!(scene.after(0), "nothing");
-        assert_eq!(scene.standing(), &Standing::Waiting);
+        assert_eq!(scene.state(), &PodState::Waiting);
     }
 }
 
@@ -214,9 +214,10 @@ fn claim(version: &str, selected_node: Option<&str>, state: ClaimState) -> Chang
 
 /// Pod `a` has asked for its volume to be provisioned.
 fn provisioning() -> Scene {
-    let mounts = vec![Mount::Claim { key: "ns/data".into(), owner: None }];
+    let mounts = [Mount::Claim { key: "ns/data".into(), owner: None }].into();
     let mut scene = Scene::new([Pod {
-        shape: Shape { mounts, ..(*pod("a").shape).clone() }.into(),
+        mounts,
+        shape: Shape { has_volumes: true, ..(*pod("a").shape).clone() }.into(),
         ..pod("a")
     }]);
     let class =
@@ -258,7 +259,7 @@ fn the_wait_for_a_volume_ends_at_its_deadline_or_when_the_provisioner_declines()
             scene.apply(claim("3", None, ClaimState::Unbound));
         }
         assert_eq!(scene.binder.reason(&uid("a")), Some(Reason::ProvisioningFailed(cause)));
-        assert!(!scene.holds_room() && scene.cluster.storage().promises.is_empty());
+        assert!(!scene.holds_room() && scene.cache.storage().assumed_claim("ns/data").is_none());
         scene.after(1);
         assert_eq!(scene.binder.reason(&uid("a")), None, "the next plan has the word");
     }

@@ -7,7 +7,8 @@
 use std::collections::{BTreeSet, HashMap};
 use std::time::Instant;
 
-use model::{Claim, ClaimState, Cluster, Reason, Storage, Text, Uid, VolumeChoice, VolumeTrouble};
+use cache::{Cache, Storage};
+use model::{Claim, ClaimState, Reason, Text, Uid, VolumeChoice, VolumeTrouble};
 use serde_json::json;
 
 use super::call::Write;
@@ -123,27 +124,27 @@ fn write(
 
 impl Binder {
     /// Ends the wait of a bind that is provisioning, or files it under what it still waits for.
-    pub(super) fn check_volumes(&mut self, cluster: &mut Cluster, uid: &Uid, now: Instant) {
+    pub(super) fn check_volumes(&mut self, cache: &mut Cache, uid: &Uid, now: Instant) {
         let Some(Bind { volumes, node, asked: Some((sent, _)), .. }) = self.binds.get(uid) else {
             return;
         };
-        let has_node = cluster.host(node).is_some_and(|host| host.node.is_some());
-        match progress(cluster.storage(), volumes, node) {
+        let has_node = cache.node_state(node).is_some_and(|state| state.node.is_some());
+        match progress(cache.storage(), volumes, node) {
             Progress::Done => self.enqueue(uid),
             // A write for the same version as before is one that the watch has not shown yet.
             Progress::Pending(writes) if writes.iter().any(|write| !sent.contains(write)) => {
-                self.lose_volumes(cluster, uid, VolumeTrouble::TurnedDown, now);
+                self.lose_volumes(cache, uid, VolumeTrouble::TurnedDown, now);
             }
             Progress::Pending(_) if has_node => {
-                self.provisioning.insert(cluster.storage(), uid, volumes, node)
+                self.provisioning.insert(cache.storage(), uid, volumes, node)
             }
-            Progress::Pending(_) | Progress::Void => self.give_up(cluster, uid),
+            Progress::Pending(_) | Progress::Void => self.give_up(cache, uid),
         }
     }
 
     pub(super) fn lose_volumes(
         &mut self,
-        cluster: &mut Cluster,
+        cache: &mut Cache,
         uid: &Uid,
         trouble: VolumeTrouble,
         now: Instant,
@@ -151,6 +152,6 @@ impl Binder {
         if let Some(bind) = self.binds.get_mut(uid) {
             bind.failure = Some(Reason::ProvisioningFailed(trouble));
         }
-        self.back_off(cluster, uid, now);
+        self.back_off(cache, uid, now);
     }
 }

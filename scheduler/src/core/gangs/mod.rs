@@ -15,7 +15,8 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-use model::{Change, Cluster, Gang, GangKey, Notice, Pod, Policy, Release, Stall};
+use cache::{Cache, Gang};
+use model::{Change, GangKey, IncompleteGang, Notice, Pod, Policy, Release};
 
 /// One gang's release may be all that another needs, so the next waits for its pods to go, for at
 /// most so many seconds.
@@ -31,7 +32,7 @@ enum Lifecycle {
 #[derive(Default)]
 pub struct GangController {
     lifecycles: HashMap<GangKey, Lifecycle>,
-    /// The gangs under their minimum, which have a [`Stall`] in the cluster's memory.
+    /// The gangs under their minimum, which have a [`IncompleteGang`] in the cache's memory.
     incomplete: BTreeSet<GangKey>,
     releasing: Option<(GangKey, i64)>,
     /// When [`GangController::check_timeouts`] must next be called.
@@ -46,17 +47,17 @@ pub struct Verdicts {
 }
 
 impl GangController {
-    /// Learns from a change that the cluster is about to apply.
-    pub fn observe(&mut self, cluster: &Cluster, change: &Change) {
+    /// Learns from a change that the cache is about to apply.
+    pub fn observe(&mut self, cache: &Cache, change: &Change) {
         let is_loss = !matches!(change, Change::Pod(pod) if !pod.terminating);
-        let lost = change.pod().filter(|_| is_loss).and_then(|uid| cluster.pod(uid));
+        let lost = change.pod().filter(|_| is_loss).and_then(|uid| cache.pod(uid));
         let Some(key) = lost.and_then(|(pod, _)| Some(&pod.gang.as_ref()?.gang)) else { return };
         let is_rejection = matches!(change, Change::PodFailed(failure) if failure.message.starts_with("Pod was rejected"));
         match self.lifecycles.get_mut(key) {
             Some(lifecycle @ Lifecycle::Bound) if is_rejection => *lifecycle = Lifecycle::Unstarted,
             // A slow watch can bring a gang's binds and its first loss at once.
             Some(lifecycle @ Lifecycle::Unstarted)
-                if !is_rejection && cluster.gangs().get(key).is_whole() =>
+                if !is_rejection && cache.gangs().get(key).is_whole() =>
             {
                 *lifecycle = Lifecycle::Bound
             }
@@ -65,11 +66,10 @@ impl GangController {
     }
 
     /// Catches up with a gang that has changed.
-    pub fn reconcile(&mut self, cluster: &mut Cluster, key: &GangKey, now: i64) {
-        self.check_soon();
-        let gang = cluster.gangs().get(key);
-        let stored = (!cluster.memory.stalls.is_empty())
-            .then(|| cluster.memory.stalls.get(&key.id()))
+    pub fn reconcile(&mut self, cache: &mut Cache, key: &GangKey, now: i64) {
+        let gang = cache.gangs().get(key);
+        let stored = (!cache.memory.incomplete_gangs.is_empty())
+            .then(|| cache.memory.incomplete_gangs.get(&key.id()))
             .flatten()
             .copied();
         let is_bound = |pod: &Pod| pod.node.is_some();
@@ -82,7 +82,7 @@ impl GangController {
                 Some(Lifecycle::Bound)
             }
             Some(&lifecycle) => Some(lifecycle),
-            None if stored.map_or_else(|| was_cut_short(gang), |stall| stall.never_ran) => {
+            None if stored.map_or_else(|| was_cut_short(gang), |record| record.never_ran) => {
                 Some(Lifecycle::Unstarted)
             }
             None => Some(Lifecycle::Ran),
@@ -99,28 +99,36 @@ impl GangController {
                 && !has_minimum_among(gang, is_bound)
         };
         if lifecycle.is_some() && has_bound && is_incomplete() {
-            let stall =
-                stored.unwrap_or(Stall { since: now, never_ran: false, is_reported: false });
-            let stall = Stall {
-                since: stall.since.min(now),
+            let record = stored.unwrap_or(IncompleteGang {
+                since: now,
+                never_ran: false,
+                is_reported: false,
+            });
+            let record = IncompleteGang {
+                since: record.since.min(now),
                 never_ran: lifecycle == Some(Lifecycle::Unstarted),
-                ..stall
+                ..record
             };
-            cluster.memory.stalls.insert(key.id(), stall);
+            cache.set_incomplete(key, Some(record));
             self.incomplete.insert(key.clone());
         } else if stored.is_some() {
-            cluster.memory.stalls.remove(&key.id());
+            cache.set_incomplete(key, None);
             self.incomplete.remove(key);
+        } else if self.releasing.as_ref().is_none_or(|(releasing, _)| releasing != key) {
+            // The check of the timeouts looks at no other gangs.
+            return;
         }
+        self.check_soon();
     }
 
-    /// Catches up with all gangs, and drops what is stored of those that are no more.
-    pub fn reconcile_all(&mut self, cluster: &mut Cluster, now: i64) {
-        for key in cluster.gangs().keys().cloned().collect::<Vec<_>>() {
-            self.reconcile(cluster, &key, now);
+    /// Catches up with all gangs, and drops what is stored of those that are no more. The planner must
+    /// be made anew afterwards.
+    pub fn reconcile_all(&mut self, cache: &mut Cache, now: i64) {
+        for key in cache.gangs().keys().cloned().collect::<Vec<_>>() {
+            self.reconcile(cache, &key, now);
         }
         let ids: BTreeSet<_> = self.incomplete.iter().map(GangKey::id).collect();
-        cluster.memory.stalls.retain(|id, _| ids.contains(id));
+        cache.memory.incomplete_gangs.retain(|id, _| ids.contains(id));
     }
 
     pub fn next_check(&self) -> Option<i64> {
@@ -132,34 +140,34 @@ impl GangController {
         self.next_check = Some(i64::MIN);
     }
 
-    /// Reports or releases the gangs whose time is up. The last plan must still hold: it has mended what it could.
-    pub fn check_timeouts(&mut self, cluster: &mut Cluster, policy: &Policy, now: i64) -> Verdicts {
+    /// Reports or releases the gangs whose time is up. A round must have mended what it could.
+    pub fn check_timeouts(&mut self, cache: &mut Cache, policy: &Policy, now: i64) -> Verdicts {
         let mut verdicts = Verdicts::default();
         self.releasing.take_if(|(key, until)| {
-            *until <= now || !cluster.gangs().get(key).members().any(|(_, node)| node.is_some())
+            *until <= now || !cache.gangs().get(key).members().any(|(_, node)| node.is_some())
         });
         let mut wakes = Vec::from_iter(self.releasing.as_ref().map(|(_, until)| *until));
         // The gang that became incomplete last goes first, as it has least to lose.
         let mut due = BTreeMap::new();
         for key in &self.incomplete {
-            let Some(&stall) = cluster.memory.stalls.get(&key.id()) else { continue };
-            let timeout = cluster.gangs().get(key).group.and_then(|group| group.timeout);
-            match stall.since.saturating_add(timeout.unwrap_or(policy.gangs.mend_timeout)) {
+            let Some(&record) = cache.memory.incomplete_gangs.get(&key.id()) else { continue };
+            let timeout = cache.gangs().get(key).group.and_then(|group| group.timeout);
+            match record.since.saturating_add(timeout.unwrap_or(policy.gangs.mend_timeout)) {
                 time if time > now => wakes.push(time),
-                _ => _ = due.insert((-stall.since, key), stall),
+                _ => _ = due.insert((-record.since, key), record),
             }
         }
-        for ((_, key), stall) in due {
-            let gang = cluster.gangs().get(key);
-            let Some(missing) = gang.lack().filter(|missing| missing.pods > 0) else { continue };
+        for ((_, key), record) in due {
+            let gang = cache.gangs().get(key);
+            let Some(missing) = gang.missing().filter(|missing| missing.pods > 0) else { continue };
             let name = key.group.name.clone();
-            if !stall.is_reported {
+            if !record.is_reported {
                 let present = gang.present();
                 let notice = Notice::GangIncomplete {
                     gang: name.clone(),
                     present,
                     minimum: present + missing.pods,
-                    seconds: now - stall.since,
+                    seconds: now - record.since,
                 };
                 verdicts
                     .notices
@@ -168,7 +176,7 @@ impl GangController {
             }
             let is_allowed = match policy.gangs.release {
                 Release::None => false,
-                Release::NeverStarted => stall.never_ran,
+                Release::NeverStarted => record.never_ran,
                 Release::All => true,
             };
             let is_mending = gang.members().any(|(pod, node)| {
@@ -184,7 +192,7 @@ impl GangController {
                 self.releasing =
                     (!verdicts.releases.is_empty()).then(|| (key.clone(), now + RELEASE_TIME));
             }
-            cluster.memory.stalls.insert(key.id(), Stall { is_reported: true, ..stall });
+            cache.set_incomplete(key, Some(IncompleteGang { is_reported: true, ..record }));
         }
         self.next_check = wakes.into_iter().min();
         verdicts
@@ -193,9 +201,8 @@ impl GangController {
     /// How many gangs wait to start, are under their minimum, and have started.
     pub fn counts(&self) -> [usize; 3] {
         let whole = self.lifecycles.iter().filter(|(key, _)| !self.incomplete.contains(key));
-        let (waiting, started): (Vec<_>, Vec<_>) =
-            whole.partition(|(_, lifecycle)| **lifecycle == Lifecycle::Unstarted);
-        [waiting.len(), self.incomplete.len(), started.len()]
+        let waiting = whole.filter(|(_, lifecycle)| **lifecycle == Lifecycle::Unstarted).count();
+        [waiting, self.incomplete.len(), self.lifecycles.len() - self.incomplete.len() - waiting]
     }
 }
 

@@ -1,11 +1,12 @@
-use model::{Effect, Failure, GroupKey, Membership, Minimum, StartLink, Uid};
+use cache::{Delta, PodState};
+use model::{Failure, GroupKey, Membership, Minimum, StartLink, Uid};
 
 use super::*;
 
 /// Gangs of two pods, which are named after their gang and a digit.
 #[derive(Default)]
 struct Scene {
-    cluster: Cluster,
+    cache: Cache,
     controller: GangController,
     policy: Policy,
 }
@@ -40,20 +41,18 @@ impl Scene {
     /// What a weir finds when it starts.
     fn found(pods: [Pod; 2]) -> Self {
         let mut scene =
-            Self { cluster: pods.into_iter().map(Change::Pod).collect(), ..Self::default() };
-        scene.controller.reconcile_all(&mut scene.cluster, 0);
+            Self { cache: pods.into_iter().map(Change::Pod).collect(), ..Self::default() };
+        scene.controller.reconcile_all(&mut scene.cache, 0);
         scene
     }
 
     fn then(mut self, changes: impl IntoIterator<Item = Change>) -> Self {
         for change in changes {
-            let mut effect = Effect::default();
-            self.controller.observe(&self.cluster, &change);
-            self.cluster.apply(change, &mut effect);
-            effect
-                .gangs
-                .iter()
-                .for_each(|key| self.controller.reconcile(&mut self.cluster, key, 0));
+            self.controller.observe(&self.cache, &change);
+            self.cache.apply(change);
+            for key in self.cache.take_deltas().iter().filter_map(Delta::gang) {
+                self.controller.reconcile(&mut self.cache, key, 0);
+            }
         }
         self
     }
@@ -65,7 +64,7 @@ impl Scene {
 
     /// How many pods are told of their gang, and how many are released.
     fn at(&mut self, now: i64) -> (usize, usize) {
-        let verdicts = self.controller.check_timeouts(&mut self.cluster, &self.policy, now);
+        let verdicts = self.controller.check_timeouts(&mut self.cache, &self.policy, now);
         (verdicts.notices.len(), verdicts.releases.len())
     }
 }
@@ -94,7 +93,7 @@ fn a_gang_that_ran_is_reported_once_and_left_alone_unless_the_config_says_otherw
 fn a_gang_whose_binds_and_loss_arrive_at_once_counts_as_having_run() {
     let mut scene = Scene::through([]);
     for uid in ["a1", "a2"] {
-        scene.cluster.set_standing(&Uid(uid.into()), model::Standing::Reserved("n1".into()));
+        scene.cache.set_state(&Uid(uid.into()), PodState::Assumed("n1".into()));
     }
     assert_eq!(scene.then([Change::Pod(running("a1")), failed("a2", "")]).at(120), (1, 0));
 }
@@ -113,7 +112,7 @@ fn after_a_restart_only_proof_gets_a_gang_released() {
 
     let mut scene = Scene::through([running("a1")]);
     scene.controller = GangController::default();
-    scene.controller.reconcile_all(&mut scene.cluster, 100);
+    scene.controller.reconcile_all(&mut scene.cache, 100);
     assert_eq!(scene.at(120), (1, 1));
 }
 
@@ -126,8 +125,8 @@ fn of_two_gangs_in_each_others_way_one_is_released_at_a_time() {
     assert_eq!(
         (
             scene.controller.counts(),
-            scene.cluster.memory.stalls.len(),
-            scene.cluster.gangs().size()
+            scene.cache.memory.incomplete_gangs.len(),
+            scene.cache.gangs().size()
         ),
         ([0; 3], 0, 0)
     );

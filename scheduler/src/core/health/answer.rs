@@ -1,7 +1,8 @@
 //! Answers a rejection in proportion to its fault, within the caps.
 
+use cache::Cache;
 use jiff::{SignedDuration, Timestamp};
-use model::{Cluster, Concern, Node, Notice, Pod};
+use model::{Concern, Node, Notice, Pod};
 
 use super::Health;
 use super::backoff::{Backoff, Severity};
@@ -17,7 +18,7 @@ const RELAPSE: SignedDuration = SignedDuration::from_hours(1);
 impl Health {
     pub(super) fn rejected(
         &mut self,
-        cluster: &Cluster,
+        cache: &Cache,
         node: &Node,
         pod: &Pod,
         rejection: Rejection,
@@ -26,7 +27,7 @@ impl Health {
         let Rejection { cause, evidence, fault } = rejection;
         let answer = match fault {
             Fault::Race(concern, hidden) => Some((concern, Severity::Pause, hidden)),
-            Fault::Node(concern) if self.may_avoid(cluster, node, pod) => {
+            Fault::Node(concern) if self.may_avoid(cache, node, pod) => {
                 Some((concern, Severity::Avoid, None))
             }
             Fault::Node(concern) => Some((concern, Severity::Capped, None)),
@@ -61,13 +62,13 @@ impl Health {
                 None => Backoff::new(
                     &cause,
                     &concern,
-                    pod.job(),
+                    pod.controller(),
                     if severity == Severity::Avoid { relapses } else { 0 },
                     now,
                 ),
             };
             if was.is_some() {
-                backoff.renew(pod.job(), now);
+                backoff.renew(pod.controller(), now);
             }
             backoff.severity = severity;
             if let Some((resource, amount)) = hidden {
@@ -86,11 +87,11 @@ impl Health {
     }
 
     /// Whatever the kubelets say, most of the cluster stays open, and so does a cluster of one node.
-    fn may_avoid(&self, cluster: &Cluster, node: &Node, pod: &Pod) -> bool {
-        let nodes = cluster.nodes().count();
+    fn may_avoid(&self, cache: &Cache, node: &Node, pod: &Pod) -> bool {
+        let nodes = cache.nodes().count();
         let cap = |nodes_per_one: usize| (nodes / nodes_per_one).max(1).min(nodes - 1);
         let by_job = || {
-            pod.job()
+            pod.controller()
                 .map_or(0, |job| self.avoided.values().filter(|jobs| jobs.contains(job)).count())
         };
         self.avoided.contains_key(&node.name)

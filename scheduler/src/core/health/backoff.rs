@@ -9,7 +9,7 @@
 use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
-use model::{Bar, Concern, Gap, Text, Uid};
+use model::{Concern, Exclusion, Probe, Text, Uid};
 use serde::{Deserialize, Serialize};
 
 /// A probe pod that is neither admitted nor rejected by then makes way for another.
@@ -95,14 +95,16 @@ impl Backoff {
         now >= self.lapses()
     }
 
-    pub fn bar(&self, now: Timestamp) -> Option<Bar> {
-        let gap = match &self.probe {
-            _ if now < self.closed_until() => Gap::Nobody,
+    pub fn exclusion(&self, now: Timestamp) -> Option<Exclusion> {
+        let probe = match &self.probe {
+            _ if now < self.closed_until() => Probe::NotYet,
             _ if !self.takes_probe(now) => return None,
-            Some((uid, started)) if now < after(*started, PROBE_TIMEOUT) => Gap::Only(uid.clone()),
-            _ => Gap::One,
+            Some((uid, started)) if now < after(*started, PROBE_TIMEOUT) => {
+                Probe::Sent(uid.clone())
+            }
+            _ => Probe::Due,
         };
-        Some(Bar { concern: self.concern.clone(), cause: self.cause.clone(), gap })
+        Some(Exclusion { concern: self.concern.clone(), cause: self.cause.clone(), probe })
     }
 
     pub fn hidden(&self, now: Timestamp) -> impl Iterator<Item = (&Text, &u64)> {

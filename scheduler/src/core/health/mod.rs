@@ -1,6 +1,6 @@
 //! Node health: learns from what kubelets send back, and tells the planner where to hold back.
 //!
-//! It reads each change before the cluster does, so a failure is news only if the cluster still
+//! It reads each change before the cache does, so a failure is news only if the cache still
 //! has the pod. That leaves out old failures at start-up, and repeats. It does no I/O and is told
 //! the time; a store keeps its history across restarts. weir never changes a node.
 
@@ -18,10 +18,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use backoff::{Backoff, Severity, after};
+use cache::{Cache, NodeState};
 pub use history::{History, Rank, Records};
 use jiff::{SignedDuration, Timestamp};
 use jobs::Jobs;
-use model::{Change, Cluster, Failure, Host, Node, Notice, Placement, Pod, Text, Uid};
+use model::{Change, Failure, Node, Notice, Placement, Pod, Text, Uid};
 use pressure::Evictions;
 pub use record::{Ending, Episode, Record};
 use rejection::Fault;
@@ -67,7 +68,7 @@ impl Health {
     }
 
     /// Takes in stored records, and catches up with what became of all nodes meanwhile.
-    pub fn restore(&mut self, cluster: &Cluster, stored: BTreeMap<Text, Record>, now: Timestamp) {
+    pub fn restore(&mut self, cache: &Cache, stored: BTreeMap<Text, Record>, now: Timestamp) {
         for (name, mut record) in stored {
             if self.history.get(&name).is_some() {
                 self.edit(&name, |newer| newer.prepend(record, now));
@@ -76,27 +77,27 @@ impl Health {
             // A clock that was wrong must not close a node for years.
             record.backoffs.iter_mut().for_each(|backoff| backoff.since = backoff.since.min(now));
             self.history.put_stored(name.clone(), record);
-            let host = cluster.host(&name);
-            let has_been_ready = host.is_some_and(|host| host.has_been_ready);
+            let state = cache.node_state(&name);
+            let has_been_ready = state.is_some_and(|state| state.has_been_ready);
             self.edit(&name, |record| {
-                record.see(host.and_then(|host| host.node.as_ref()), has_been_ready, now);
+                record.see(state.and_then(|state| state.node.as_ref()), has_been_ready, now);
                 record.settle(now, |backoff| backoff.has_lapsed(now));
             });
         }
-        for (node, host) in cluster.nodes() {
-            self.see_node(node, host.has_been_ready, now);
+        for (node, state) in cache.nodes() {
+            self.see_node(node, state.has_been_ready, now);
         }
     }
 
-    /// Learns from a change that the cluster is about to apply.
-    pub fn observe(&mut self, cluster: &Cluster, change: &Change, now: Timestamp) {
+    /// Learns from a change that the cache is about to apply.
+    pub fn observe(&mut self, cache: &Cache, change: &Change, now: Timestamp) {
         match change {
             Change::Node(node) => {
-                let host = cluster.host(&node.name);
-                let old =
-                    host.filter(|host| host.node.as_ref().is_some_and(|old| old.uid == node.uid));
-                if old.is_none_or(|host| host.node.as_ref() != Some(node)) {
-                    let was_ready = old.is_some_and(|host| host.has_been_ready);
+                let state = cache.node_state(&node.name);
+                let old = state
+                    .filter(|state| state.node.as_ref().is_some_and(|old| old.uid == node.uid));
+                if old.is_none_or(|state| state.node.as_ref() != Some(node)) {
+                    let was_ready = old.is_some_and(|state| state.has_been_ready);
                     self.see_node(node, was_ready, now);
                 }
             }
@@ -104,16 +105,16 @@ impl Health {
                 self.edit(name, |record| record.see(None, false, now));
             }
             Change::Pod(pod @ Pod { node: Some(node), admitted: true, .. })
-                if cluster.pod(&pod.uid).is_some_and(|(old, _)| !old.admitted) =>
+                if cache.pod(&pod.uid).is_some_and(|(old, _)| !old.admitted) =>
             {
                 self.admitted(pod, node, now);
             }
             Change::PodGone(uid) => self.left(uid),
             Change::PodFailed(failure) => {
                 self.left(&failure.uid);
-                self.failed(cluster, failure, now);
+                self.failed(cache, failure, now);
             }
-            Change::Evicted(eviction) => self.evicted(cluster, eviction, None, now),
+            Change::Evicted(eviction) => self.evicted(cache, eviction, None, now),
             _ => {}
         }
     }
@@ -121,11 +122,11 @@ impl Health {
     /// Notes a new placement, which may be the one pod that tries a node.
     pub fn placed(
         &mut self,
-        cluster: &Cluster,
+        cache: &Cache,
         Placement { pod, node, .. }: &Placement,
         now: Timestamp,
     ) {
-        if cluster.host(node).is_some_and(|host| !host.caution.bars.is_empty()) {
+        if cache.node_state(node).is_some_and(|state| !state.backoff.exclusions.is_empty()) {
             self.probes.insert(pod.uid.clone(), node.clone());
             self.edit(node, |record| {
                 let concerned =
@@ -147,8 +148,8 @@ impl Health {
         });
     }
 
-    /// Lets time pass, and passes what is new on to the cluster. Returns whether anything was.
-    pub fn update(&mut self, cluster: &mut Cluster, now: Timestamp) -> bool {
+    /// Lets time pass, and passes what is new on to the cache.
+    pub fn update(&mut self, cache: &mut Cache, now: Timestamp) {
         while let Some((_, name)) = self.timers.first().filter(|(time, _)| *time <= now).cloned() {
             self.timers.pop_first();
             if self.history.get(&name).is_some() {
@@ -162,20 +163,17 @@ impl Health {
             self.history.put(&name, None);
         }
 
-        let mut has_changed = false;
         for name in std::mem::take(&mut self.touched) {
             let record = self.history.get(&name).unwrap_or_default();
-            has_changed |= cluster.set_caution(&name, record.caution(now));
+            cache.set_backoff(&name, record.node_backoff(now));
             let is_overdue = record.backoffs.iter().any(|backoff| backoff.has_lapsed(now));
             self.timers.extend(
                 is_overdue.then_some(now).or(record.next_change(now)).map(|time| (time, name)),
             );
         }
         if let Some(advice) = self.jobs.new_advice(now) {
-            cluster.set_advice(advice);
-            has_changed = true;
+            cache.set_advice(advice);
         }
-        has_changed
     }
 
     pub fn next_change(&self) -> Option<Timestamp> {
@@ -208,7 +206,7 @@ impl Health {
 
     fn admitted(&mut self, pod: &Pod, node: &Text, now: Timestamp) {
         self.probes.remove(&pod.uid);
-        if let Some(job) = pod.job() {
+        if let Some(job) = pod.controller() {
             self.jobs.admitted(job, node);
         }
         let has_passed =
@@ -227,8 +225,8 @@ impl Health {
         self.edit(node, |record| record.settle(now, has_passed));
     }
 
-    fn failed(&mut self, cluster: &Cluster, failure: &Failure, now: Timestamp) {
-        let Some((pod, _)) = cluster.pod(&failure.uid) else { return };
+    fn failed(&mut self, cache: &Cache, failure: &Failure, now: Timestamp) {
+        let Some((pod, _)) = cache.pod(&failure.uid) else { return };
         if let Some(starvation) = failure.starvation.clone() {
             let (uid, namespace, name) = (pod.uid.clone(), pod.namespace.clone(), pod.name.clone());
             let eviction = model::Eviction {
@@ -238,21 +236,23 @@ impl Health {
                 node: Some(failure.node.clone()),
                 starvation,
             };
-            return self.evicted(cluster, &eviction, Some(&failure.message), now);
+            return self.evicted(cache, &eviction, Some(&failure.message), now);
         }
         self.evictions.remember(pod);
-        let Some(host @ Host { node: Some(node), .. }) = cluster.host(&failure.node) else {
+        let Some(state @ NodeState { node: Some(node), .. }) = cache.node_state(&failure.node)
+        else {
             return;
         };
-        let Some(rejection) = rejection::classify(failure, pod, host, cluster) else { return };
+        let Some(rejection) = rejection::classify(failure, pod, state) else { return };
         self.measurements.push(Measurement::Rejection { fault: rejection.fault.name() });
-        if let Some(job) =
-            pod.job().filter(|_| rejection.fault != Fault::Predicted && pod.scheduler.is_some())
+        if let Some(job) = pod
+            .controller()
+            .filter(|_| rejection.fault != Fault::Predicted && pod.scheduler.is_some())
         {
             self.jobs.rejected(job, &node.name, now);
         }
-        if !record::is_starting(node, host.has_been_ready) {
-            self.rejected(cluster, node, pod, rejection, now);
+        if !record::is_starting(node, state.has_been_ready) {
+            self.rejected(cache, node, pod, rejection, now);
         }
     }
 

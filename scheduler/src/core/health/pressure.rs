@@ -3,9 +3,10 @@
 
 use std::sync::Arc;
 
+use cache::{Cache, NodeState};
 use hashlink::LruCache;
 use jiff::Timestamp;
-use model::{Cluster, Eviction, Host, Notice, Pod, Pressure, Uid};
+use model::{Eviction, Notice, Pod, Pressure, Uid};
 
 use super::record::{Offender, is_starting};
 use super::{Health, rejection};
@@ -31,7 +32,7 @@ struct Report {
 }
 
 impl Evictions {
-    /// Keeps a failed pod, which the cluster is about to drop, for an event that may follow.
+    /// Keeps a failed pod, which the cache is about to drop, for an event that may follow.
     pub fn remember(&mut self, pod: &Arc<Pod>) {
         self.report(&pod.uid).pod = Some(pod.clone());
     }
@@ -44,18 +45,18 @@ impl Evictions {
 impl Health {
     pub(super) fn evicted(
         &mut self,
-        cluster: &Cluster,
+        cache: &Cache,
         eviction: &Eviction,
         words: Option<&str>,
         now: Timestamp,
     ) {
         let Eviction { uid, namespace, starvation, .. } = eviction;
         let report = self.evictions.report(uid);
-        let pod = cluster.pod(uid).map(|(pod, _)| pod.clone()).or(report.pod.take());
+        let pod = cache.pod(uid).map(|(pod, _)| pod.clone()).or(report.pod.take());
         report.pod = pod.clone();
         let name = eviction.node.as_ref().or_else(|| pod.as_ref()?.node.as_ref());
-        let Some(Host { node: Some(node), has_been_ready, .. }) =
-            name.and_then(|name| cluster.host(name))
+        let Some(NodeState { node: Some(node), has_been_ready, .. }) =
+            name.and_then(|name| cache.node_state(name))
         else {
             return;
         };
@@ -71,7 +72,7 @@ impl Health {
                 .filter_map(|offender| offender.1)
                 .fold(0, u64::saturating_add);
             if let Some(job) = pod
-                .job()
+                .controller()
                 .filter(|_| used > 0 && matches!(&*resource, "memory" | "ephemeral-storage"))
             {
                 self.jobs.used(job, &resource, used, now);

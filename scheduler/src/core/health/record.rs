@@ -2,7 +2,7 @@
 //! served as it is, so fields may be added with a default, and never changed.
 
 use jiff::{SignedDuration, Timestamp};
-use model::{Caution, Node, Pressure, Text, Uid};
+use model::{Node, NodeBackoff, Pressure, Text, Uid};
 use serde::{Deserialize, Serialize};
 
 use super::backoff::{Backoff, after};
@@ -196,11 +196,11 @@ impl Record {
         });
     }
 
-    pub fn caution(&self, now: Timestamp) -> Caution {
+    pub fn node_backoff(&self, now: Timestamp) -> NodeBackoff {
         let hidden = self.backoffs.iter().flat_map(|backoff| backoff.hidden(now));
-        Caution {
+        NodeBackoff {
             hidden: hidden.map(|(name, &amount)| (name.clone(), amount)).collect(),
-            bars: self.backoffs.iter().filter_map(|backoff| backoff.bar(now)).collect(),
+            exclusions: self.backoffs.iter().filter_map(|backoff| backoff.exclusion(now)).collect(),
         }
     }
 

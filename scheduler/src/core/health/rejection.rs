@@ -1,6 +1,7 @@
 //! Whose fault a kubelet's rejection is. Reasons decide; messages are only hints.
 
-use model::{Cluster, Concern, Failure, Host, Mark, Pod, Pressure, Resources, Text};
+use cache::NodeState;
+use model::{Concern, Failure, Pod, Pressure, Resources, Text};
 
 const PREFIX: &str = "Pod was rejected: ";
 /// Before Kubernetes 1.26.
@@ -56,8 +57,8 @@ impl Fault {
     }
 }
 
-/// `None` if the pod failed in some other way. The cluster must still count the pod.
-pub fn classify(failure: &Failure, pod: &Pod, host: &Host, cluster: &Cluster) -> Option<Rejection> {
+/// `None` if the pod failed in some other way. The node must still count the pod.
+pub fn classify(failure: &Failure, pod: &Pod, state: &NodeState) -> Option<Rejection> {
     let reason = failure.reason.as_str();
     let words =
         failure.message.strip_prefix(PREFIX).or_else(|| failure.message.strip_prefix(OLD_PREFIX));
@@ -82,20 +83,20 @@ pub fn classify(failure: &Failure, pod: &Pod, host: &Host, cluster: &Cluster) ->
                 Pressure::ALL.into_iter().find(|pressure| words.contains(pressure.name()));
             cause = pressure.map_or("Evicted", Pressure::name);
             match pressure {
-                Some(shown) if host.node.as_ref()?.pressures.contains(&shown) => Fault::Predicted,
+                Some(shown) if state.node.as_ref()?.pressures.contains(&shown) => Fault::Predicted,
                 Some(Pressure::Memory) => Fault::Node(Concern::BestEffortPods),
                 _ => Fault::Node(Concern::AllPods),
             }
         }
         "VolumeAttachmentLimitExceeded" => Fault::Node(Concern::PodsWithVolumes),
-        "NodePorts" if shares_a_port(pod, &failure.node, cluster) => Fault::Predicted,
+        "NodePorts" if shares_a_port(pod, state) => Fault::Predicted,
         // A pod that weir did not place may have named a node that never suited it.
         _ if RACES.contains(&reason) && !pod.was_planned => Fault::Pod,
         _ if RACES.contains(&reason) => Fault::Race(Concern::AllPods, None),
         _ if NODE_FAULTS.contains(&reason) => Fault::Node(Concern::AllPods),
         _ if POD_FAULTS.contains(&reason) => Fault::Pod,
         _ => match reason.strip_prefix("OutOf") {
-            Some(resource) => shortage(resource, words, pod, host),
+            Some(resource) => shortage(resource, words, pod, state),
             None => Fault::Node(devices(pod, words)),
         },
     };
@@ -110,12 +111,12 @@ fn cut(text: &str, bytes: usize) -> Text {
     text[..text.floor_char_boundary(bytes)].into()
 }
 
-fn shortage(resource: &str, words: &str, pod: &Pod, host: &Host) -> Fault {
+fn shortage(resource: &str, words: &str, pod: &Pod, state: &NodeState) -> Fault {
     let requested = u128::from(pod.shape.requests.get(resource));
-    // The kubelet cannot be counting pods that are only reserved.
-    let bound = host.usage.get(resource) - host.reserved.get(resource);
+    // The kubelet cannot be counting pods that are only assumed.
+    let bound = state.usage.get(resource) - state.assumed.get(resource);
     let others = bound.saturating_sub(if pod.node.is_some() { requested } else { 0 });
-    let allocatable = host.node.as_ref().map_or(0, |node| node.allocatable.get(resource));
+    let allocatable = state.node.as_ref().map_or(0, |node| node.allocatable.get(resource));
     let Some(free) = u128::from(allocatable).checked_sub(others).filter(|&free| free >= requested)
     else {
         return Fault::Predicted;
@@ -128,9 +129,9 @@ fn shortage(resource: &str, words: &str, pod: &Pod, host: &Host) -> Fault {
     Fault::Race(Concern::PodsRequesting(vec![cut(resource, LONGEST_CAUSE)]), hidden)
 }
 
-fn shares_a_port(pod: &Pod, node: &Text, cluster: &Cluster) -> bool {
-    let users = |port| cluster.marks().get(&Mark::Port(port))?.get(node).copied();
-    pod.shape.host_ports.iter().cloned().any(|port| users(port) > Some(1))
+fn shares_a_port(pod: &Pod, state: &NodeState) -> bool {
+    let others = state.pods().filter(|other| other.uid != pod.uid);
+    others.flat_map(|other| &other.shape.host_ports).any(|port| pod.shape.host_ports.contains(port))
 }
 
 /// The devices that the message names, else all that the pod wants, else everything.

@@ -1,4 +1,5 @@
-use model::{Effect, Eviction, Owner, Pressure, Readiness, Shape, Standing, Starvation};
+use cache::PodState;
+use model::{Eviction, Owner, Pressure, Readiness, Shape, Starvation};
 
 use super::*;
 
@@ -10,7 +11,7 @@ const BROKEN_GPU: (&str, &str) = (
 
 /// Nodes `n0`, `n1` and so on, with 8 CPUs and 8 GPUs, in virtual time. Packing favours the first.
 struct Scene {
-    cluster: Cluster,
+    cache: Cache,
     health: Health,
     now: Timestamp,
     pods: i64,
@@ -31,9 +32,9 @@ fn node(name: &str) -> Node {
 
 impl Scene {
     fn new(nodes: usize) -> Self {
-        let cluster = (0..nodes).map(|at| Change::Node(node(&format!("n{at}")))).collect();
+        let cache = (0..nodes).map(|at| Change::Node(node(&format!("n{at}")))).collect();
         let health = Health::new(Arc::default());
-        Self { cluster, health, now: Timestamp::from_second(1_800_000_000).unwrap(), pods: 0 }
+        Self { cache, health, now: Timestamp::from_second(1_800_000_000).unwrap(), pods: 0 }
     }
 
     fn count(&self, measurement: &Measurement) -> usize {
@@ -41,18 +42,18 @@ impl Scene {
     }
 
     fn apply(&mut self, change: Change) {
-        self.health.observe(&self.cluster, &change, self.now);
-        self.cluster.apply(change, &mut Effect::default());
+        self.health.observe(&self.cache, &change, self.now);
+        self.cache.apply(change);
         self.wait(0);
     }
 
     /// Wakes the health only when it asks for that, as the core does.
     fn wait(&mut self, seconds: i64) {
         let end = self.now + SignedDuration::from_secs(seconds);
-        self.health.update(&mut self.cluster, self.now);
+        self.health.update(&mut self.cache, self.now);
         while let Some(time) = self.health.next_change().filter(|&time| time <= end) {
             self.now = time;
-            self.health.update(&mut self.cluster, time);
+            self.health.update(&mut self.cache, time);
         }
         self.now = end;
     }
@@ -81,11 +82,12 @@ impl Scene {
         let pods: Vec<Pod> = (0..count).map(|_| self.pod(job, requests)).collect();
         pods.iter().for_each(|pod| self.apply(Change::Pod(pod.clone())));
         let mut bound = Vec::new();
-        for placement in planner::plan(&self.cluster, &Default::default(), 0).placements {
-            self.health.placed(&self.cluster, &placement, self.now);
-            self.cluster.reserve(&placement);
+        let plan = planner::plan(&self.cache, &Default::default(), 0);
+        self.cache.commit(&plan, &Default::default(), 0);
+        for placement in plan.placements {
+            self.health.placed(&self.cache, &placement, self.now);
             self.wait(0);
-            assert!(planner::still_fits(&self.cluster, &placement.pod, &placement.node));
+            assert!(planner::still_fits(&self.cache, &placement.pod, &placement.node));
             bound.push(Pod { node: Some(placement.node), ..(*placement.pod).clone() });
         }
         bound.iter().for_each(|pod| self.apply(Change::Pod(pod.clone())));
@@ -117,7 +119,7 @@ impl Scene {
     fn reject(&mut self, job: &str, node: &str, words: (&str, &str)) {
         let pod = self.pod(job, &[("cpu", 1000), (GPU, 1)]);
         self.apply(Change::Pod(pod.clone()));
-        self.cluster.set_standing(&pod.uid, Standing::Reserved(node.into()));
+        self.cache.set_state(&pod.uid, PodState::Assumed(node.into()));
         let pod = Pod { node: Some(node.into()), ..pod };
         self.apply(Change::Pod(pod.clone()));
         self.fail(&pod, words);
@@ -132,8 +134,11 @@ impl Scene {
     }
 
     fn backoffs(&self, node: &str) -> Vec<String> {
-        let bars = &self.cluster.host(node).unwrap().caution.bars;
-        bars.iter().map(|bar| format!("{}: {}", bar.cause, bar.concern)).collect()
+        let exclusions = &self.cache.node_state(node).unwrap().backoff.exclusions;
+        exclusions
+            .iter()
+            .map(|exclusion| format!("{}: {}", exclusion.cause, exclusion.concern))
+            .collect()
     }
 }
 
@@ -273,7 +278,7 @@ fn after_a_lost_race_the_kubelets_count_is_trusted_for_a_while() {
     // A bind that was not sent explains none of what the kubelet counts.
     let unsent = scene.pod("job", &[("cpu", 3000)]);
     scene.apply(Change::Pod(unsent.clone()));
-    scene.cluster.set_standing(&unsent.uid, Standing::Reserved("n0".into()));
+    scene.cache.set_state(&unsent.uid, PodState::Assumed("n0".into()));
     scene.reject(
         "job",
         "n0",
@@ -395,7 +400,7 @@ fn a_restart_keeps_back_offs_and_ends_what_ended_meanwhile() {
         before.health.history.all().into_iter().map(|(name, record)| (name, (*record).clone()));
 
     let mut scene = Scene::new(8);
-    scene.health.restore(&scene.cluster, stored.collect(), scene.now);
+    scene.health.restore(&scene.cache, stored.collect(), scene.now);
     scene.wait(14);
     assert_eq!(scene.probe("c", &[(GPU, 1)]), "n1");
     let endings = ["n0", "n1", "n8"].map(|name| scene.endings(name));
@@ -410,7 +415,7 @@ fn what_lapsed_while_weir_was_down_ends_at_the_restart() {
     record.backoffs.clear();
     let mut scene = Scene::new(1);
     scene.wait(3600);
-    scene.health.restore(&scene.cluster, [("n0".into(), record)].into(), scene.now);
+    scene.health.restore(&scene.cache, [("n0".into(), record)].into(), scene.now);
     assert_eq!(scene.endings("n0"), [Some(Ending::Aborted)]);
 }
 

@@ -126,8 +126,8 @@ fn repeats(old: &Notice, new: &Notice) -> bool {
             _,
         ) => true,
         (Notice::Waiting(old), Notice::Waiting(new)) => {
-            let is_kept = |reason: &Reason| matches!(reason, Reason::Kept(..));
-            is_kept(old) == is_kept(new)
+            let is_reserved = |reason: &Reason| matches!(reason, Reason::Reserved(..));
+            is_reserved(old) == is_reserved(new)
                 && condition::same_cause(&condition::of(old.core()), &condition::of(new.core()))
         }
         _ => true,

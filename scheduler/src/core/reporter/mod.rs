@@ -9,21 +9,21 @@
 mod condition;
 mod events;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use cache::{Cache, Delta};
 pub use condition::within_limit;
 pub use events::Event;
 use events::Events;
 use hashlink::LinkedHashSet;
-use model::{Class, Cluster, Condition, Notice, Obstacle, Pod, Reason, Standing, Text, Uid};
+use model::{Condition, Notice, Obstacle, Pod, PodSetId, Reason, Text, Uid};
 use tracing::warn;
 
 use super::binder::Binder;
 use super::failure::Failure;
 use super::measurement::Measurement;
-use super::planning::{NewReasons, Planning};
 use super::subject::Subject;
 use super::time::Time;
 
@@ -55,19 +55,19 @@ pub enum Report {
 /// The parts of the core that know why a pod waits.
 #[derive(Clone, Copy)]
 pub struct Sources<'a> {
-    pub cluster: &'a Cluster,
+    pub cache: &'a Cache,
     pub binder: &'a Binder,
-    pub planning: &'a Planning,
 }
 
 pub struct Reporter {
-    /// Unbound pods that have changed. Their reasons are known after the next round, if one is called for.
+    /// Unbound pods that have changed since the last review.
     touched: LinkedHashSet<Uid>,
+    unexplained: Unexplained,
     /// Pods whose condition may be out of date in any way. The newest go first.
     due: LinkedHashSet<Uid>,
     rewordings: Rewordings,
     /// What the pods of each waiting pod set were last queued for.
-    pod_sets: BTreeMap<Class, Queued>,
+    pod_sets: HashMap<PodSetId, Queued>,
     /// The version of each pod that was last patched. Its next one tells whether that worked.
     patched: HashMap<Uid, Text>,
     /// Pods whose condition the server refused, and when to try them again.
@@ -85,12 +85,40 @@ struct Queued {
     condition: Option<Condition>,
 }
 
+/// The changed pods whose set has not been explained since. Its old reason may not hold for them.
+#[derive(Default)]
+struct Unexplained {
+    sets: HashMap<Uid, PodSetId>,
+    by_set: BTreeSet<(PodSetId, Uid)>,
+}
+
+impl Unexplained {
+    fn insert(&mut self, uid: Uid, pod_set: PodSetId) {
+        self.sets.insert(uid.clone(), pod_set);
+        self.by_set.insert((pod_set, uid));
+    }
+
+    fn remove(&mut self, uid: &Uid) {
+        if let Some(pod_set) = self.sets.remove(uid) {
+            self.by_set.remove(&(pod_set, uid.clone()));
+        }
+    }
+
+    fn take(&mut self, pod_set: PodSetId) -> Vec<Uid> {
+        let entries = self.by_set.range((pod_set, Uid::default())..);
+        let uids = entries.map_while(|(other, uid)| (*other == pod_set).then(|| uid.clone()));
+        let uids: Vec<_> = uids.collect();
+        uids.iter().for_each(|uid| self.remove(uid));
+        uids
+    }
+}
+
 /// The pod sets and pods whose conditions have the right reason code, and perhaps an old message.
 #[derive(Default)]
 struct Rewordings {
     /// Each is in `members` as well, and they take turns.
-    pod_sets: VecDeque<Class>,
-    members: BTreeSet<Class>,
+    pod_sets: VecDeque<PodSetId>,
+    members: HashSet<PodSetId>,
     pods: LinkedHashSet<Uid>,
     quiet_from: Option<Instant>,
     next_tick: Option<Instant>,
@@ -100,9 +128,10 @@ impl Reporter {
     pub fn new() -> Self {
         Self {
             touched: LinkedHashSet::new(),
+            unexplained: Unexplained::default(),
             due: LinkedHashSet::new(),
             rewordings: Rewordings::default(),
-            pod_sets: BTreeMap::new(),
+            pod_sets: HashMap::new(),
             patched: HashMap::new(),
             refused: VecDeque::new(),
             events: Events::new(),
@@ -118,13 +147,9 @@ impl Reporter {
         self.touched.replace(uid.clone());
     }
 
-    /// Notes that the last plan has seen all the pods that were touched.
-    pub fn plan_is_current(&mut self) {
-        self.due.extend(self.touched.drain());
-    }
-
     pub fn forget(&mut self, uid: &Uid) {
         self.touched.remove(uid);
+        self.unexplained.remove(uid);
         self.due.remove(uid);
         self.rewordings.pods.remove(uid);
         self.patched.remove(uid);
@@ -136,25 +161,25 @@ impl Reporter {
         self.rewordings.quiet_from = Some(now + QUIET_TIME);
     }
 
-    pub fn on_new_reasons(&mut self, sources: Sources<'_>, new: NewReasons, now: Instant) {
-        self.due.extend(new.pods);
-        for pod_set in new.pod_sets {
-            let Some(reason) = sources.planning.reason_of_set(&pod_set) else {
-                self.pod_sets.remove(&pod_set);
-                continue;
-            };
-            let code = reason.code();
-            if self.pod_sets.get(&pod_set).is_none_or(|queued| queued.code != code) {
-                self.due.extend(pods_of(sources.cluster, &pod_set));
-                self.pod_sets.insert(pod_set, Queued { code, condition: None });
-                continue;
+    /// Catches up with the deltas and the touched pods since the last call.
+    pub fn review(&mut self, cache: &Cache, deltas: &[Delta], now: Instant) {
+        for delta in deltas {
+            match delta {
+                Delta::PodSetExplained(pod_set) => self.on_explained(cache, *pod_set, now),
+                Delta::PodSetShrank(pod_set) if cache.backlog().get(*pod_set).is_none() => {
+                    self.pod_sets.remove(pod_set);
+                }
+                Delta::PodStatus(uid) => self.touch(uid),
+                _ => {}
             }
-            // Each member that arrives changes a gang's figures, so a gang that grows is not quiet.
-            if matches!(reason.core(), Reason::Gang(..)) {
-                self.rewordings.quiet_from = Some(now + QUIET_TIME);
-            }
-            if self.rewordings.members.insert(pod_set.clone()) {
-                self.rewordings.pod_sets.push_back(pod_set);
+        }
+        let is_unexplained =
+            |id: &PodSetId| cache.backlog().get(*id).is_some_and(|set| !set.is_explained);
+        while let Some(uid) = self.touched.pop_front() {
+            self.unexplained.remove(&uid);
+            match cache.pod_set_of(&uid).filter(is_unexplained) {
+                Some(pod_set) => self.unexplained.insert(uid, pod_set),
+                None => self.due.extend([uid]),
             }
         }
         // Pod sets come and go faster than the trickle takes them.
@@ -243,6 +268,24 @@ impl Reporter {
         self.in_flight < limit && self.paused_until.is_none_or(|time| time <= now)
     }
 
+    fn on_explained(&mut self, cache: &Cache, pod_set: PodSetId, now: Instant) {
+        let Some(reason) = reason_of(cache, pod_set) else { return };
+        self.due.extend(self.unexplained.take(pod_set));
+        let code = reason.code();
+        if self.pod_sets.get(&pod_set).is_none_or(|queued| queued.code != code) {
+            self.due.extend(pods_of(cache, pod_set));
+            self.pod_sets.insert(pod_set, Queued { code, condition: None });
+            return;
+        }
+        // Each member that arrives changes a gang's figures, so a gang that grows is not quiet.
+        if matches!(reason.core(), Reason::Gang(..)) {
+            self.rewordings.quiet_from = Some(now + QUIET_TIME);
+        }
+        if self.rewordings.members.insert(pod_set) {
+            self.rewordings.pod_sets.push_back(pod_set);
+        }
+    }
+
     /// The next condition that is more than reworded.
     fn next_news(&mut self, sources: Sources<'_>) -> Option<Report> {
         while let Some(uid) = self.due.pop_back() {
@@ -271,7 +314,7 @@ impl Reporter {
         for _ in 0..looks {
             let Some(uid) = self.rewordings.pods.pop_front() else {
                 let pod_set = self.rewordings.pod_sets.pop_front()?;
-                self.queue_reworded_pods(sources, &pod_set);
+                self.queue_reworded_pods(sources.cache, pod_set);
                 continue;
             };
             let Some((pod, reason)) = self.waiting(sources, &uid) else { continue };
@@ -283,13 +326,13 @@ impl Reporter {
         None
     }
 
-    fn queue_reworded_pods(&mut self, sources: Sources<'_>, pod_set: &Class) {
-        self.rewordings.members.remove(pod_set);
-        let Some(reason) = sources.planning.reason_of_set(pod_set) else { return };
-        let Some(queued) = self.pod_sets.get_mut(pod_set) else { return };
+    fn queue_reworded_pods(&mut self, cache: &Cache, pod_set: PodSetId) {
+        self.rewordings.members.remove(&pod_set);
+        let Some(reason) = reason_of(cache, pod_set) else { return };
+        let Some(queued) = self.pod_sets.get_mut(&pod_set) else { return };
         let new = condition::of(reason);
         if queued.condition.as_ref().is_none_or(|old| is_worth_writing(old, &new, reason)) {
-            for uid in pods_of(sources.cluster, pod_set) {
+            for uid in pods_of(cache, pod_set) {
                 self.rewordings.pods.replace(uid);
             }
         }
@@ -305,18 +348,16 @@ impl Reporter {
         Some(Report::Event(event))
     }
 
-    /// A pod and why it waits, unless it does not or its last patch has yet to show.
+    /// A pod and why it waits, unless it does not, its reason is not known yet, or its last patch has yet to show.
     fn waiting<'a>(&self, sources: Sources<'a>, uid: &Uid) -> Option<(&'a Arc<Pod>, Reason)> {
-        let (pod, standing) = sources.cluster.pod(uid)?;
-        // The last plan says nothing about a version of the pod that it has not seen.
-        if self.patched.get(uid) == Some(&pod.resource_version) || self.touched.contains(uid) {
+        let (pod, _) = sources.cache.pod(uid)?;
+        if self.patched.get(uid) == Some(&pod.resource_version)
+            || self.touched.contains(uid)
+            || self.unexplained.sets.contains_key(uid)
+        {
             return None;
         }
-        let planned = || sources.planning.reason(sources.cluster, pod).cloned();
-        let reason = sources
-            .binder
-            .reason(uid)
-            .or_else(|| (*standing == Standing::Waiting).then(planned)?)?;
+        let reason = sources.binder.reason(uid).or_else(|| sources.cache.reason(uid).cloned())?;
         // The API server has told gated pods itself.
         (!matches!(reason, Reason::Obstacle(Obstacle::Gated(_)))).then_some((pod, reason))
     }
@@ -355,8 +396,12 @@ impl Reporter {
     }
 }
 
-fn pods_of<'a>(cluster: &'a Cluster, pod_set: &Class) -> impl Iterator<Item = Uid> + use<'a> {
-    let pods = cluster.backlog().get(pod_set).into_iter().flat_map(|cohort| cohort.pods());
+fn reason_of(cache: &Cache, pod_set: PodSetId) -> Option<&Reason> {
+    cache.backlog().get(pod_set)?.reason.as_ref()
+}
+
+fn pods_of(cache: &Cache, pod_set: PodSetId) -> impl Iterator<Item = Uid> {
+    let pods = cache.backlog().get(pod_set).into_iter().flat_map(|set| set.pods());
     pods.map(|pod| pod.uid.clone())
 }
 

@@ -97,7 +97,7 @@ async fn one_node(State(site): State<Site>, Path(node): Path<String>) -> Respons
 fn describe(rank: &Rank, now: Timestamp) -> Value {
     json!({
         "node": rank.node,
-        "avoided": !rank.record.caution(now).bars.is_empty(),
+        "avoided": !rank.record.node_backoff(now).exclusions.is_empty(),
         "recentEpisodes": rank.recent_episodes,
         "recentPodsLost": rank.recent_pods_lost,
         "episodes": Value::from_iter(rank.record.episodes.iter().map(Episode::to_json)),

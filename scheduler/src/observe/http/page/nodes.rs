@@ -122,7 +122,7 @@ pub fn history(_: &View, history: &History, window: &Window) -> Markup {
     let now = Timestamp::now();
     let row = |rank: Rank| {
         html! {
-            td { (link(&rank.node)) " " @if !rank.record.caution(now).bars.is_empty() { (badge("avoided")) } }
+            td { (link(&rank.node)) " " @if !rank.record.node_backoff(now).exclusions.is_empty() { (badge("avoided")) } }
             td.number { (rank.recent_episodes) }
             td.number { (rank.recent_pods_lost) }
             td { (timeline(&rank.record.episodes, now)) }

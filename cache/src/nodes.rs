@@ -1,0 +1,103 @@
+//! The nodes, each with its pods.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use index_vec::IndexVec;
+use model::{Node, NodeBackoff, NodeId, Obstacle, Pod, Text, Uid, Usage};
+
+/// A node name with what is known under it. Pods can be seen before their node, and outlast it.
+#[derive(Clone, Debug, Default)]
+pub struct NodeState {
+    pub name: Text,
+    pub node: Option<Node>,
+    pub usage: Usage,
+    /// The part of that which is not bound yet.
+    pub assumed: Usage,
+    /// The part of the usage that [never ends](Pod::never_ends).
+    pub lasting: Usage,
+    pub backoff: NodeBackoff,
+    /// Until then, the node is still starting.
+    pub has_been_ready: bool,
+    pods: BTreeMap<Uid, Arc<Pod>>,
+    unreadable_pods: usize,
+}
+
+impl NodeState {
+    /// The pods that hold room here, bound or not, in the order of their UIDs.
+    pub fn pods(&self) -> impl ExactSizeIterator<Item = &Arc<Pod>> + Clone {
+        self.pods.values()
+    }
+
+    pub fn allocatable(&self, resource: &str) -> u64 {
+        self.node.as_ref().map_or(0, |node| node.allocatable.get(resource))
+    }
+
+    pub fn free(&self, resource: &str) -> u64 {
+        u128::from(self.allocatable(resource)).saturating_sub(self.taken(resource)) as u64
+    }
+
+    /// What its pods use, and what only its kubelet counts.
+    pub fn taken(&self, resource: &str) -> u128 {
+        self.usage.get(resource) + u128::from(self.backoff.hidden.get(resource))
+    }
+
+    /// Whether its room is unknown, because the node or a pod on it could not be decoded.
+    pub fn is_unreadable(&self) -> bool {
+        self.unreadable_pods > 0 || self.node.as_ref().is_some_and(|node| node.unreadable)
+    }
+
+    pub(crate) fn add(&mut self, pod: &Arc<Pod>) {
+        self.count(pod, Usage::add);
+        self.pods.insert(pod.uid.clone(), pod.clone());
+        self.unreadable_pods += usize::from(is_unreadable(pod));
+    }
+
+    pub(crate) fn remove(&mut self, pod: &Pod) {
+        self.count(pod, Usage::subtract);
+        self.pods.remove(&pod.uid);
+        self.unreadable_pods -= usize::from(is_unreadable(pod));
+    }
+
+    fn count(&mut self, pod: &Pod, step: fn(&mut Usage, &model::Resources)) {
+        step(&mut self.usage, &pod.shape.requests);
+        if pod.node.is_none() {
+            step(&mut self.assumed, &pod.shape.requests);
+        }
+        if pod.never_ends() {
+            step(&mut self.lasting, &pod.shape.requests);
+        }
+    }
+}
+
+fn is_unreadable(pod: &Pod) -> bool {
+    matches!(pod.shape.obstacle, Some(Obstacle::Unreadable(_)))
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Nodes {
+    pub states: IndexVec<NodeId, NodeState>,
+    pub ids: BTreeMap<Text, NodeId>,
+    unused: Vec<NodeId>,
+}
+
+impl Nodes {
+    /// The id of a name, which gets one if it is new.
+    pub fn enter(&mut self, name: &Text) -> NodeId {
+        if let Some(&id) = self.ids.get(name) {
+            return id;
+        }
+        let id = self.unused.pop().unwrap_or_else(|| self.states.push(NodeState::default()));
+        self.states[id].name = name.clone();
+        self.ids.insert(name.clone(), id);
+        id
+    }
+
+    /// Frees the id of a name under which nothing is left.
+    pub fn tidy(&mut self, id: NodeId) {
+        if self.states[id].node.is_none() && self.states[id].pods.is_empty() {
+            self.ids.remove(&std::mem::take(&mut self.states[id]).name);
+            self.unused.push(id);
+        }
+    }
+}

@@ -1,0 +1,57 @@
+//! Keeps a round within its budget, without letting any job starve.
+//!
+//! The first half of the budget goes to the jobs in order. The second goes only to those that the
+//! unfinished rounds before this one have not tried. So the head of the order is always served, and
+//! the tail is reached however often the head is activated again.
+
+use crate::round::{Agenda, Round};
+use crate::state::budget::Budget;
+
+pub struct Pace<'a> {
+    agenda: &'a Agenda,
+    budget: &'a Budget,
+    half: u64,
+    limit: u64,
+    /// It has finished something that the earlier rounds had not. Until then it does not stop.
+    has_advanced: bool,
+    /// It has left out something that they had not tried either.
+    pub has_stopped: bool,
+}
+
+impl<'a> Pace<'a> {
+    /// Shares out what is left of the budget.
+    pub fn new(round: &Round<'a>) -> Self {
+        let budget = &round.snapshot.budget;
+        let (half, limit) =
+            (budget.spent() + budget.rest() / 2, budget.spent().saturating_add(budget.rest()));
+        Self { agenda: round.agenda, budget, half, limit, has_advanced: false, has_stopped: false }
+    }
+
+    /// Whether to leave something to the next round that was last tried in the round with this number.
+    pub fn postpones(&mut self, tried: u64) -> bool {
+        if !self.is_pressed() {
+            return false;
+        }
+        self.has_stopped |=
+            self.is_new(tried) && self.has_advanced && self.budget.spent() >= self.limit;
+        self.has_stopped || !self.is_new(tried)
+    }
+
+    /// Whether the first half of the budget is gone.
+    pub fn is_pressed(&self) -> bool {
+        self.agenda.may_stop && self.budget.spent() >= self.half
+    }
+
+    pub fn note_served(&mut self, tried: u64) {
+        self.has_advanced |= self.is_new(tried);
+    }
+
+    /// A round that must serve every job gives up the searches for victims and holds instead.
+    pub fn allows_searches(&self) -> bool {
+        self.agenda.may_stop || self.budget.spent() < self.limit
+    }
+
+    fn is_new(&self, tried: u64) -> bool {
+        self.agenda.resumes.is_none_or(|first| tried < first)
+    }
+}

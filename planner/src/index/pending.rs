@@ -1,0 +1,204 @@
+//! Reads a waiting job from the cache: which of its pods could start if there were room, and why the others cannot.
+
+use cache::{Cache, Gang, PodSet};
+use model::{
+    GangKey, GangTrouble, Obstacle, PodSetId, Policy, QueueName, Reason, Resources, Text, Usage,
+};
+
+use super::queues::{QueueId, Queues};
+use crate::rules::volumes::Claims;
+
+/// Like single pods wait as one, and are served the oldest first.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum JobKey {
+    Singles(PodSetId),
+    Gang(GangKey),
+}
+
+impl JobKey {
+    pub fn pod_sets<'a>(&self, cache: &'a Cache) -> Vec<(PodSetId, &'a PodSet)> {
+        match self {
+            Self::Singles(id) => Vec::from_iter(cache.backlog().get(*id).map(|set| (*id, set))),
+            Self::Gang(key) => cache.backlog().of_gang(key).collect(),
+        }
+    }
+}
+
+/// Sorts older jobs first: since when one has waited, its namespace and its name.
+pub type Age<'a> = (i64, &'a Text, &'a Text);
+
+#[derive(Default)]
+pub struct Pending<'a> {
+    /// Nominated pods first, then leaders, then the oldest.
+    pub sets: Vec<PendingSet<'a>>,
+    /// The sets that cannot start whatever the nodes are like.
+    pub blocked: Vec<(PodSetId, Reason)>,
+    pub gang: Option<PendingGang<'a>>,
+    /// Set for a group without pods that has nothing to wait for.
+    pub admitted: Option<&'a GangKey>,
+}
+
+#[derive(Clone, Copy)]
+pub struct PendingSet<'a> {
+    pub id: PodSetId,
+    pub set: &'a PodSet,
+    pub queue: QueueId,
+}
+
+/// A gang that has members to place, or room to keep for members to come.
+pub struct PendingGang<'a> {
+    pub gang: Gang<'a>,
+    pub queue: QueueId,
+    pub priority: i32,
+    /// Since when it has waited.
+    pub since: i64,
+    /// Its operator waits for a sign before it creates the pods.
+    pub awaits_pods: bool,
+    /// What the replacements of its lost members will need, and until when that is kept for them.
+    pub owed: Option<(Resources, i64)>,
+}
+
+impl<'a> PendingGang<'a> {
+    fn new(cache: &Cache, gang: Gang<'a>, queue: QueueId, since: i64) -> Self {
+        Self {
+            gang,
+            queue,
+            priority: cache.priority_of_gang(gang),
+            since,
+            awaits_pods: false,
+            owed: None,
+        }
+    }
+
+    pub fn age(&self) -> Age<'a> {
+        (self.since, &self.gang.key.group.namespace, &self.gang.key.group.name)
+    }
+
+    /// What it needs beyond its placed members.
+    pub fn resources_to_come(&self) -> Resources {
+        self.owed.as_ref().map_or_else(|| self.gang.resources_to_come(), |(owed, _)| owed.clone())
+    }
+}
+
+/// What it takes to read a job.
+#[derive(Clone, Copy)]
+pub struct Reader<'a> {
+    pub cache: &'a Cache,
+    pub policy: &'a Policy,
+    pub queues: &'a Queues,
+}
+
+impl<'a> Reader<'a> {
+    /// Reads a job from its pod sets and, unless they are single pods, its gang.
+    pub fn read(self, sets: Vec<(PodSetId, &'a PodSet)>, gang: Option<Gang<'a>>) -> Pending<'a> {
+        let mut pending = Pending::default();
+        for (id, set) in sets {
+            match self.queue_of(set) {
+                Ok(queue) => pending.sets.push(PendingSet { id, set, queue }),
+                Err(obstacle) => pending.blocked.push((id, Reason::Obstacle(obstacle))),
+            }
+        }
+        let Some(gang) = gang else { return pending };
+        if let Some(trouble) =
+            (!pending.sets.is_empty()).then(|| trouble(gang, &pending.sets)).flatten()
+        {
+            let reason = Reason::Gang(gang.key.group.clone(), trouble);
+            pending.blocked.extend(pending.sets.drain(..).map(|set| (set.id, reason.clone())));
+        }
+        let Some(first) = pending.sets.iter().min_by_key(|set| &set.set.key) else {
+            match self.owed_replacements(gang).map(Ok).or_else(|| self.owed_resources(gang)) {
+                Some(Ok(owed)) => pending.gang = Some(owed),
+                // Its pods will say what is wrong.
+                Some(Err(_)) => pending.admitted = Some(gang.key),
+                None => {}
+            }
+            return pending;
+        };
+        // A group that was admitted before its pods existed keeps its place in the order.
+        let admitted =
+            gang.group.filter(|group| self.policy.gangs.takes(gang.key.group.kind, group));
+        let oldest = pending.sets.iter().filter_map(|set| Some(set.set.pods().next()?.created));
+        let since = oldest.chain(admitted.map(|group| group.created)).min().unwrap_or(i64::MAX);
+        pending.gang = Some(PendingGang::new(self.cache, gang, first.queue, since));
+        pending.sets.sort_by_key(|PendingSet { set, .. }| {
+            (
+                set.key.nominated.is_none(),
+                !set.key.leads,
+                set.pods().next().map(|pod| pod.seniority()),
+            )
+        });
+        pending
+    }
+
+    fn queue_of(self, set: &PodSet) -> Result<QueueId, Obstacle> {
+        set.key.shape.obstacle.clone().map_or(Ok(()), Err)?;
+        set.pods()
+            .take(1)
+            .try_for_each(|pod| Claims::of(self.cache.storage(), &pod.mounts).map(drop))?;
+        self.queues.of(self.cache, &set.key.namespace, &set.key.queue)
+    }
+
+    /// A gang whose lost members have not been replaced yet: new work must not get their room first.
+    fn owed_replacements(self, gang: Gang<'a>) -> Option<PendingGang<'a>> {
+        let incomplete = &self.cache.memory.incomplete_gangs;
+        let since = (!incomplete.is_empty()).then(|| incomplete.get(&gang.key.id()))??.since;
+        let (model, _) = gang.placed().max_by_key(|(pod, _)| (!pod.leads, pod.seniority()))?;
+        let mut lost = Usage::default();
+        lost.add_times(&model.shape.requests, gang.missing()?.pods.into());
+        let timeout =
+            gang.group.and_then(|group| group.timeout).unwrap_or(self.policy.gangs.mend_timeout);
+        let owed = Some((lost.resources(), since.saturating_add(timeout)));
+        Some(PendingGang {
+            owed,
+            ..PendingGang::new(self.cache, gang, self.queues.paying_for(self.cache, model)?, since)
+        })
+    }
+
+    /// A PodGroup with no pods to place, whose `minResources` ask for more than its pods have.
+    fn owed_resources(self, gang: Gang<'a>) -> Option<Result<PendingGang<'a>, Obstacle>> {
+        let (key, group) =
+            (&gang.key.group, gang.group.filter(|group| !group.resources.is_empty())?);
+        let has_started = gang.placed_count() > 0;
+        let awaits_pods = !has_started
+            && matches!(&*group.phase, "" | "Pending" | "Inqueue")
+            && self.policy.gangs.takes(key.kind, group);
+        if !(awaits_pods || (has_started && gang.is_own())) || gang.resources_to_come().is_empty() {
+            return None;
+        }
+        let of_members =
+            gang.members().find_map(|(pod, _)| self.queues.paying_for(self.cache, pod));
+        let of_group = || {
+            self.queues.of(self.cache, &key.namespace, &QueueName::OfGroup(Box::new(key.clone())))
+        };
+        let queue =
+            group.obstacle.clone().map_or_else(|| of_members.map_or_else(of_group, Ok), Err);
+        Some(queue.map(|queue| PendingGang {
+            awaits_pods,
+            ..PendingGang::new(self.cache, gang, queue, group.created)
+        }))
+    }
+}
+
+fn trouble(gang: Gang<'_>, sets: &[PendingSet<'_>]) -> Option<GangTrouble> {
+    if let Some(obstacle) = gang.group.and_then(|group| group.obstacle.clone()) {
+        return Some(GangTrouble::Obstacle(obstacle));
+    }
+    let (Some(minimum), Some(missing)) = (gang.minimum(), gang.missing()) else {
+        return Some(GangTrouble::NoGroup);
+    };
+    let too_few = |role: Option<&Text>, lacking: u32, minimum: u32| {
+        let has_role =
+            |set: &&PodSet| role.is_none() || set.key.gang.as_ref().map(|gang| &gang.role) == role;
+        let waiting: usize =
+            sets.iter().map(|set| set.set).filter(has_role).map(PodSet::count).sum();
+        let absent = (lacking as usize).checked_sub(waiting).filter(|&absent| absent > 0)?;
+        Some(GangTrouble::TooFew {
+            pods: minimum.saturating_sub(absent as u32),
+            minimum,
+            role: role.cloned(),
+        })
+    };
+    let mut roles = missing.roles.iter();
+    (roles.find_map(|(&role, &pods)| too_few(Some(role), pods, *gang.group?.roles.get(role)?)))
+        .or_else(|| too_few(None, missing.pods, minimum.max(missing.pods)))
+}

@@ -1,0 +1,153 @@
+//! The pods that hold room, each with the queue that pays for it, and the nodes in the orders in which
+//! the searches for victims and for holds look at them.
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use cache::Cache;
+use index_vec::IndexVec;
+use model::{Labels, NodeId, Pod, Policy};
+
+use super::contention::Contention;
+use super::queues::{QueueId, Queues};
+use crate::timeline::{SOMEDAY, Sign};
+
+/// A pod that holds room, bound or not. Its node may have been deleted.
+#[derive(Clone, Copy)]
+pub struct RunningPod<'a> {
+    pub pod: &'a Arc<Pod>,
+    pub node: NodeId,
+    /// `None` for a foreign pod.
+    pub queue: Option<QueueId>,
+}
+
+/// The lowest priority on a node, and the latest start among the pods that have it.
+type Weakest = (i32, Reverse<i64>);
+
+#[derive(Default)]
+struct OnNode {
+    /// In the order of their UIDs.
+    pods: Vec<(Arc<Pod>, Option<QueueId>)>,
+    /// Those under which the pods were counted.
+    labels: Labels,
+    weakest: Option<Weakest>,
+    /// The first and the last end of the pods that end at all, and how many those are.
+    ends: Option<(i64, i64, usize)>,
+}
+
+#[derive(Default)]
+pub struct Running {
+    nodes: IndexVec<NodeId, OnNode>,
+    by_weakest: BTreeSet<(Weakest, NodeId)>,
+    by_first_end: BTreeSet<(i64, NodeId)>,
+    by_last_end: BTreeSet<(i64, usize, NodeId)>,
+    pub contention: Contention,
+}
+
+impl Running {
+    pub fn on(&self, node: NodeId) -> impl Iterator<Item = RunningPod<'_>> {
+        let pods = self.nodes.get(node).into_iter().flat_map(|on| &on.pods);
+        pods.map(move |(pod, queue)| RunningPod { pod, node, queue: *queue })
+    }
+
+    /// The nodes with pods that could be preempted, each with the lowest priority of those, which rises.
+    pub fn by_priority(&self) -> impl Iterator<Item = (i32, NodeId)> {
+        self.by_weakest.iter().map(|&((priority, _), node)| (priority, node))
+    }
+
+    pub fn lowest_priority(&self) -> Option<i32> {
+        self.by_priority().next().map(|(priority, _)| priority)
+    }
+
+    /// By turns, the node on which a pod ends next and the node that is empty next. Each comes twice.
+    pub fn by_end(&self) -> impl Iterator<Item = NodeId> {
+        self.by_first_end.iter().zip(&self.by_last_end).flat_map(|(first, last)| [first.1, last.2])
+    }
+
+    /// Counts out all pods of a node, since their queues may have changed. A refresh counts them in again.
+    pub fn forget(&mut self, node: NodeId, queues: &mut Queues) {
+        let Some(on) = self.nodes.get_mut(node) else { return };
+        for (pod, queue) in std::mem::take(&mut on.pods) {
+            self.count(queues, RunningPod { pod: &pod, node, queue }, Sign::Minus);
+        }
+    }
+
+    /// Catches up with the pods and the labels of a node.
+    pub fn refresh(
+        &mut self,
+        cache: &Cache,
+        policy: &Policy,
+        queues: &mut Queues,
+        node: NodeId,
+        now: i64,
+    ) {
+        self.nodes.resize_with(cache.node_states().len(), OnNode::default);
+        let state = &cache.node_states()[node];
+        let labels = state.node.as_ref().map(|node| node.labels.clone()).unwrap_or_default();
+        if labels != self.nodes[node].labels {
+            self.forget(node, queues);
+        }
+        self.nodes[node].labels = labels;
+
+        let mut old = std::mem::take(&mut self.nodes[node].pods).into_iter().peekable();
+        let (mut pods, mut gone) = (Vec::with_capacity(state.pods().len()), Vec::new());
+        for pod in state.pods() {
+            gone.extend(std::iter::from_fn(|| {
+                old.next_if(|(other, _)| !Arc::ptr_eq(other, pod) && other.uid <= pod.uid)
+            }));
+            pods.push(old.next_if(|(other, _)| Arc::ptr_eq(other, pod)).unwrap_or_else(|| {
+                let queue =
+                    pod.scheduler.as_ref().map(|_| queues.enter(cache, &pod.namespace, &pod.queue));
+                self.count(queues, RunningPod { pod, node, queue }, Sign::Plus);
+                (pod.clone(), queue)
+            }));
+        }
+        for (pod, queue) in gone.into_iter().chain(old) {
+            self.count(queues, RunningPod { pod: &pod, node, queue }, Sign::Minus);
+        }
+        self.nodes[node].pods = pods;
+        self.reorder(cache, policy, node, now);
+    }
+
+    fn count(
+        &mut self,
+        queues: &mut Queues,
+        RunningPod { pod, node, queue }: RunningPod<'_>,
+        sign: Sign,
+    ) {
+        self.contention.count(pod, node, sign);
+        queue
+            .into_iter()
+            .for_each(|queue| queues.count(queue, pod, &self.nodes[node].labels, sign));
+    }
+
+    fn reorder(&mut self, cache: &Cache, policy: &Policy, node: NodeId, now: i64) {
+        let state = &cache.node_states()[node];
+        let pods = || state.pods().filter(|_| state.node.is_some());
+        let preemptible =
+            pods().filter(|pod| pod.scheduler.is_some() || policy.preemption.foreign_pods);
+        let weakest =
+            preemptible.map(|pod| (pod.priority, Reverse(pod.started.unwrap_or(i64::MAX)))).min();
+        let ends = pods()
+            .filter(|pod| !pod.never_ends())
+            .map(|pod| cache.end_of(pod, now).unwrap_or(SOMEDAY));
+        let ends =
+            ends.map(|end| (end, end, 1)).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1), a.2 + b.2));
+
+        let on = &mut self.nodes[node];
+        if on.weakest != weakest {
+            on.weakest.iter().for_each(|&old| _ = self.by_weakest.remove(&(old, node)));
+            self.by_weakest.extend(weakest.map(|new| (new, node)));
+        }
+        if on.ends != ends {
+            if let Some((first, last, pods)) = on.ends {
+                self.by_first_end.remove(&(first, node));
+                self.by_last_end.remove(&(last, pods, node));
+            }
+            self.by_first_end.extend(ends.map(|(first, ..)| (first, node)));
+            self.by_last_end.extend(ends.map(|(_, last, pods)| (last, pods, node)));
+        }
+        (on.weakest, on.ends) = (weakest, ends);
+    }
+}

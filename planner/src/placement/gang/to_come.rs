@@ -1,0 +1,136 @@
+//! Room for the pods of a gang that do not exist yet, which `minResources` stands for.
+//!
+//! Their sizes and rules are unknown. So the room is taken on as few nodes as will do, in the
+//! proportions of the whole, and on nodes that the existing members could use if there are any.
+
+use std::cmp::Reverse;
+
+use model::{NodeId, NodeRules, Quota, Resources, TaintEffect, Text, TopologyConstraint, Usage};
+
+use crate::collections::sorted;
+use crate::job::Job;
+use crate::rules::node;
+use crate::state::snapshot::Snapshot;
+use crate::state::transaction::{Checkpoint, Transaction};
+
+/// Parts of the whole are rounded to this many steps.
+const STEPS: u128 = 1 << 20;
+
+/// What a job needs beyond the members assumed since a checkpoint.
+pub fn rest(transaction: &Transaction<'_>, job: &Job<'_>, checkpoint: Checkpoint) -> Resources {
+    if job.resources.is_empty() {
+        return Resources::default();
+    }
+    let mut placed = Usage::default();
+    transaction
+        .assumed(checkpoint)
+        .for_each(|(member, _)| placed.add(&member.class.shape.requests));
+    job.resources.minus(&placed.resources())
+}
+
+/// Returns whether there was room for all of that.
+pub fn withhold_rest(
+    transaction: &mut Transaction<'_>,
+    job: &Job<'_>,
+    checkpoint: Checkpoint,
+) -> bool {
+    let rest = rest(transaction, job, checkpoint);
+    // On a full cluster, one resource is gone while the others are free on every node.
+    let is_there = |(name, amount): (&Text, u64)| {
+        let mut sum = 0_u64;
+        nodes_with(transaction, name, |node| {
+            sum = sum.saturating_add(free(transaction, node, name));
+            sum >= amount
+        })
+    };
+    rest.iter().all(is_there) && withhold(transaction, job, rest).is_empty()
+}
+
+/// Withholds what it can, and returns what it could not.
+pub fn withhold(
+    transaction: &mut Transaction<'_>,
+    job: &Job<'_>,
+    mut rest: Resources,
+) -> Resources {
+    let (snapshot, mut nodes) = (transaction.snapshot, Vec::new());
+    for (name, _) in rest.iter() {
+        nodes_with(transaction, name, |node| {
+            nodes.push(node);
+            false
+        });
+    }
+    // The part of the rest that a node has room for, in steps.
+    let part = |transaction: &Transaction<'_>, node, rest: &Resources| {
+        let parts = rest.iter().map(|(name, amount)| {
+            u128::from(free(transaction, node, name)) * STEPS / u128::from(amount)
+        });
+        parts.min().unwrap_or(0)
+    };
+    snapshot.budget.spend(20 * nodes.len());
+    let mut nodes: Vec<_> = sorted(nodes)
+        .into_iter()
+        .filter_map(|node| Some((liking(snapshot, job, &rest, node)?, node)))
+        .collect();
+    // The tightest node that holds it all, else the roomiest.
+    nodes.sort_by_cached_key(|&(liking, node)| {
+        let part = part(transaction, node, &rest);
+        (liking, Reverse(part.min(STEPS)), part)
+    });
+    for in_proportion in [true, false] {
+        for &(_, node) in &nodes {
+            if rest.is_empty() {
+                return rest;
+            }
+            let part =
+                if in_proportion { part(transaction, node, &rest).min(STEPS) } else { STEPS };
+            let amounts = rest.iter().map(|(name, amount)| {
+                let amount = (u128::from(amount) * part).div_ceil(STEPS) as u64;
+                (name.clone(), amount.min(free(transaction, node, name)))
+            });
+            let amounts: Resources = amounts.collect();
+            let more = |quota: &Quota| quota.asked(&amounts, snapshot.node(node));
+            if !amounts.is_empty() && transaction.breach(job.queue, more).is_none() {
+                rest = rest.minus(&amounts);
+                transaction.withhold(job.queue, node, amounts);
+            }
+        }
+    }
+    rest
+}
+
+fn free(transaction: &Transaction<'_>, node: NodeId, resource: &str) -> u64 {
+    transaction.snapshot.nodes.column(resource).map_or(0, transaction.free(node))
+}
+
+/// Shows `is_enough` each node that may have some of a resource free, until it says so.
+fn nodes_with(
+    transaction: &Transaction<'_>,
+    resource: &str,
+    is_enough: impl FnMut(NodeId) -> bool,
+) -> bool {
+    let column = transaction.snapshot.nodes.column(resource);
+    column.is_some_and(|column| transaction.nodes_covering(&[(column, 1)]).any(is_enough))
+}
+
+/// Lower is better. `None` if the pods to come could hardly use the node.
+fn liking(snapshot: &Snapshot<'_>, job: &Job<'_>, rest: &Resources, id: NodeId) -> Option<u8> {
+    let (node, state, facts) = (snapshot.node(id)?, snapshot.state(id), snapshot.nodes.facts[id]);
+    let is_astray = |&(topology, anchor): &(&TopologyConstraint, NodeId)| {
+        let differs = |key: &Text| {
+            snapshot.node(anchor).and_then(|anchor| anchor.labels.get(key)) != node.labels.get(key)
+        };
+        topology.required.as_ref().is_some_and(differs)
+    };
+    if job.anchors.first().is_some_and(is_astray) || facts.is_going || facts.has_exclusions {
+        return None;
+    }
+    if job.member_rules.iter().any(|rules| node::objection(rules, node, state).is_none()) {
+        return Some(0);
+    }
+    // Executors tolerate the taint of the GPU nodes that their driver stays off.
+    let has_devices =
+        rest.iter().any(|(name, _)| Resources::is_extended(name) && node.allocatable.get(name) > 0);
+    let is_tainted = node.taints.iter().any(|taint| taint.effect != TaintEffect::PreferNoSchedule);
+    (node::is_in_service(&NodeRules::default(), node, state) && (has_devices || !is_tainted))
+        .then_some(1)
+}

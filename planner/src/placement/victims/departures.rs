@@ -1,0 +1,62 @@
+//! Who may leave to make room, and at what cost.
+
+use model::{NodeId, Pod};
+
+use crate::index::running::RunningPod;
+use crate::state::transaction::Transaction;
+
+/// What it costs for some pods to leave. Earlier fields outrank later ones.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Cost {
+    /// The highest priority, or the latest end.
+    pub worst: i64,
+    pub leaders: u64,
+    pub pods: u64,
+    pub seconds_lost: u64,
+}
+
+impl Cost {
+    pub const FREE: Self = Self { worst: i64::MIN, leaders: 0, pods: 0, seconds_lost: 0 };
+
+    pub fn plus(self, other: Self) -> Self {
+        Self {
+            worst: self.worst.max(other.worst),
+            leaders: self.leaders + other.leaders,
+            pods: self.pods + other.pods,
+            seconds_lost: self.seconds_lost.saturating_add(other.seconds_lost),
+        }
+    }
+}
+
+pub trait Departures<'a> {
+    /// `None` if the pod stays.
+    fn cost(&self, running: RunningPod<'a>) -> Option<Cost>;
+
+    /// The nodes on which some pod may leave, the most promising first, each with the least
+    /// [`Cost::worst`] of a pod there if that is known. A node may come twice.
+    fn nodes(&self, transaction: &Transaction<'a>) -> impl Iterator<Item = (i64, NodeId)>;
+
+    /// Whether more than the pod itself would be lost.
+    fn takes_others(&self, _transaction: &Transaction<'a>, _pod: &'a Pod) -> bool {
+        false
+    }
+
+    /// Takes a pod out with all that must go with it, or returns false and leaves no trace.
+    fn remove(&self, transaction: &mut Transaction<'a>, running: RunningPod<'a>) -> bool {
+        transaction.vacate(running);
+        true
+    }
+
+    /// What the pods that have left since a checkpoint cost together.
+    fn cost_since(&self, transaction: &Transaction<'a>, checkpoint: usize) -> Cost {
+        transaction
+            .vacated(checkpoint)
+            .filter_map(|running| self.cost(running))
+            .fold(Cost::FREE, Cost::plus)
+    }
+
+    /// Like [`Self::remove`], for a pod that may have gone with another already.
+    fn see_off(&self, transaction: &mut Transaction<'a>, running: RunningPod<'a>) -> bool {
+        transaction.is_gone(running.pod) || self.remove(transaction, running)
+    }
+}

@@ -1,0 +1,121 @@
+//! The cheapest way to make room for one pod on one node.
+
+use std::cmp::Reverse;
+
+use model::NodeId;
+
+use super::departures::{Cost, Departures};
+use crate::index::running::RunningPod;
+use crate::state::class::Candidate;
+use crate::state::transaction::Transaction;
+
+/// Who is asked to leave first: by priority or end, those that take no others along, the youngest.
+type Order = (i64, bool, u64);
+
+/// The pods of a node that may leave.
+pub fn may_leave<'a>(
+    departures: &impl Departures<'a>,
+    transaction: &Transaction<'a>,
+    node: NodeId,
+) -> Vec<(Order, RunningPod<'a>)> {
+    let pods =
+        transaction.snapshot.running_on(node).inspect(|_| transaction.snapshot.budget.spend(20));
+    let pods = pods.filter(|running| !transaction.is_gone(running.pod)).filter_map(|running| {
+        let cost = departures.cost(running)?;
+        let is_grave = cost.leaders > 0 || departures.takes_others(transaction, running.pod);
+        Some(((cost.worst, is_grave, cost.seconds_lost), running))
+    });
+    pods.collect()
+}
+
+/// Leaves the transaction as it was.
+pub fn clear<'a>(
+    departures: &impl Departures<'a>,
+    transaction: &mut Transaction<'a>,
+    candidate: Candidate<'a>,
+    node: NodeId,
+) -> Option<(Cost, Vec<RunningPod<'a>>)> {
+    let (class, state) = (candidate.class, transaction.snapshot.state(node));
+    class.filter.penalty(node)?;
+    if transaction.admits(candidate, node) {
+        return Some((Cost::FREE, Vec::new()));
+    }
+    if class.shape.requests.iter().any(|(name, amount)| amount > state.allocatable(name)) {
+        return None;
+    }
+    let (mut pods, mut lacks) = (may_leave(departures, transaction, node), Vec::new());
+    for ((name, _), &(column, need)) in class.shape.requests.iter().zip(&class.needs) {
+        let lack = need.saturating_sub(transaction.free(node)(column));
+        let held = pods.iter().map(|(_, running)| u128::from(running.pod.shape.requests.get(name)));
+        if lack > 0 && held.sum::<u128>() < lack.into() {
+            return None;
+        }
+        lacks.extend((lack > 0).then_some((name, lack)));
+    }
+
+    pods.sort_by_key(|(order, _)| *order);
+    let cheapest = in_order(departures, transaction, candidate, node, &pods);
+    if cheapest.as_ref().is_some_and(|(cost, _)| cost.pods <= 1) {
+        return cheapest;
+    }
+    // One large pod may do instead of several small ones.
+    let before: Vec<_> = pods.iter().map(|(_, running)| &running.pod.uid).collect();
+    pods.sort_by_cached_key(|&((worst, is_grave, _), running)| {
+        let covered = lacks.iter().map(|&(name, lack)| {
+            (running.pod.shape.requests.get(name).min(lack) as f64 / lack as f64 * 1e6) as u64
+        });
+        let ceiling = cheapest.as_ref().map_or(i64::MIN, |(cost, _)| cost.worst);
+        (worst.max(ceiling), is_grave, Reverse(covered.sum::<u64>()))
+    });
+    let is_new = pods.iter().map(|(_, running)| &running.pod.uid).ne(before);
+    let largest =
+        is_new.then(|| in_order(departures, transaction, candidate, node, &pods)).flatten();
+    cheapest.into_iter().chain(largest).min_by_key(|(cost, _)| *cost)
+}
+
+/// Removes pods until the candidate fits, then spares those that it can, the dearest first.
+fn in_order<'a>(
+    departures: &impl Departures<'a>,
+    transaction: &mut Transaction<'a>,
+    candidate: Candidate<'a>,
+    node: NodeId,
+    pods: &[(Order, RunningPod<'a>)],
+) -> Option<(Cost, Vec<RunningPod<'a>>)> {
+    let (class, checkpoint) = (candidate.class, transaction.checkpoint());
+    let needs = || class.shape.requests.iter().map(|(name, _)| name).zip(&class.needs);
+    let mut removals = Vec::new();
+    let fits = pods.iter().any(|&(_, running)| {
+        let mut lacking = needs()
+            .filter(|(_, (column, need))| transaction.free(node)(*column) < *need)
+            .peekable();
+        let is_of_use = lacking.peek().is_none()
+            || !class.is_plain()
+            || lacking.any(|(name, _)| running.pod.shape.requests.get(name) > 0);
+        if is_of_use && departures.see_off(transaction, running) {
+            removals.push(running);
+        }
+        is_of_use && transaction.admits(candidate, node)
+    });
+    for index in (0..removals.len().saturating_sub(1)).rev().filter(|_| fits) {
+        let requests = &removals[index].pod.shape.requests;
+        if needs().any(|(name, &(column, need))| {
+            transaction.free(node)(column) - need < requests.get(name)
+        }) {
+            continue;
+        }
+        let mut fewer = removals.clone();
+        fewer.remove(index);
+        transaction.rollback(checkpoint);
+        if fewer.iter().all(|&running| departures.see_off(transaction, running))
+            && transaction.admits(candidate, node)
+        {
+            removals = fewer;
+        } else {
+            transaction.rollback(checkpoint);
+            removals.iter().for_each(|&running| _ = departures.see_off(transaction, running));
+        }
+    }
+    let cost = departures.cost_since(transaction, checkpoint);
+    transaction.rollback(checkpoint);
+    fits.then_some((cost, removals))
+}

@@ -1,0 +1,199 @@
+//! Whom a job may preempt.
+
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, BTreeSet};
+
+use cache::Gang;
+use model::{GangKey, NodeId, Pod, Quota};
+
+use super::departures::{Cost, Departures};
+use crate::index::queues::{Counted, QueueId};
+use crate::index::running::RunningPod;
+use crate::state::quota::is_guaranteed;
+use crate::state::snapshot::Snapshot;
+use crate::state::transaction::Transaction;
+
+/// What entitles a job to the room of others.
+#[derive(Clone)]
+pub struct Rights<'a> {
+    pub priority: i32,
+    pub queue: QueueId,
+    pub gang: Option<&'a GangKey>,
+    /// The queues, of the job's own and those above it, whose guarantee covers it.
+    pub guaranteeing: Vec<QueueId>,
+    /// Those of its queues whose guarantee it must leave to the pods that have it.
+    pub protecting: Vec<QueueId>,
+}
+
+pub struct Preemptible<'s, 'a> {
+    snapshot: &'a Snapshot<'a>,
+    /// Without any, the job can only use the room of pods that are leaving anyway.
+    rights: Option<Rights<'a>>,
+    /// Gangs that gain members in this round.
+    growing: &'s BTreeSet<&'a GangKey>,
+    /// Of the gangs seen so far: the priority, and whether it has no member to spare.
+    gangs: RefCell<BTreeMap<&'a GangKey, (i32, bool)>>,
+    /// When the first pod that was too young has run for long enough.
+    pub matures: Cell<Option<i64>>,
+    pub has_met_a_budget: Cell<bool>,
+}
+
+impl<'s, 'a> Preemptible<'s, 'a> {
+    pub fn new(
+        snapshot: &'a Snapshot<'a>,
+        rights: Option<Rights<'a>>,
+        growing: &'s BTreeSet<&'a GangKey>,
+    ) -> Self {
+        let (gangs, matures, has_met_a_budget) = Default::default();
+        Self { snapshot, rights, growing, gangs, matures, has_met_a_budget }
+    }
+
+    /// The queue whose guarantee entitles the job to a pod's room.
+    pub fn guaranteeing_queue(&self, running: RunningPod<'_>) -> Option<QueueId> {
+        let rights = self.rights.as_ref().filter(|rights| !rights.guaranteeing.is_empty())?;
+        self.snapshot
+            .queues
+            .apart(rights.queue, running.queue?)
+            .find(|queue| rights.guaranteeing.contains(queue))
+    }
+
+    pub fn is_outranked(&self, pod: &'a Pod) -> bool {
+        self.rights.as_ref().is_some_and(|rights| {
+            pod.priority < rights.priority && self.priority_of(pod) < rights.priority
+        })
+    }
+
+    /// Whether the job could evict a pod, its gang and its disruption budgets aside.
+    pub fn is_exposed(&self, transaction: &Transaction<'a>, running: RunningPod<'a>) -> bool {
+        self.snapshot.budget.spend(10);
+        !transaction.is_gone(running.pod)
+            && self.cost(running).is_some()
+            && !self.is_protected(transaction, running)
+    }
+
+    /// A gang defends its members with the priority that it would preempt with.
+    fn priority_of(&self, pod: &'a Pod) -> i32 {
+        pod.gang_key().map_or(pod.priority, |key| self.facts(key).0.max(pod.priority))
+    }
+
+    fn facts(&self, key: &'a GangKey) -> (i32, bool) {
+        *self.gangs.borrow_mut().entry(key).or_insert_with(|| {
+            let gang = self.snapshot.gang(key);
+            (
+                self.snapshot.cache.priority_of_gang(gang),
+                gang.minimum().is_some_and(|minimum| gang.present() <= minimum),
+            )
+        })
+    }
+
+    /// Whether a guarantee protects a pod from this job.
+    fn is_protected(
+        &self,
+        transaction: &Transaction<'_>,
+        RunningPod { pod, node, queue }: RunningPod<'_>,
+    ) -> bool {
+        let queues = self.snapshot.queues;
+        let Some((queue, rights)) =
+            queue.zip(self.rights.as_ref()).filter(|_| queues.has_guarantees)
+        else {
+            return false;
+        };
+        let asks = |quota: &Quota| quota.asked(&pod.shape.requests, self.snapshot.node(node));
+        let covers = |queue, counted| {
+            is_guaranteed(queues, queue, asks, |quota, _| {
+                transaction.quotas.of(quota, counted, transaction.stage())
+            })
+        };
+        let own = queues.lineage(queue).filter(|queue| rights.protecting.contains(queue));
+        queues.apart(queue, rights.queue).chain(own).any(|queue| covers(queue, Counted::Staying))
+            || (pod.is_protected
+                && queues.lineage(queue).any(|queue| covers(queue, Counted::Protected)))
+    }
+
+    fn gang_of(&self, pod: &'a Pod) -> Option<Gang<'a>> {
+        Some(self.snapshot.gang(pod.gang_key()?))
+    }
+}
+
+impl<'a> Departures<'a> for Preemptible<'_, 'a> {
+    fn cost(&self, running @ RunningPod { pod, .. }: RunningPod<'a>) -> Option<Cost> {
+        let (policy, now, rights) =
+            (&self.snapshot.policy.preemption, self.snapshot.now, self.rights.as_ref()?);
+        let is_preemptible = (self.is_outranked(pod) || self.guaranteeing_queue(running).is_some())
+            && !pod.is_leaving()
+            && pod.gang_key().is_none_or(|gang| Some(gang) != rights.gang)
+            && (pod.scheduler.is_some() || policy.foreign_pods)
+            && !pod.belongs_to_node()
+            && !pod.shape.node_rules.is_critical;
+        if !is_preemptible {
+            return None;
+        }
+        let started = pod.started.unwrap_or(now).min(now);
+        let mature = started.saturating_add(policy.minimum_runtime);
+        if mature > now {
+            self.matures.set(Some(self.matures.get().map_or(mature, |other| other.min(mature))));
+            return None;
+        }
+        Some(Cost {
+            worst: self.priority_of(pod).into(),
+            leaders: pod.leads.into(),
+            pods: 1,
+            seconds_lost: now.abs_diff(started),
+        })
+    }
+
+    fn nodes(&self, transaction: &Transaction<'a>) -> impl Iterator<Item = (i64, NodeId)> {
+        let snapshot = self.snapshot;
+        let is_in_reach = |&(lowest, _): &(i32, NodeId)| {
+            self.rights
+                .as_ref()
+                .is_some_and(|rights| lowest < rights.priority || !rights.guaranteeing.is_empty())
+        };
+        let supposed = snapshot.supposition.started.keys().map(|&node| (i32::MIN, node));
+        let nodes = supposed.chain(snapshot.index.running.by_priority()).take_while(is_in_reach);
+        let nodes = nodes.filter(|&(_, node)| {
+            snapshot.running_on(node).any(|running| self.is_exposed(transaction, running))
+        });
+        nodes.map(|(lowest, node)| (lowest.into(), node))
+    }
+
+    fn takes_others(&self, transaction: &Transaction<'a>, pod: &'a Pod) -> bool {
+        let Some(key) = pod.gang_key() else { return false };
+        let breaks_it = |gang: Gang<'_>| {
+            let mut absent = transaction.lost_members(key);
+            if !pod.is_leaving() && !transaction.is_gone(pod) {
+                absent.tally(pod.role(), true);
+            }
+            gang.group.is_some_and(|group| group.is_evicted_whole)
+                || gang.missing_without(&absent).is_some_and(|missing| missing.pods > 0)
+        };
+        pod.leads || self.facts(key).1 || breaks_it(self.snapshot.gang(key))
+    }
+
+    fn remove(&self, transaction: &mut Transaction<'a>, running: RunningPod<'a>) -> bool {
+        let (snapshot, mut all) = (self.snapshot, vec![running]);
+        if let Some(gang) =
+            self.gang_of(running.pod).filter(|_| self.takes_others(transaction, running.pod))
+        {
+            if self.growing.contains(gang.key) {
+                return false;
+            }
+            let members = gang.placed().filter(|(pod, _)| !transaction.is_gone(pod));
+            all = members
+                .filter_map(|(pod, node)| {
+                    Some(snapshot.running(pod, snapshot.cache.node_id(node)?))
+                })
+                .collect();
+        }
+        // A launcher that asks for nothing guaranteed is still no way to evict its protected gang.
+        all.iter().all(|&member| self.is_exposed(transaction, member))
+            && transaction.attempt(|transaction| {
+                all.iter().all(|&member| {
+                    let is_allowed = transaction.may_disrupt(member.pod);
+                    self.has_met_a_budget.set(self.has_met_a_budget.get() || !is_allowed);
+                    transaction.vacate(member);
+                    is_allowed
+                })
+            })
+    }
+}

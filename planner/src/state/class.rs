@@ -1,0 +1,109 @@
+//! Classes: the waiting pods that may go to the same places, whatever their queue and gang.
+
+use std::cell::Cell;
+use std::cmp::Ordering;
+use std::rc::Rc;
+
+use cache::SubjectId;
+use model::{Advice, Shape, TopologyConstraint};
+
+use super::filter::NodeFilter;
+use crate::index::nodes::UNOFFERED;
+use crate::index::queues::QueueId;
+use crate::index::room::{Need, covers};
+use crate::rules::inter_pod::Terms;
+use crate::rules::inter_pod::counter::Counter;
+use crate::rules::volumes::Claims;
+
+/// A pod that asks for a place, as far as the answer depends on it.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Candidate<'a> {
+    pub class: &'a Class<'a>,
+    pub queue: QueueId,
+    pub is_in_gang: bool,
+    /// When it would have ended, if it started now.
+    pub ends: i64,
+    /// It shares a domain with the members of its gang that have the same constraint.
+    pub topology: Option<&'a TopologyConstraint>,
+    /// The number of the set of pods that it stands for, in the list of whoever places it.
+    pub set: usize,
+}
+
+pub struct Class<'a> {
+    pub id: usize,
+    pub priority: i32,
+    pub shape: &'a Shape,
+    pub advice: Option<&'a Advice>,
+    /// In the order of the shape's requests.
+    pub needs: Vec<Need>,
+    /// A pod's part of the largest node, summed over the resources, in millionths.
+    pub size: u64,
+    pub filter: Rc<NodeFilter<'a>>,
+    pub terms: Terms,
+    /// The subjects that count its pods.
+    pub subjects: Vec<SubjectId>,
+    pub claims: Claims<'a>,
+    /// Its volumes have kept it off a node that had the room.
+    pub has_volume_objection: Cell<bool>,
+}
+
+impl Class<'_> {
+    /// Whether only resources and node rules decide where it fits, and no other pod minds where it is.
+    pub fn is_plain(&self) -> bool {
+        self.terms.is_empty()
+            && self.subjects.is_empty()
+            && self.claims.mounts.is_empty()
+            && self.advice.is_none()
+    }
+
+    /// Whether it can prefer one of two nodes that have the same room and profile.
+    pub fn has_preferences(&self) -> bool {
+        !self.terms.preferred.is_empty() || self.advice.is_some()
+    }
+
+    pub fn counts_in(&self, counter: &Counter) -> bool {
+        counter.subject.is_some_and(|subject| self.subjects.contains(&subject))
+    }
+
+    pub fn need(&self, column: usize) -> u64 {
+        self.needs.iter().find(|need| need.0 == column).map_or(0, |need| need.1)
+    }
+
+    pub fn fits(&self, free: &[u64]) -> bool {
+        covers(free, &self.needs)
+    }
+
+    /// How many pods some free room holds, which is given by column.
+    pub fn copies(&self, free: impl Fn(usize) -> u64) -> u64 {
+        self.needs
+            .iter()
+            .map(|&(column, amount)| free(column) / amount)
+            .fold(u32::MAX.into(), u64::min)
+    }
+
+    /// The resource under most pressure among those that it needs.
+    pub fn scarcest(&self, pressures: &[f64]) -> usize {
+        let columns = self.needs.iter().map(|need| need.0);
+        columns.max_by(|&a, &b| pressures[a].total_cmp(&pressures[b])).unwrap_or(UNOFFERED)
+    }
+}
+
+impl PartialEq for Class<'_> {
+    fn eq(&self, other: &Self) -> bool {
+        self.id == other.id
+    }
+}
+
+impl Eq for Class<'_> {}
+
+impl Ord for Class<'_> {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.id.cmp(&other.id)
+    }
+}
+
+impl PartialOrd for Class<'_> {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}

@@ -1,0 +1,118 @@
+//! What a round reads: the cache, the index and the policy, at one time.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use cache::{Cache, Gang, NodeState, PodSet, Supposed};
+use model::{GangKey, Node, NodeId, Pod, PodSetId, Policy, Strategy, Text};
+use typed_arena::Arena;
+
+use super::budget::Budget;
+use super::class::Class;
+use crate::index::Index;
+use crate::index::nodes::NodeIndex;
+use crate::index::pending::{JobKey, Pending, Reader};
+use crate::index::queues::Queues;
+use crate::index::running::RunningPod;
+use crate::rules::inter_pod::topology::{Division, Topology};
+
+pub struct Snapshot<'a> {
+    pub cache: &'a Cache,
+    pub policy: &'a Policy,
+    pub index: &'a Index,
+    pub nodes: &'a NodeIndex,
+    pub queues: &'a Queues,
+    pub now: i64,
+    pub budget: Budget,
+    pub supposition: Supposition,
+    pub(super) classes: Arena<Class<'a>>,
+}
+
+/// Changes that have not happened, and that a look-ahead takes for granted.
+#[derive(Default)]
+pub struct Supposition {
+    pub started: BTreeMap<NodeId, Vec<Arc<Pod>>>,
+    pub gone: Vec<(Arc<Pod>, NodeId)>,
+    /// The waiting pods of the jobs that those changes concern.
+    pub sets: BTreeMap<JobKey, Vec<(PodSetId, PodSet)>>,
+    /// Single pods that would be created.
+    pub singles: Vec<PodSet>,
+    pub gangs: Supposed,
+}
+
+impl<'a> Snapshot<'a> {
+    pub fn new(cache: &'a Cache, policy: &'a Policy, index: &'a Index, now: i64) -> Self {
+        let (nodes, queues, budget) =
+            (&index.nodes, &index.queues, Budget::new(policy.round_budget.0));
+        Self {
+            cache,
+            policy,
+            index,
+            nodes,
+            queues,
+            now,
+            budget,
+            supposition: Supposition::default(),
+            classes: Arena::new(),
+        }
+    }
+
+    pub fn state(&self, node: NodeId) -> &'a NodeState {
+        &self.cache.node_states()[node]
+    }
+
+    /// `None` if pods are left of a node that was deleted.
+    pub fn node(&self, node: NodeId) -> Option<&'a Node> {
+        self.state(node).node.as_ref()
+    }
+
+    /// `None` unless the node exists.
+    pub fn node_id(&self, name: &str) -> Option<NodeId> {
+        self.cache.node_id(name).filter(|&id| self.nodes.exists(id))
+    }
+
+    /// The nodes that agree in some labels.
+    pub fn domains(&self, keys: impl IntoIterator<Item = Text>) -> Arc<Topology> {
+        self.nodes.topology(self.cache, Division::Labels(keys.into_iter().collect()))
+    }
+
+    /// How much pods that cannot go elsewhere want a node. Spreading pays no heed to that.
+    pub fn contention(&self, node: NodeId) -> u8 {
+        match self.policy.strategy {
+            Strategy::Pack => self.index.running.contention.level(node),
+            Strategy::Spread => 0,
+        }
+    }
+
+    pub fn gang(&'a self, key: &'a GangKey) -> Gang<'a> {
+        self.supposition.gangs.get(key).unwrap_or_else(|| self.cache.gangs().get(key))
+    }
+
+    pub fn running(&self, pod: &'a Arc<Pod>, node: NodeId) -> RunningPod<'a> {
+        RunningPod { pod, node, queue: self.queues.paying_for(self.cache, pod) }
+    }
+
+    pub fn running_on(&'a self, node: NodeId) -> impl Iterator<Item = RunningPod<'a>> {
+        let started = self.supposition.started.get(&node).into_iter().flatten();
+        self.index.running.on(node).chain(started.map(move |pod| self.running(pod, node)))
+    }
+
+    /// Of the pods that could be preempted.
+    pub fn lowest_priority(&self) -> Option<i32> {
+        let started = self.supposition.started.values().flatten().map(|pod| pod.priority);
+        self.index.running.lowest_priority().into_iter().chain(started).min()
+    }
+
+    pub fn pending(&'a self, key: &'a JobKey) -> Pending<'a> {
+        let sets = match self.supposition.sets.get(key) {
+            Some(sets) => sets.iter().map(|(id, set)| (*id, set)).collect(),
+            None => key.pod_sets(self.cache),
+        };
+        self.reader()
+            .read(sets, if let JobKey::Gang(key) = key { Some(self.gang(key)) } else { None })
+    }
+
+    pub fn reader(&self) -> Reader<'a> {
+        Reader { cache: self.cache, policy: self.policy, queues: self.queues }
+    }
+}

@@ -1,0 +1,254 @@
+//! What a transaction allows: which nodes take a pod, how many, and how well they suit it.
+
+use model::{Cause, NodeId, Probe, Quota};
+
+use super::Transaction;
+use crate::index::queues::{QueueId, QuotaId, ROOT};
+use crate::index::room::{Need, covers};
+use crate::rules::inter_pod::Preference;
+use crate::rules::inter_pod::spread::Skew;
+use crate::rules::node::backoff;
+use crate::state::class::{Candidate, Class};
+use crate::timeline::{END, FIRST_HOLD, NOW, SOMEDAY, Stage, Stages};
+
+impl<'a> Transaction<'a> {
+    pub fn stage(&self) -> Stage {
+        self.stage
+    }
+
+    /// By column, what is free on a node in every stage.
+    pub fn row(&self, node: NodeId) -> &[u64] {
+        self.room.row(node)
+    }
+
+    /// By column, what is free on a node in this stage and stays so.
+    pub fn free(&self, node: NodeId) -> impl Fn(usize) -> u64 {
+        self.room.free(node, self.stage..END)
+    }
+
+    /// By column, what is free on a node in this stage, though it may be reserved.
+    pub fn unused(&self, node: NodeId) -> impl Fn(usize) -> u64 {
+        self.room.free(node, self.stage..self.stage + 1)
+    }
+
+    pub fn is_withholding(&self, node: NodeId) -> bool {
+        self.withheld.contains_key(&node)
+    }
+
+    /// What is withheld of a resource on a node from now on.
+    pub fn withheld(&self, node: NodeId, resource: &str) -> u64 {
+        self.withheld.get(&node).map_or(0, |withheld| withheld.get(resource) as u64)
+    }
+
+    /// The nodes that have the resources for a pod, and that its node rules allow. In no order.
+    pub fn nodes_with_room(&self, candidate: Candidate<'a>) -> impl Iterator<Item = NodeId> {
+        let class = candidate.class;
+        self.nodes_covering(&class.needs).filter(move |&node| {
+            self.snapshot.budget.spend(1);
+            self.has_room(class, node, self.reach(candidate, node)) && class.filter.admits(node)
+        })
+    }
+
+    /// All nodes that have the room for some needs in this stage, and maybe others. In no order.
+    pub fn nodes_covering<'s>(
+        &'s self,
+        needs: &'s [Need],
+    ) -> impl Iterator<Item = NodeId> + use<'s, 'a> {
+        let tree = &self.snapshot.nodes.room;
+        let may_have_gained = self.stage > NOW || !self.snapshot.supposition.gone.is_empty();
+        let gained = may_have_gained.then(|| self.room.with_timeline()).into_iter().flatten();
+        tree.covering(needs).chain(gained.filter(|&node| !covers(tree.node(node), needs)))
+    }
+
+    /// The nodes on which some pod leaves or some room is reserved, in no order.
+    pub fn changing_nodes(&self) -> impl Iterator<Item = NodeId> {
+        self.room.with_timeline()
+    }
+
+    /// Whether a node takes a pod, but for a skew that other placements could even out.
+    pub fn is_open(&self, candidate: Candidate<'_>, node: NodeId) -> bool {
+        let (class, stages) = (candidate.class, self.reach(candidate, node));
+        self.snapshot.budget.spend(1);
+        self.has_room(class, node, stages.clone())
+            && class.filter.admits(node)
+            && self.exclusion(class, node).is_none()
+            && (class.terms.is_empty()
+                || self
+                    .in_use(stages)
+                    .all(|stage| class.terms.objection(self.counters(), node, stage).is_none()))
+            && self.objection(candidate, node).is_none()
+            && self.volume_objection(class, node).is_none()
+    }
+
+    pub fn admits(&self, candidate: Candidate<'_>, node: NodeId) -> bool {
+        self.is_open(candidate, node) && self.broken_skews(candidate, node).next().is_none()
+    }
+
+    /// The spread constraints that a pod on this node would break.
+    pub fn broken_skews<'c>(
+        &self,
+        candidate: Candidate<'c>,
+        node: NodeId,
+    ) -> impl Iterator<Item = &'c Skew> {
+        candidate.class.terms.skews.iter().filter(move |skew| {
+            self.in_use(self.reach(candidate, node))
+                .any(|stage| skew.check(self.counters(), node, stage).is_some())
+        })
+    }
+
+    /// At most how many such pods a node could take, spread aside.
+    pub fn room(&self, candidate: Candidate<'_>, node: NodeId) -> u64 {
+        if self.is_open(candidate, node) { self.copies(candidate, node) } else { 0 }
+    }
+
+    /// The same, whatever their queue, and even if the pods that they must be near are not there yet.
+    pub fn most_room(&self, candidate: Candidate<'_>, node: NodeId) -> u64 {
+        let (class, stages) = (candidate.class, self.reach(candidate, node));
+        self.snapshot.budget.spend(1);
+        let is_open = self.has_room(class, node, stages.clone())
+            && class.filter.admits(node)
+            && self.exclusion(class, node).is_none()
+            && !(candidate.is_in_gang && self.snapshot.nodes.facts[node].is_going)
+            && (class.terms.near.is_some()
+                || (self
+                    .in_use(stages)
+                    .all(|stage| class.terms.objection(self.counters(), node, stage).is_none())
+                    && self.volume_objection(class, node).is_none()));
+        if is_open { self.copies(candidate, node) } else { 0 }
+    }
+
+    /// How little a class likes a node, in points, by its node rules and the preferences that `counts` picks.
+    pub fn penalty(
+        &self,
+        class: &Class<'_>,
+        node: NodeId,
+        counts: impl Fn(&Preference) -> bool,
+    ) -> i64 {
+        let of_rules = class.filter.penalty(node).unwrap_or(0);
+        if !class.has_preferences() {
+            return of_rules;
+        }
+        let free = |name: &str| self.snapshot.nodes.column(name).map_or(0, self.free(node));
+        let own = of_rules + self.shunning(class, node) + backoff::tightness(class.advice, free);
+        let points = class.terms.preferred.iter().filter(|one| counts(one)).map(|one| {
+            self.counters()[one.counter]
+                .at(node, self.stage)
+                .map_or(one.outside, |count| one.points * i64::from(count))
+        });
+        points.fold(own, i64::saturating_add)
+    }
+
+    /// The part of the penalty for a node that has just rejected the job.
+    pub fn shunning(&self, class: &Class<'_>, node: NodeId) -> i64 {
+        backoff::shunning(class.advice, &self.snapshot.state(node).name)
+    }
+
+    /// The first cap that some more would exceed, and whether only a job that waits is to blame.
+    pub fn breach(&self, queue: QueueId, more: impl Fn(&Quota) -> u64) -> Option<(QuotaId, bool)> {
+        let (quota, stage) = self.quotas.breach(queue, self.in_use(self.stage..END), more)?;
+        Some((quota, stage > self.stage))
+    }
+
+    /// Why a node's back-off keeps a class off it.
+    pub fn exclusion(&self, class: &Class<'_>, node: NodeId) -> Option<Cause> {
+        self.snapshot.nodes.facts[node].has_exclusions.then_some(())?;
+        let admits = |probe: &Probe| *probe == Probe::Due && !self.probed.contains_key(&node);
+        backoff::check(class.shape, self.snapshot.state(node), admits)
+    }
+
+    /// Why a pod's gang or queue keeps it off a node.
+    pub fn objection(&self, candidate: Candidate<'_>, node: NodeId) -> Option<Cause> {
+        let (snapshot, queues) = (self.snapshot, self.snapshot.queues);
+        if candidate.is_in_gang && snapshot.nodes.facts[node].is_going {
+            return Some(Cause::Retiring);
+        }
+        queues.all[candidate.queue].binding.first()?;
+        let more =
+            |quota: &Quota| quota.asked(&candidate.class.shape.requests, snapshot.node(node));
+        let (quota, _) =
+            self.quotas.breach(candidate.queue, self.in_use(self.reach(candidate, node)), more)?;
+        Some(Cause::Capped(queues.all[queues.quotas[quota].queue].name.clone()))
+    }
+
+    /// Why other pods or its volumes keep a class off a node in this stage.
+    pub fn rule_objection(&self, class: &Class<'_>, node: NodeId) -> Option<Cause> {
+        let skews = || class.terms.skews.iter();
+        (skews().find_map(|skew| skew.misses_label(self.snapshot.node(node)?)))
+            .or_else(|| class.terms.objection(self.counters(), node, self.stage))
+            .or_else(|| skews().find_map(|skew| skew.check(self.counters(), node, self.stage)))
+            .or_else(|| self.volume_objection(class, node))
+    }
+
+    /// A candidate without what makes no difference to where it fits.
+    pub fn kind_of(&self, candidate: Candidate<'a>) -> Candidate<'a> {
+        Candidate {
+            queue: if self.snapshot.queues.is_capped(candidate.queue) {
+                candidate.queue
+            } else {
+                ROOT
+            },
+            ends: if self.due.is_empty() { SOMEDAY } else { candidate.ends },
+            set: 0,
+            ..candidate
+        }
+    }
+
+    /// Of a node that takes a class: whether its pod would be a probe there.
+    pub(super) fn would_probe(&self, class: &Class<'_>, node: NodeId) -> bool {
+        self.snapshot.nodes.facts[node].has_exclusions
+            && backoff::check(class.shape, self.snapshot.state(node), |_| false).is_some()
+    }
+
+    /// The stages that a pod would still be in.
+    pub(super) fn reach(&self, candidate: Candidate<'_>, node: NodeId) -> Stages {
+        let backfills = self.stage == NOW
+            && candidate.ends != SOMEDAY
+            && self
+                .due
+                .get(&node)
+                .is_some_and(|&(first, _)| first != SOMEDAY && candidate.ends < first)
+            && !self.delays_a_hold(candidate);
+        self.stage..if backfills { FIRST_HOLD } else { END }
+    }
+
+    /// Whether a pod could be in a hold's way from any node, through a cap or a rule over a zone.
+    fn delays_a_hold(&self, candidate: Candidate<'_>) -> bool {
+        self.holders.iter().any(|holder| {
+            (holder.due == SOMEDAY || holder.due <= candidate.ends)
+                && (candidate
+                    .class
+                    .subjects
+                    .iter()
+                    .any(|subject| holder.wide_subjects.contains(subject))
+                    || self.snapshot.queues.share_a_cap(holder.queue, candidate.queue))
+        })
+    }
+
+    fn in_use(&self, stages: Stages) -> Stages {
+        stages.start..stages.end.min(self.stages_in_use)
+    }
+
+    fn has_room(&self, class: &Class<'_>, node: NodeId, stages: Stages) -> bool {
+        let free = self.room.free(node, stages);
+        class.needs.iter().all(|&(column, amount)| amount <= free(column))
+    }
+
+    fn copies(&self, candidate: Candidate<'_>, node: NodeId) -> u64 {
+        let class = candidate.class;
+        let mut apart = class.terms.apart.iter().map(|&(id, _)| &self.counters()[id]);
+        let repels_itself = apart
+            .any(|counter| class.counts_in(counter) && counter.topology.domain(node).is_some());
+        if repels_itself || self.would_probe(class, node) {
+            return 1;
+        }
+        class.copies(self.room.free(node, self.reach(candidate, node)))
+    }
+
+    fn volume_objection(&self, class: &Class<'_>, node: NodeId) -> Option<Cause> {
+        class.claims.mounts.first()?;
+        self.snapshot.budget.spend(50);
+        let cause = self.volumes.choose(&class.claims, self.snapshot.node(node)?).err()?;
+        class.has_volume_objection.set(true);
+        Some(cause)
+    }
+}

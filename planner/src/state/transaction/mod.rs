@@ -1,0 +1,484 @@
+//! The transaction: the only way into a plan.
+//!
+//! It checks each placement against every resource and every hard rule, in integers, with all the
+//! placements before it counted. It is a sparse overlay on the snapshot with one undo log, so trials,
+//! searches and the flow all work on the same state and roll back what they do not keep.
+//!
+//! This file has the operations. `checks` says what may go where, and `classes` makes the classes.
+
+mod checks;
+mod classes;
+
+use std::cell::OnceCell;
+use std::collections::BTreeMap;
+
+use cache::{Gang, SubjectId};
+use classes::Classes;
+use model::{GangKey, Multiset, NodeId, Pod, Quota, Resources, Text, Uid, Usage, VolumeChoice};
+use rustc_hash::FxHashMap;
+
+use super::class::Candidate;
+use super::counters::LazyCounters;
+use super::disruptions::Disruptions;
+use super::quota::QuotaUsage;
+use super::room::Room;
+use super::snapshot::Snapshot;
+use crate::index::nodes::UNOFFERED;
+use crate::index::queues::{Counted, QueueId};
+use crate::index::room::Need;
+use crate::index::running::RunningPod;
+use crate::rules::inter_pod::counter::Counters;
+use crate::rules::volumes;
+use crate::timeline::{
+    AFTER_EVICTIONS, ALWAYS, END, FIRST_HOLD, NOW, SOMEDAY, Sign, Stage, Stages,
+};
+
+/// A length of the undo log.
+pub type Checkpoint = usize;
+
+const NEW_POD: &[Counted] = &[Counted::All, Counted::Staying];
+
+pub enum Operation<'a> {
+    Assume(Candidate<'a>, NodeId),
+    /// Takes back the assumption of a plain pod, on which no other can depend, out of turn.
+    Release(Candidate<'a>, NodeId),
+    /// Takes room on a node for pods that do not exist yet.
+    Withhold(QueueId, NodeId, Resources),
+    /// Takes quota, and no room.
+    Charge(QueueId, Resources),
+    /// A pod leaves, by eviction or by itself.
+    Vacate(RunningPod<'a>),
+    /// A victim stays after all.
+    Spare(RunningPod<'a>),
+}
+
+/// A job that has a stage of its own.
+struct Holder {
+    queue: QueueId,
+    due: i64,
+    /// The pods that it minds on other nodes than its own.
+    wide_subjects: Vec<SubjectId>,
+}
+
+pub struct Transaction<'a> {
+    pub snapshot: &'a Snapshot<'a>,
+    pub quotas: QuotaUsage<'a>,
+    /// The stage in which operations take place.
+    stage: Stage,
+    /// The stages from this one on equal the one before.
+    stages_in_use: Stage,
+    /// Each operation with the stages that it changed.
+    log: Vec<(Operation<'a>, Stages)>,
+    classes: Classes<'a>,
+    room: Room<'a>,
+    counters: LazyCounters,
+    volumes: volumes::Assumed<'a>,
+    /// By place in the log, for the assumptions that have volumes.
+    volume_entries: BTreeMap<Checkpoint, volumes::Entry<'a>>,
+    /// The nodes that this round has given their probe pod.
+    probed: Multiset<NodeId>,
+    /// What is withheld from now on.
+    withheld: BTreeMap<NodeId, Usage>,
+    /// The first stage without each pod that leaves.
+    gone: FxHashMap<&'a Uid, Stage>,
+    /// Of the victims: their roles by gang, and their disruption budgets.
+    lost_members: BTreeMap<&'a GangKey, Multiset<Text>>,
+    disrupted: Multiset<usize>,
+    disruptions: OnceCell<Disruptions<'a>>,
+    holders: Vec<Holder>,
+    /// By node, when the first and the last of its holds are due.
+    due: BTreeMap<NodeId, (i64, i64)>,
+}
+
+impl<'a> Transaction<'a> {
+    pub fn new(snapshot: &'a Snapshot<'a>) -> Self {
+        let mut transaction = Self {
+            snapshot,
+            quotas: QuotaUsage::new(snapshot.queues),
+            stage: NOW,
+            stages_in_use: NOW + 1,
+            log: Vec::new(),
+            classes: Classes::default(),
+            room: Room::new(snapshot),
+            counters: LazyCounters::default(),
+            volumes: volumes::Assumed::new(snapshot.cache.storage()),
+            volume_entries: BTreeMap::new(),
+            probed: Multiset::EMPTY,
+            withheld: BTreeMap::new(),
+            gone: FxHashMap::default(),
+            lost_members: BTreeMap::new(),
+            disrupted: Multiset::EMPTY,
+            disruptions: OnceCell::new(),
+            holders: Vec::new(),
+            due: BTreeMap::new(),
+        };
+        for (pod, node) in &snapshot.supposition.gone {
+            transaction.vacate(snapshot.running(pod, *node));
+        }
+        for (&node, pods) in &snapshot.supposition.started {
+            for pod in pods {
+                transaction.count_running(
+                    snapshot.running(pod, node),
+                    ALWAYS,
+                    Sign::Plus,
+                    Direction::Do,
+                );
+            }
+        }
+        transaction
+    }
+
+    pub fn counters(&self) -> &Counters {
+        &self.counters.all
+    }
+
+    /// Lets `work` operate on the stage in which the victims are gone.
+    pub fn after_evictions<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
+        self.in_stage(AFTER_EVICTIONS, work)
+    }
+
+    /// Lets `work` operate on the stage of the next hold. There must be one left.
+    pub fn in_next_hold<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
+        self.in_stage(FIRST_HOLD + self.holders.len(), work)
+    }
+
+    fn in_stage<T>(&mut self, stage: Stage, work: impl FnOnce(&mut Self) -> T) -> T {
+        let (in_use, checkpoint) = (self.stages_in_use, self.checkpoint());
+        (self.stage, self.stages_in_use) = (stage, in_use.max(stage + 1));
+        let result = work(self);
+        self.stage = NOW;
+        if self.checkpoint() == checkpoint {
+            self.stages_in_use = in_use;
+        }
+        result
+    }
+
+    /// Closes the stage of a hold, whose pods have been assumed since a checkpoint.
+    pub fn add_hold(&mut self, queue: QueueId, checkpoint: Checkpoint, nodes: &[NodeId], due: i64) {
+        let counters =
+            self.assumed(checkpoint).flat_map(|(candidate, _)| candidate.class.terms.required());
+        let wide = counters
+            .map(|id| &self.counters.all[id])
+            .filter(|counter| !counter.topology.is_per_host());
+        let wide_subjects = crate::collections::sorted(wide.filter_map(|counter| counter.subject));
+        self.holders.push(Holder { queue, due, wide_subjects });
+        let first = if self.snapshot.policy.holds.backfill { due } else { SOMEDAY };
+        nodes.iter().for_each(|&node| self.due.entry(node).or_insert((first, due)).1 = due);
+    }
+
+    pub fn hold_count(&self) -> usize {
+        self.holders.len()
+    }
+
+    /// The held nodes, each with when its first and its last hold are due.
+    pub fn due(&self) -> &BTreeMap<NodeId, (i64, i64)> {
+        &self.due
+    }
+
+    pub fn checkpoint(&self) -> Checkpoint {
+        self.log.len()
+    }
+
+    /// The operations since a checkpoint, each with its first stage.
+    pub fn since(&self, checkpoint: Checkpoint) -> impl Iterator<Item = (&Operation<'a>, Stage)> {
+        self.log[checkpoint..].iter().map(|(operation, stages)| (operation, stages.start))
+    }
+
+    pub fn assumed(&self, checkpoint: Checkpoint) -> impl Iterator<Item = (Candidate<'a>, NodeId)> {
+        self.since(checkpoint).filter_map(|(operation, _)| match operation {
+            Operation::Assume(candidate, node) => Some((*candidate, *node)),
+            _ => None,
+        })
+    }
+
+    pub fn vacated(&self, checkpoint: Checkpoint) -> impl Iterator<Item = RunningPod<'a>> {
+        self.since(checkpoint).filter_map(|(operation, _)| match operation {
+            Operation::Vacate(running) => Some(*running),
+            _ => None,
+        })
+    }
+
+    pub fn withheld_since(
+        &self,
+        checkpoint: Checkpoint,
+    ) -> impl Iterator<Item = (NodeId, &Resources)> {
+        self.since(checkpoint).filter_map(|(operation, _)| match operation {
+            Operation::Withhold(_, node, amounts) => Some((*node, amounts)),
+            _ => None,
+        })
+    }
+
+    /// The volumes of the assumption that came right after a checkpoint.
+    pub fn volume_choices(&self, checkpoint: Checkpoint) -> &[VolumeChoice] {
+        self.volume_entries.get(&checkpoint).map_or(&[], |entry| &entry.choices)
+    }
+
+    /// Keeps the operations of `attempt` only if it succeeds.
+    pub fn attempt(&mut self, attempt: impl FnOnce(&mut Self) -> bool) -> bool {
+        let checkpoint = self.checkpoint();
+        let has_succeeded = attempt(self);
+        if !has_succeeded {
+            self.rollback(checkpoint);
+        }
+        has_succeeded
+    }
+
+    pub fn rollback(&mut self, checkpoint: Checkpoint) {
+        while self.log.len() > checkpoint
+            && let Some((operation, stages)) = self.log.pop()
+        {
+            if let (Operation::Assume(candidate, _), Some(entry)) =
+                (&operation, self.volume_entries.remove(&self.log.len()))
+            {
+                self.volumes.erase(&candidate.class.claims, &entry);
+            }
+            self.count(&operation, stages, Direction::Undo);
+        }
+    }
+
+    /// Places a pod, if everything allows it.
+    pub fn assume(&mut self, candidate: Candidate<'a>, id: NodeId) -> bool {
+        let Some(node) = self.snapshot.node(id).filter(|_| self.admits(candidate, id)) else {
+            return false;
+        };
+        let claims = &candidate.class.claims;
+        if !claims.mounts.is_empty() {
+            let Ok(choices) = self.volumes.choose(claims, node) else { return false };
+            self.volume_entries
+                .insert(self.log.len(), self.volumes.record(claims, &node.name, choices));
+        }
+        self.perform(Operation::Assume(candidate, id), self.reach(candidate, id));
+        true
+    }
+
+    /// The pod must be of a plain class, and have been assumed for all stages.
+    pub fn release(&mut self, candidate: Candidate<'a>, node: NodeId) {
+        self.perform(Operation::Release(candidate, node), ALWAYS);
+    }
+
+    /// The amounts must be [free](Self::free).
+    pub fn withhold(&mut self, queue: QueueId, node: NodeId, amounts: Resources) {
+        self.perform(Operation::Withhold(queue, node, amounts), self.stage..END);
+    }
+
+    pub fn charge(&mut self, queue: QueueId, amounts: Resources) {
+        self.perform(Operation::Charge(queue, amounts), self.stage..END);
+    }
+
+    pub fn vacate(&mut self, running: RunningPod<'a>) {
+        // Once a pod is gone from a stage, it is gone from all later ones.
+        let stages = self.stage..self.gone.get(&running.pod.uid).copied().unwrap_or(END);
+        if !stages.is_empty() {
+            self.snapshot.budget.spend(100);
+            self.perform(Operation::Vacate(running), stages);
+        }
+    }
+
+    /// Lets a victim stay after all, if every stage has the room for it and no rule counts it.
+    pub fn spare(&mut self, running @ RunningPod { pod, node, queue }: RunningPod<'a>) -> bool {
+        let (stages, requests) = (AFTER_EVICTIONS..END, &pod.shape.requests);
+        let has_room = || {
+            let free = self.room.free(node, stages.clone());
+            self.columns(requests).iter().all(|&(column, amount)| amount <= free(column))
+        };
+        let more = |quota: &Quota| quota.asked(requests, self.snapshot.node(node));
+        let fits = (!self.snapshot.nodes.exists(node) || has_room())
+            && !self
+                .snapshot
+                .cache
+                .affinity()
+                .subjects_of(pod)
+                .iter()
+                .any(|&subject| self.counters.is_read(subject))
+            && queue.is_none_or(|queue| self.quotas.breach(queue, stages.clone(), more).is_none());
+        if fits {
+            self.perform(Operation::Spare(running), stages);
+        }
+        fits
+    }
+
+    pub fn is_gone(&self, pod: &Pod) -> bool {
+        self.gone.get(&pod.uid).is_some_and(|&stage| stage <= self.stage)
+    }
+
+    /// The roles of a gang's placed members that are victims.
+    pub fn lost_members(&self, gang: &GangKey) -> Multiset<Text> {
+        self.lost_members.get(gang).cloned().unwrap_or_default()
+    }
+
+    pub fn evicts_whole(&self, gang: Gang<'_>) -> bool {
+        let lost: u32 = self.lost_members.get(gang.key).map_or(0, |roles| roles.values().sum());
+        lost > 0 && lost == gang.placed_count()
+    }
+
+    /// Whether every disruption budget of a pod allows one more eviction.
+    pub fn may_disrupt(&self, pod: &Pod) -> bool {
+        let disruptions = self.disruptions.get_or_init(|| Disruptions::new(self.snapshot));
+        disruptions.covering(pod).all(|id| self.disrupted.count(&id) < disruptions.allowed(id))
+    }
+
+    fn perform(&mut self, operation: Operation<'a>, stages: Stages) {
+        self.count(&operation, stages.clone(), Direction::Do);
+        self.log.push((operation, stages));
+    }
+
+    fn count(&mut self, operation: &Operation<'a>, stages: Stages, direction: Direction) {
+        match *operation {
+            Operation::Assume(candidate, node) => {
+                self.count_assumed(candidate, node, stages, Sign::Plus, direction)
+            }
+            Operation::Release(candidate, node) => {
+                self.count_assumed(candidate, node, stages, Sign::Minus, direction)
+            }
+            Operation::Withhold(queue, node, ref amounts) => {
+                let sign = direction.of(Sign::Plus);
+                self.count_room(
+                    node,
+                    &self.columns(amounts),
+                    stages.clone(),
+                    Sign::Plus,
+                    direction,
+                );
+                if stages.start == NOW {
+                    let count = if sign == Sign::Plus { Usage::add } else { Usage::subtract };
+                    count(self.withheld.entry(node).or_default(), amounts);
+                }
+                self.quotas.charge(
+                    (queue, amounts, self.snapshot.node(node)),
+                    NEW_POD,
+                    stages,
+                    sign,
+                );
+            }
+            Operation::Charge(queue, ref amounts) => {
+                self.quotas.charge(
+                    (queue, amounts, None),
+                    NEW_POD,
+                    stages,
+                    direction.of(Sign::Plus),
+                );
+            }
+            Operation::Vacate(running) => {
+                self.count_leaver(running, stages, Sign::Minus, direction)
+            }
+            Operation::Spare(running) => self.count_leaver(running, stages, Sign::Plus, direction),
+        }
+    }
+
+    fn count_assumed(
+        &mut self,
+        candidate: Candidate<'a>,
+        node: NodeId,
+        stages: Stages,
+        sign: Sign,
+        direction: Direction,
+    ) {
+        let (class, net) = (candidate.class, direction.of(sign));
+        if stages == ALWAYS {
+            self.room.change_always(node, &class.needs, net.opposite());
+        } else {
+            self.count_room(node, &class.needs, stages.clone(), sign, direction);
+        }
+        self.counters.count(&class.subjects, node, stages.clone(), net);
+        self.quotas.charge(
+            (candidate.queue, &class.shape.requests, self.snapshot.node(node)),
+            NEW_POD,
+            stages,
+            net,
+        );
+        if self.would_probe(class, node) {
+            self.probed.tally(&node, net == Sign::Plus);
+        }
+    }
+
+    fn count_leaver(
+        &mut self,
+        running: RunningPod<'a>,
+        stages: Stages,
+        sign: Sign,
+        direction: Direction,
+    ) {
+        let (pod, is_leaving) = (running.pod, direction.of(sign) == Sign::Minus);
+        self.count_running(running, stages.clone(), sign, direction);
+        match if is_leaving { stages.start } else { stages.end } {
+            END => self.gone.remove(&pod.uid),
+            stage => self.gone.insert(&pod.uid, stage),
+        };
+        if pod.is_leaving() || stages.start > AFTER_EVICTIONS {
+            return;
+        }
+        // A pod that is supposed gone is missing from its supposed gang already.
+        if let Some(gang) = pod.gang_key().filter(|_| stages.start == AFTER_EVICTIONS) {
+            self.lost_members.entry(gang).or_default().tally(pod.role(), is_leaving);
+        }
+        for budget in self.disruptions.get_or_init(|| Disruptions::new(self.snapshot)).covering(pod)
+        {
+            self.disrupted.tally(&budget, is_leaving);
+        }
+    }
+
+    /// Counts a running pod in or out. Its volumes stay counted, since detaching them takes time.
+    fn count_running(
+        &mut self,
+        RunningPod { pod, node, queue }: RunningPod<'a>,
+        stages: Stages,
+        sign: Sign,
+        direction: Direction,
+    ) {
+        let (snapshot, requests, net) = (self.snapshot, &pod.shape.requests, direction.of(sign));
+        if snapshot.nodes.exists(node) {
+            self.count_room(node, &self.columns(requests), stages.clone(), sign, direction);
+            self.counters.count(
+                &snapshot.cache.affinity().subjects_of(pod),
+                node,
+                stages.clone(),
+                net,
+            );
+        }
+        if let Some(queue) = queue {
+            self.quotas.charge(
+                (queue, requests, snapshot.node(node)),
+                Counted::of(pod),
+                stages,
+                net,
+            );
+        }
+    }
+
+    /// Counts something that takes room in or out.
+    fn count_room(
+        &mut self,
+        node: NodeId,
+        needs: &[Need],
+        stages: Stages,
+        sign: Sign,
+        direction: Direction,
+    ) {
+        match direction {
+            Direction::Do => self.room.change(node, needs, stages, sign.opposite()),
+            Direction::Undo => self.room.undo(node, needs, stages, sign.opposite()),
+        }
+    }
+
+    /// The requests that have a column.
+    fn columns(&self, requests: &Resources) -> Vec<Need> {
+        let mut needs = self.snapshot.nodes.needs(requests);
+        needs.retain(|&(column, _)| column != UNOFFERED);
+        needs
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Direction {
+    Do,
+    Undo,
+}
+
+impl Direction {
+    fn of(self, sign: Sign) -> Sign {
+        match self {
+            Self::Do => sign,
+            Self::Undo => sign.opposite(),
+        }
+    }
+}
