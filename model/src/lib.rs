@@ -13,6 +13,7 @@ mod multiset;
 mod neighbours;
 mod node;
 mod notice;
+mod obstacle;
 mod plan;
 mod pod;
 mod policy;
@@ -30,7 +31,7 @@ pub use disruption::DisruptionBudget;
 pub use gang::{
     GangKey, Group, GroupKey, GroupKind, Membership, Minimum, StartLink, TopologyConstraint,
 };
-pub use ids::{NodeId, PodSetId};
+pub use ids::{NodeId, PodSetId, Uid};
 pub use labels::{Labels, Operator, Requirement, Selector};
 pub use memory::{HoldRecord, IncompleteGang, Memory, Preemptor, RecentUsage};
 pub use multiset::Multiset;
@@ -39,13 +40,12 @@ pub use node::{
     Node, NodeRules, NodeTerm, Pressure, Readiness, Taint, TaintEffect, Tolerates, Toleration,
 };
 pub use notice::Notice;
+pub use obstacle::{ClaimProblem, Form, Obstacle};
 pub use plan::{Hold, JobRef, Placement, Plan, Preemption, Work};
-pub use pod::{Condition, Owner, Pod, Shape, Uid};
+pub use pod::{Condition, Owner, Pod, Shape};
 pub use policy::{GangPolicy, HoldPolicy, Policy, PreemptionPolicy, Release, Steps, Strategy};
 pub use queue::{Queue, QueueName, QueueStatus, Quota};
-pub use reason::{
-    Cause, ClaimProblem, Form, GangTrouble, Obstacle, Reason, Reservation, Shortfall, VolumeTrouble,
-};
+pub use reason::{Cause, GangTrouble, Reason, Reservation, Shortfall, VolumeTrouble};
 pub use remedy::{Miss, Remedy};
 pub use resources::{Amount, Resources, Usage};
 pub use selector_index::SelectorIndex;

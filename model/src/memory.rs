@@ -68,9 +68,9 @@ pub struct HoldRecord {
     pub awaited: usize,
     /// When it lapses unless it makes progress, or when it did.
     pub lapses: i64,
-    /// It is the first of all holds, and so not capped.
+    /// It is the first of all holds.
     pub is_first: bool,
-    /// Holds of one priority are served in the order in which they were made, the lowest number first.
+    /// Its place among the holds of the last round. Holds of one priority keep that order.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub number: u64,
 }

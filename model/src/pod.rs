@@ -2,16 +2,10 @@
 
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
 use crate::{
     Disk, GangKey, HostPort, Labels, Membership, Mount, NodeRules, Obstacle, PodConstraint,
-    PodQuery, QueueName, Resources, Spread, StartLink, Term, Text,
+    PodQuery, QueueName, Resources, Spread, StartLink, Term, Text, Uid,
 };
-
-/// A pod's identity. Names are reused; UIDs are not.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Uid(pub Text);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Pod {
