@@ -168,7 +168,7 @@ impl State {
                 self.admitted.remove(uid(pod));
                 self.set_status(pod, json!({"phase": "Failed"})).await?;
                 let options = json!({"gracePeriodSeconds": 0, "preconditions": {"uid": uid(pod)}});
-                self.api.send(Method::DELETE, &pod_path(pod), &options).await?;
+                self.insist(Method::DELETE, &pod_path(pod), &options).await;
             }
             return Ok(None);
         }
@@ -250,10 +250,15 @@ impl State {
     async fn set_status(&self, pod: &Value, status: Value) -> Result<()> {
         let patch = json!({"metadata": {"uid": uid(pod)}, "status": status});
         let path = format!("{}/status", pod_path(pod));
-        while !matches!(self.api.send(Method::PATCH, &path, &patch).await, Ok((..=499, _))) {
+        self.insist(Method::PATCH, &path, &patch).await;
+        Ok(())
+    }
+
+    /// Sends a request until the API server answers it, which it does not while it restarts.
+    async fn insist(&self, method: Method, path: &str, body: &Value) {
+        while !matches!(self.api.send(method.clone(), path, body).await, Ok((..=499, _))) {
             tokio::time::sleep(RETRY).await;
         }
-        Ok(())
     }
 
     fn complain(&self, complaint: String) {
