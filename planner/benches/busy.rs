@@ -110,13 +110,13 @@ fn nominated_gang(size: usize) {
     });
     let round = rounds.fold(f64::MAX, f64::min);
 
-    let (leavers, started) = (size.min(200), Instant::now());
-    for &uid in &victims[..leavers] {
+    let (leaving, started) = (size.min(200), Instant::now());
+    for &uid in &victims[..leaving] {
         driver.cache.apply(Change::PodGone(uid.clone()));
         driver.settle(START);
     }
-    let each = started.elapsed().as_secs_f64() / leavers as f64;
-    victims[leavers..].iter().for_each(|&uid| driver.cache.apply(Change::PodGone(uid.clone())));
+    let each = started.elapsed().as_secs_f64() / leaving as f64;
+    victims[leaving..].iter().for_each(|&uid| driver.cache.apply(Change::PodGone(uid.clone())));
     assert_eq!(driver.settle(START).iter().flat_map(|plan| &plan.placements).count(), size);
     println!(
         "While a nominated gang of {size} waits: {:.3} ms for a round, {:.3} ms for each victim that leaves",
@@ -157,7 +157,10 @@ fn full_cluster(nodes: usize, waiting: impl Iterator<Item = Pod>) -> Cache {
 /// Its pods share one shape, with a memory request that no other job has.
 fn job(backlog: Backlog, number: usize, first_pod: usize) -> impl Iterator<Item = Pod> {
     let (name, namespace) = (format!("job-{number}"), namespace(number));
-    let requests = common::sized(16_000, (64 << 10) + number as u64, 4, 1);
+    // The requests differ by kibibytes, so that they have the same spread in a backlog of any size.
+    let memory = (64 << 30) + (number as u64) * 1024;
+    let requests =
+        [("cpu", 16_000), ("memory", memory), (GPU, 4), ("pods", 1)].into_iter().collect();
     let mut shape = Shape { requests, ..Shape::default() };
     if backlog == Backlog::GangsOneToAHost {
         let labels = Some(Selector(vec![Requirement::equals("job", &name)]));

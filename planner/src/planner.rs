@@ -190,6 +190,12 @@ impl Planner {
         ended: &mut dyn FnMut(&str),
     ) -> Plan {
         self.index.jobs.activate_due(now);
+        // A round that releases reserved room is made again for all. Where that costs little more, it is for all at once.
+        if !self.reserved.is_empty()
+            && 2 * self.index.jobs.newly_active_classes() >= self.index.jobs.classes.len()
+        {
+            self.index.jobs.activate_classes(|_| true);
+        }
         let mut agenda = Agenda {
             resumes: self.resumes,
             interrupted: std::mem::take(&mut self.interrupted),
@@ -200,8 +206,14 @@ impl Planner {
         // Room that is no longer reserved, or that new victims will leave over, could help any job.
         let frees_room = outcome.plan.victims().next().is_some()
             || !is_subset(&self.reserved, &outcome.reserved);
+        // A new hold could be in the way of an older job that was not looked at.
+        let has_new_hold =
+            outcome.plan.hold_records.keys().any(|name| !cache.memory.holds.contains_key(name));
         let mut has_missed_jobs = false;
-        if frees_room && !agenda.tries_all && !self.index.jobs.are_all_active() {
+        if (frees_room || has_new_hold)
+            && !agenda.tries_all
+            && self.index.jobs.newly_active_classes() < self.index.jobs.classes.len()
+        {
             let for_all = Agenda { tries_all: true, ..agenda.clone() };
             let whole = inputs.round(&for_all, Supposition::default(), ended);
             has_missed_jobs = whole.plan.is_unfinished;

@@ -10,12 +10,14 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use model::{Pod, Quota, Resources};
+use rustc_hash::FxHashMap;
 
 use super::cursor::Cursor;
 use super::hints::Hints;
 use super::rank::{precedence, rank};
+use super::scarcity;
 use crate::index::queues::QueueId;
-use crate::job::{Job, Task};
+use crate::job::{Job, Part, Task};
 use crate::order::shares::Shares;
 use crate::order::{Entry, Order, Pass, Precedence};
 use crate::placement::batch::{self, demand::Batch, demand::Demand};
@@ -119,6 +121,20 @@ pub fn admit<'a>(round: &mut Round<'a>, tasks: &[Task], hints: &mut Hints<'a>) -
     dry_run.finish(hints)
 }
 
+/// Numbers the sets of some parts by what a pod costs of the room, and then by age.
+fn cheapest_first(round: &Round<'_>, parts: &[Part<'_>], room: &[u128]) -> FxHashMap<usize, i64> {
+    let (classes, kinds): (Vec<_>, Vec<_>) = fit::by_class(parts)
+        .map(|(candidate, pods)| (candidate.class.id, (&candidate.class.needs[..], pods)))
+        .unzip();
+    let costs = FxHashMap::from_iter(classes.into_iter().zip(scarcity::costs(&kinds, room)));
+    let mut sets = Vec::from_iter(parts.iter().map(|part| part.candidate));
+    // Costs are never negative, so their bits sort as they do.
+    sets.sort_by_cached_key(|one| {
+        (costs[&one.class.id].abs().to_bits(), round.sets[one.set].head.map(|pod| pod.seniority()))
+    });
+    sets.into_iter().map(|candidate| candidate.set).zip(0..).collect()
+}
+
 struct DryRun<'r, 'a> {
     round: &'r mut Round<'a>,
     order: Order<'a, Task>,
@@ -130,8 +146,9 @@ struct DryRun<'r, 'a> {
     copies: BTreeMap<&'a Class<'a>, u64>,
     /// By set, how many pods are admitted. It has the sets that may start without waiting for others.
     admitted: BTreeMap<usize, usize>,
-    /// Among single pods, the flow would prefer small ones, so each queue offers those first.
-    is_smallest_first: bool,
+    /// By set, its place among the sets that are cheapest and then oldest. Each queue offers its pods in
+    /// that order, as the flow would choose among them. It is empty unless only single pods compete.
+    places: FxHashMap<usize, i64>,
     top_priority: Option<i32>,
 }
 
@@ -178,6 +195,11 @@ impl<'r, 'a> DryRun<'r, 'a> {
             }
             room
         });
+        let places = room
+            .as_ref()
+            .filter(|_| !has_gangs)
+            .map(|room| cheapest_first(round, &parts, room))
+            .unwrap_or_default();
         Self {
             order: Order::new(round.snapshot.queues),
             shares: round.shares.clone(),
@@ -186,7 +208,7 @@ impl<'r, 'a> DryRun<'r, 'a> {
             room,
             copies,
             admitted: BTreeMap::new(),
-            is_smallest_first: has_rivals && !has_gangs,
+            places,
         }
     }
 
@@ -208,11 +230,7 @@ impl<'r, 'a> DryRun<'r, 'a> {
             }
             Task::Set(set) => {
                 self.admitted.entry(set).or_default();
-                age.0 = if self.is_smallest_first {
-                    self.round.sets[set].candidate.class.size as i64
-                } else {
-                    age.0
-                };
+                age.0 = self.places.get(&set).copied().unwrap_or(age.0);
             }
             // A gang that is owed room has its nodes already.
             Task::Gang(_) if precedence(self.round, task) != Precedence::None => return,
@@ -230,13 +248,16 @@ impl<'r, 'a> DryRun<'r, 'a> {
     fn admit_pod(&mut self, set: usize) {
         let part = self.round.sets[set].part();
         let (queue, class) = (part.candidate.queue, part.class());
-        if (self.admitted[&set] as u64) < part.pods
+        while (self.admitted[&set] as u64) < part.pods
             && self.copies[class] > 0
             && self.allows(queue, &class.shape.requests)
         {
             self.take(queue, &class.shape.requests);
             self.admit_pods(set, 1);
-            self.enqueue(Task::Set(set));
+            // Only another queue's job or a gang could come between the pods of a set.
+            if self.room.is_some() || self.round.snapshot.queues.has_guarantees {
+                return self.enqueue(Task::Set(set));
+            }
         }
     }
 

@@ -4,7 +4,7 @@
 //! each until one succeeds. `pods_to_come` keeps room for members that do not exist yet.
 //!
 //! The jobs come from a `cursor` on each active size class, which stops as soon as the class's `floor`
-//! can get nothing. Where there is room for more than one pod, `admission` first decides who may start,
+//! can get nothing. Where there is room for more than one pod, `admission` first decides who may start, by `scarcity` within a queue,
 //! and the flow turns that into placement `hints`. `rank` says what goes before fair shares, and
 //! `pace` when to leave the rest to the next round.
 
@@ -20,5 +20,6 @@ mod pods_to_come;
 mod preempt;
 mod rank;
 pub mod reserve;
+mod scarcity;
 pub mod service;
 mod turn;

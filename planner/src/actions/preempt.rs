@@ -68,7 +68,7 @@ impl<'a> Preempt<'a> {
         if floor.is_void() {
             return true;
         }
-        round.count_out_leavers();
+        round.count_out_leaving_pods();
         let rights = Rights {
             priority: key.priority,
             queue: key.queue,
@@ -123,7 +123,7 @@ impl<'a> Preempt<'a> {
             return false;
         }
 
-        round.count_out_leavers();
+        round.count_out_leaving_pods();
         let gang = job.parts.first().and_then(|part| Some(&part.key.gang.as_ref()?.gang));
         let rights = may_evict.then(|| Rights {
             priority: job.priority,
@@ -216,8 +216,11 @@ impl<'a> Preempt<'a> {
         round.shares.add(job.queue, &job.total());
         self.allowance -= i64::from(!preemption.victims.is_empty());
         // The caller may have to put off a new preemption, while it is in doubt whether a victim is bound.
-        let retry =
-            if job.is_nominated() { round.count_out_leavers() } else { Some(snapshot.now + 1) };
+        let retry = if job.is_nominated() {
+            round.count_out_leaving_pods()
+        } else {
+            Some(snapshot.now + 1)
+        };
         retry.into_iter().for_each(|time| round.retry_at(job.task, time));
         self.begun += usize::from(!job.is_nominated());
         round.plan.preemptions.push(preemption);

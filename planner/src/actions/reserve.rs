@@ -33,8 +33,10 @@ const LONG_SHORTLIST: usize = 512;
 #[derive(Default)]
 pub struct Reserve {
     has_first: bool,
-    /// What the holds behind the first ask for.
-    further: Usage,
+    /// A job does not fit beside the holds or placements ahead of it. New holds behind it could keep that so for ever.
+    is_closed: bool,
+    /// What each holder asks for, but for gangs that are being mended.
+    totals: Vec<Resources>,
     /// The queue of each single pod with a hold.
     singles: Multiset<QueueId>,
     /// By class, required label and number: how many of so many pods one domain would hold if all that can end had.
@@ -57,7 +59,7 @@ impl Reserve {
             && (floor.is_void()
                 || self.capacity(snapshot, floor.candidate.class, key.within.clone(), key.pods)
                     == key.pods);
-        is_possible && is_overdue(snapshot, since, wait)
+        is_possible && is_overdue(snapshot, since, wait) && self.is_open(wait)
     }
 
     /// Whether a job has waited long enough for a hold, and could use one.
@@ -96,17 +98,19 @@ impl Reserve {
         // A gang that is mended takes back its own room, and so neither is capped nor displaces the first.
         let mends = precedence(round, job.task) <= Precedence::Mending;
         let is_first = !self.has_first && (!mends || record.is_some_and(|record| record.is_first));
-        if round.transaction.hold_count() == MOST_HOLDS
-            || !(mends || self.has_place_for(round, &total))
-        {
+        let is_allowed = mends
+            || (self.has_place_for(round, &total)
+                && (record.is_some() || self.is_open(round.wait(job.task))));
+        if round.transaction.hold_count() == MOST_HOLDS || !is_allowed {
             return false;
         }
-        round.count_out_leavers();
+        round.count_out_leaving_pods();
         let (ending, checkpoint) = (Ending(snapshot), round.transaction.checkpoint());
         let search = Search { departures: &ending, job };
         let Some((solution, chosen)) = choose(round, &search, record) else {
             // A hold cannot wait for the pods that this round starts until they have left the backlog.
             let has_placed = !round.plan.placements.is_empty();
+            self.is_closed |= has_placed || round.transaction.hold_count() > 0;
             round.wait(job.task).hints.extend(has_placed.then_some(QueueingHint::Backlog));
             return false;
         };
@@ -152,9 +156,7 @@ impl Reserve {
 
         round.transaction.add_hold(job.queue, checkpoint, &nodes, due);
         self.has_first |= is_first;
-        if !is_first && !mends {
-            self.further.add(&total);
-        }
+        self.totals.extend((!mends).then(|| total.clone()));
         if let Task::Set(set) = job.task {
             self.singles.tally(&job.queue, true);
             round.sets[set].advance();
@@ -168,15 +170,7 @@ impl Reserve {
             job,
             Some(Reservation::Hold { nodes: nodes.len(), expected_start }),
         );
-        let numbers = snapshot
-            .cache
-            .memory
-            .holds
-            .values()
-            .chain(round.plan.hold_records.values())
-            .map(|other| other.number);
-        let number = record
-            .map_or_else(|| numbers.max().unwrap_or(0).saturating_add(1), |record| record.number);
+        let number = round.transaction.hold_count() as u64;
         round.plan.hold_records.insert(
             name,
             HoldRecord { nodes: nodes.clone(), chosen, awaited, lapses, is_first, number },
@@ -190,16 +184,25 @@ impl Reserve {
         true
     }
 
-    /// Whether the limits on holds allow one more that asks for so much.
+    /// Whether new holds may be made. If not, that can change when the job that stops them leaves.
+    fn is_open(&self, wait: &mut Wait) -> bool {
+        wait.hints.extend(self.is_closed.then_some(QueueingHint::Backlog));
+        !self.is_closed
+    }
+
+    /// Whether the limits on holds allow one more that asks for so much. Any one hold may exceed the cap.
+    /// Were that always the first, a stream of small holders could keep a large job from ever getting one.
     fn has_place_for(&self, round: &Round<'_>, total: &Resources) -> bool {
         let (policy, capacity) = (&round.snapshot.policy.holds, round.snapshot.cache.capacity());
-        let is_within_cap = |(name, amount): (&Text, u64)| {
-            self.further.get(name) + u128::from(amount)
-                <= capacity.get(name) * u128::from(policy.further_percent) / 100
-        };
-        policy.enabled
-            && round.transaction.hold_count() < MOST_HOLDS
-            && (!self.has_first || total.iter().all(is_within_cap))
+        if !policy.enabled || round.transaction.hold_count() == MOST_HOLDS {
+            return false;
+        }
+        let (totals, mut sum) = (|| self.totals.iter().chain([total]), Usage::default());
+        totals().for_each(|total| sum.add(total));
+        let cap = |name| capacity.get(name) * u128::from(policy.further_percent) / 100;
+        totals().any(|exempt| {
+            sum.iter().all(|(name, amount)| amount - u128::from(exempt.get(name)) <= cap(name))
+        })
     }
 
     /// A quick test that is false only for a job that no waiting can help.

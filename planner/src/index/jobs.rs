@@ -194,9 +194,9 @@ impl Jobs {
         self.by_time.first().map(|&(time, _)| time)
     }
 
-    pub fn are_all_active(&self) -> bool {
-        self.active_classes.len() == self.classes.len()
-            && self.active_classes.values().all(|&since| since == self.round)
+    /// How many size classes have been activated since the last round.
+    pub fn newly_active_classes(&self) -> usize {
+        self.active_classes.values().filter(|&&since| since == self.round).count()
     }
 
     /// Notes that the current round has tried a job.
@@ -219,7 +219,7 @@ impl Jobs {
             .and_then(|old| old.retry)
             .into_iter()
             .for_each(|time| wait.retry_at(time));
-        self.set_wait(Waiter::SizeClass(id), wait.retry.is_some().then_some(wait));
+        self.set_wait(Waiter::SizeClass(id), Some(wait));
     }
 
     /// Keeps a job active, and its size class as long untried as the job is.

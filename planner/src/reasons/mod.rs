@@ -3,10 +3,14 @@
 
 mod nodes;
 mod shortfall;
+mod sorted_room;
 
+use std::cell::OnceCell;
 use std::collections::BTreeMap;
 
-use model::{Cause, GangTrouble, Quota, Reason, Reservation};
+use model::{GangTrouble, Quota, Reason, Reservation};
+use nodes::Confinement;
+use sorted_room::SortedRoom;
 
 use crate::index::size_class::JobId;
 use crate::job::{Job, Signature, Subject, Task};
@@ -18,6 +22,7 @@ use crate::round::Round;
 struct Known<'a> {
     pods: BTreeMap<Signature<'a>, Reason>,
     gangs: BTreeMap<Signature<'a>, GangTrouble>,
+    room: OnceCell<SortedRoom>,
 }
 
 /// Notes the reason of a job for which room is about to be made, which the state would not show later.
@@ -100,10 +105,13 @@ fn of_pod<'a>(round: &Round<'a>, job: &Job<'a>, known: &mut Known<'a>) -> Reason
     let count = || {
         let (member, required) =
             (job.parts[0].candidate, Required::new(round.snapshot, job, &job.parts[0]));
-        let key = member.topology.and_then(|topology| topology.required.as_ref());
-        nodes::count(&round.transaction, member, |node| {
-            key.filter(|_| !required.allows(node)).cloned().map(Cause::OutsideDomain)
-        })
+        let confinement =
+            member.topology.and_then(|topology| topology.required.clone()).map(|key| Confinement {
+                key,
+                nodes: round.snapshot.nodes.ids().filter(|&node| required.allows(node)).collect(),
+            });
+        let room = known.room.get_or_init(|| SortedRoom::new(&round.transaction));
+        nodes::count(&round.transaction, room, member, confinement.as_ref())
     };
     over_cap(round, job).unwrap_or_else(|| match job.signature(&round.transaction) {
         Some(signature) => known.pods.entry(signature).or_insert_with(count).clone(),
@@ -117,7 +125,8 @@ fn of_gang<'a>(round: &mut Round<'a>, id: usize, job: &Job<'a>, known: &mut Know
     }
     let gang = round.gangs[id].pending.gang;
     let signature = job.signature(&round.transaction).filter(|_| gang.present() == 0);
-    let mut explain = || shortfall::explain(&mut round.transaction, job, gang.present());
+    let room = known.room.get_or_init(|| SortedRoom::new(&round.transaction));
+    let mut explain = || shortfall::explain(&mut round.transaction, room, job, gang.present());
     let trouble = match signature {
         Some(signature) => known.gangs.entry(signature).or_insert_with(explain).clone(),
         None => explain(),

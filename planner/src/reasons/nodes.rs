@@ -2,64 +2,85 @@
 
 use std::collections::BTreeMap;
 
-use model::{Cause, NodeId, Reason};
+use model::{Cause, NodeId, Reason, Text};
 
+use super::sorted_room::{Alike, SortedRoom};
 use crate::rules::node;
 use crate::state::class::Candidate;
 use crate::state::transaction::Transaction;
 
-/// What one node costs of the budget.
-pub const STEPS_PER_NODE: usize = 4;
+/// The nodes that a topology constraint leaves to a pod.
+pub struct Confinement {
+    pub key: Text,
+    /// In order.
+    pub nodes: Vec<NodeId>,
+}
 
-/// `outside` may rule some nodes out before their room is looked at.
+impl Confinement {
+    pub fn contains(&self, node: NodeId) -> bool {
+        self.nodes.binary_search(&node).is_ok()
+    }
+}
+
 pub fn count(
     transaction: &Transaction<'_>,
+    room: &SortedRoom,
     candidate: Candidate<'_>,
-    outside: impl Fn(NodeId) -> Option<Cause>,
+    confinement: Option<&Confinement>,
 ) -> Reason {
     let (snapshot, class) = (transaction.snapshot, candidate.class);
-    snapshot.budget.spend(STEPS_PER_NODE * snapshot.nodes.node_count);
-    let (mut causes, mut short) = (BTreeMap::<Cause, usize>::new(), vec![0; class.needs.len()]);
-    // By profile, or by node where no profile stands for it: one of its nodes, and how many there are.
-    let mut barred = BTreeMap::<_, (NodeId, usize)>::new();
-    for node in snapshot.nodes.ids() {
-        if !class.filter.admits(node) {
-            barred.entry(class.filter.profile(node).ok_or(node)).or_insert((node, 0)).1 += 1;
-            continue;
+    // One node can stand for others only where they lack room, and a cap counts on all of them or on none.
+    let has_local_cap =
+        snapshot.queues.caps(candidate.queue).any(|(_, quota, _)| quota.nodes.is_some());
+    let apart = match confinement {
+        Some(confinement) => confinement.nodes.clone(),
+        None if has_local_cap => snapshot.nodes.ids().collect(),
+        None => transaction.nodes_covering(&class.needs).collect(),
+    };
+    let mut causes = BTreeMap::<Cause, usize>::new();
+    for Alike { sample, nodes, short } in room.divide(transaction, class, apart.into_iter()) {
+        match cause(transaction, candidate, confinement, sample) {
+            Some(cause) => *causes.entry(cause).or_default() += nodes,
+            None => {
+                let lacking =
+                    class.shape.requests.iter().zip(short).filter(|&(_, nodes)| nodes > 0);
+                for ((name, _), nodes) in lacking {
+                    *causes.entry(Cause::Insufficient(name.clone())).or_default() += nodes;
+                }
+            }
         }
-        let unused = transaction.unused(node);
-        let needs = || class.shape.requests.iter().zip(&class.needs);
-        let fits = class.needs.iter().all(|&(column, amount)| amount <= unused(column));
-        let is_withheld = || {
-            needs().all(|((name, _), &(column, amount))| {
-                amount <= unused(column).saturating_add(transaction.withheld(node, name))
-            })
-        };
-        let cause = transaction
-            .exclusion(class, node)
-            .or_else(|| outside(node))
-            .or_else(|| transaction.objection(candidate, node));
+    }
+    Reason::NoNode { nodes: snapshot.nodes.node_count, causes }
+}
+
+/// `None` if the node only lacks resources.
+fn cause(
+    transaction: &Transaction<'_>,
+    candidate: Candidate<'_>,
+    confinement: Option<&Confinement>,
+    node: NodeId,
+) -> Option<Cause> {
+    let (snapshot, class) = (transaction.snapshot, candidate.class);
+    if !class.filter.admits(node) {
+        return node::objection(
+            &class.shape.node_rules,
+            snapshot.node(node)?,
+            snapshot.state(node),
+        );
+    }
+    let outside = confinement.filter(|confinement| !confinement.contains(node));
+    let unused = transaction.unused(node);
+    let is_withheld = || {
+        class.shape.requests.iter().zip(&class.needs).all(|((name, _), &(column, amount))| {
+            amount <= unused(column).saturating_add(transaction.withheld(node, name))
+        })
+    };
+    (transaction.exclusion(class, node))
+        .or_else(|| Some(Cause::OutsideDomain(outside?.key.clone())))
+        .or_else(|| transaction.objection(candidate, node))
         // A node that would take the pod now can only be kept from it by a later stage.
-        let cause = cause.or_else(|| match fits {
+        .or_else(|| match class.needs.iter().all(|&(column, amount)| amount <= unused(column)) {
             true => transaction.rule_objection(class, node).or(Some(Cause::Held)),
             false => (transaction.is_withholding(node) && is_withheld()).then_some(Cause::Held),
-        });
-        match cause {
-            Some(cause) => *causes.entry(cause).or_default() += 1,
-            None => short.iter_mut().zip(&class.needs).for_each(|(nodes, &(column, amount))| {
-                *nodes += usize::from(amount > unused(column))
-            }),
-        }
-    }
-    for (id, count) in barred.into_values() {
-        if let Some(cause) = snapshot
-            .node(id)
-            .and_then(|node| node::objection(&class.shape.node_rules, node, snapshot.state(id)))
-        {
-            *causes.entry(cause).or_default() += count;
-        }
-    }
-    let lacking = class.shape.requests.iter().zip(short).filter(|&(_, nodes)| nodes > 0);
-    causes.extend(lacking.map(|((name, _), nodes)| (Cause::Insufficient(name.clone()), nodes)));
-    Reason::NoNode { nodes: snapshot.nodes.node_count, causes }
+        })
 }

@@ -2,9 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use model::{Cause, GangTrouble, NodeId, Resources, Shortfall};
+use model::{GangTrouble, Resources, Shortfall};
 
-use super::nodes;
+use super::nodes::{self, Confinement};
+use super::sorted_room::SortedRoom;
+use crate::index::room::Need;
 use crate::job::{self, Job};
 use crate::placement::gang::partial::{self, Unplaced};
 use crate::placement::gang::to_come;
@@ -12,7 +14,12 @@ use crate::state::snapshot::Snapshot;
 use crate::state::transaction::Transaction;
 
 /// Of a gang that could not be placed, and that has `present` members already.
-pub fn explain<'a>(transaction: &mut Transaction<'a>, job: &Job<'a>, present: u32) -> GangTrouble {
+pub fn explain<'a>(
+    transaction: &mut Transaction<'a>,
+    room: &SortedRoom,
+    job: &Job<'a>,
+    present: u32,
+) -> GangTrouble {
     let checkpoint = transaction.checkpoint();
     let unplaced = partial::place_most(transaction, job);
     let trouble = match unplaced.first() {
@@ -21,18 +28,14 @@ pub fn explain<'a>(transaction: &mut Transaction<'a>, job: &Job<'a>, present: u3
             GangTrouble::NoRoomToCome(to_come::withhold(transaction, job, rest))
         }
         Some(next) => {
-            let within = next.0.candidate.topology.and_then(|topology| topology.required.clone());
-            let is_inside = confinement(transaction.snapshot, next);
-            let outside = |node| {
-                within.as_ref().filter(|_| !is_inside(node)).cloned().map(Cause::OutsideDomain)
-            };
+            let confinement = confinement(transaction.snapshot, next);
             GangTrouble::NoRoom(Box::new(Shortfall {
                 minimum: present + job.missing.pods,
                 present,
                 fit: present + transaction.assumed(checkpoint).count() as u32,
-                lacks: lacks(transaction, &unplaced),
-                next: nodes::count(transaction, next.0.candidate, outside),
-                within,
+                lacks: lacks(transaction, room, &unplaced),
+                next: nodes::count(transaction, room, next.0.candidate, confinement.as_ref()),
+                within: confinement.map(|confinement| confinement.key),
             }))
         }
     };
@@ -40,39 +43,40 @@ pub fn explain<'a>(transaction: &mut Transaction<'a>, job: &Job<'a>, present: u3
     trouble
 }
 
-/// Says whether a node is in the domain that some members are confined to.
-fn confinement(
-    snapshot: &Snapshot<'_>,
-    &(part, sample): &Unplaced<'_>,
-) -> impl Fn(NodeId) -> bool + use<> {
-    let topology = part
-        .candidate
-        .topology
-        .and_then(|topology| topology.required.clone())
-        .map(|key| snapshot.domains([key]));
-    move |node| {
-        topology.as_ref().is_none_or(|topology| {
-            sample.is_some_and(|sample| topology.domain(sample) == topology.domain(node))
-        })
-    }
+/// The domain that some members are confined to.
+fn confinement(snapshot: &Snapshot<'_>, &(part, sample): &Unplaced<'_>) -> Option<Confinement> {
+    let key = part.candidate.topology?.required.clone()?;
+    let topology = snapshot.domains([key.clone()]);
+    let nodes = sample
+        .and_then(|sample| topology.domain(sample))
+        .map(|domain| topology.nodes(domain).to_vec());
+    Some(Confinement { key, nodes: nodes.unwrap_or_default() })
 }
 
 /// What the members without a place ask for, of the resources that most of their nodes lack.
-fn lacks(transaction: &Transaction<'_>, unplaced: &[Unplaced<'_>]) -> Resources {
+fn lacks(transaction: &Transaction<'_>, room: &SortedRoom, unplaced: &[Unplaced<'_>]) -> Resources {
     let (snapshot, mut scarce, mut seen) = (transaction.snapshot, BTreeSet::new(), BTreeSet::new());
     for members in unplaced.iter().filter(|(part, sample)| seen.insert((part.class().id, *sample)))
     {
-        let (class, is_inside) = (members.0.class(), confinement(snapshot, members));
+        let (class, confinement) = (members.0.class(), confinement(snapshot, members));
+        let inside = confinement.iter().flat_map(|confinement| confinement.nodes.iter().copied());
+        let is_open = |node| {
+            class.filter.admits(node)
+                && confinement.as_ref().is_none_or(|confinement| confinement.contains(node))
+        };
         let mut counts = vec![0; class.needs.len()];
-        snapshot.budget.spend(snapshot.nodes.node_count);
-        for node in
-            snapshot.nodes.ids().filter(|&node| is_inside(node) && class.filter.admits(node))
+        for alike in room
+            .divide(transaction, class, inside)
+            .into_iter()
+            .filter(|alike| is_open(alike.sample))
         {
-            let free = transaction.row(node);
-            counts
-                .iter_mut()
-                .zip(&class.needs)
-                .for_each(|(nodes, &(column, need))| *nodes += usize::from(free[column] < need));
+            // Room that is reserved is lacking too.
+            let is_reserved = |&(column, need): &Need| {
+                alike.nodes == 1 && transaction.row(alike.sample)[column] < need
+            };
+            for ((count, short), need) in counts.iter_mut().zip(&alike.short).zip(&class.needs) {
+                *count += usize::from(is_reserved(need)).max(*short);
+            }
         }
         let most = counts.iter().copied().max().unwrap_or(0).max(1);
         scarce.extend(

@@ -58,7 +58,7 @@ pub struct Round<'a> {
     pub growing: BTreeSet<&'a GangKey>,
     /// The queues whose share has changed through another queue's job, for the order to catch up with.
     pub reshared: Vec<QueueId>,
-    /// What [`Round::count_out_leavers`] returns, once it has been called.
+    /// What [`Round::count_out_leaving_pods`] returns, once it has been called.
     first_stuck: Option<Option<i64>>,
 }
 
@@ -258,15 +258,15 @@ impl<'a> Round<'a> {
 
     /// Frees the room of the pods that are leaving, from the stage after evictions on, so that nothing is
     /// evicted or awaited for room that comes free anyway. Returns when the first must be taken for stuck.
-    pub fn count_out_leavers(&mut self) -> Option<i64> {
+    pub fn count_out_leaving_pods(&mut self) -> Option<i64> {
         let snapshot = self.snapshot;
         *self.first_stuck.get_or_insert_with(|| {
-            let leavers =
+            let leaving =
                 || snapshot.cache.leaving().filter(|(pod, _)| is_leaving_soon(pod, snapshot.now));
             self.transaction.after_evictions(|transaction| {
-                leavers().for_each(|(pod, node)| transaction.vacate(snapshot.running(pod, node)))
+                leaving().for_each(|(pod, node)| transaction.vacate(snapshot.running(pod, node)))
             });
-            leavers()
+            leaving()
                 .filter_map(|(pod, _)| pod.gone_by)
                 .min()
                 .map(|time| time.saturating_add(STUCK_AFTER))

@@ -21,6 +21,8 @@ pub struct NodeFilter<'a> {
     by_profile: Vec<Cell<u16>>,
     /// The nodes that the rules name, and so may treat unlike the rest of their profile. In order.
     pub named: Vec<NodeId>,
+    /// The rules bar all other nodes.
+    pub admits_only_named: bool,
     /// By the label of a quota, whether it confines the rules.
     confinements: RefCell<BTreeMap<Option<(Text, Text)>, bool>>,
 }
@@ -30,11 +32,24 @@ impl<'a> NodeFilter<'a> {
         let profiles = if nodes.has_profiles_for(rules) { nodes.profile_count } else { 0 };
         let (by_profile, named) =
             (vec![Cell::new(UNKNOWN); profiles], sorted(nodes.named_by(cache, rules)));
-        Self { cache, nodes, rules, by_profile, named, confinements: RefCell::default() }
+        Self {
+            cache,
+            nodes,
+            rules,
+            by_profile,
+            named,
+            admits_only_named: node::affinity::lists_its_nodes(rules),
+            confinements: RefCell::default(),
+        }
+    }
+
+    /// Whether the rules treat the nodes of a profile alike, but for those that they name.
+    pub fn has_profiles(&self) -> bool {
+        !self.by_profile.is_empty()
     }
 
     /// The profile that stands for a node under these rules. `None` if it must be judged on its own.
-    pub fn profile(&self, node: NodeId) -> Option<usize> {
+    fn profile(&self, node: NodeId) -> Option<usize> {
         let profile = self.nodes.facts.get(node)?.profile? as usize;
         (profile < self.by_profile.len() && self.named.binary_search(&node).is_err())
             .then_some(profile)

@@ -77,6 +77,25 @@ fn no_hold_is_for_a_job_that_cannot_fit_or_waits_on_pods_that_never_end() {
 }
 
 #[test]
+fn a_small_first_hold_leaves_a_large_gang_its_hold() {
+    let running = (0..8).map(|at| pod("running", 4).on(&format!("n{at}"))).collect();
+    let gang = pod("gang", 4).gang(6).with(|pod| pod.created = 10).times(6);
+    let world =
+        World::new(nodes(8, 4, 1), [running, vec![pod("small", 2)], gang, later(pod("tiny", 1))]);
+    let held = Vec::from_iter(world.at(60).plan().holds.iter().map(|hold| hold.nodes.len()));
+    assert_eq!(held, [1, 6]);
+}
+
+#[test]
+fn no_new_hold_goes_before_a_gang_that_waits_for_earlier_holds_to_end() {
+    let running = (0..8).map(|at| pod("running", 4).on(&format!("n{at}"))).collect();
+    let gang = pod("gang", 4).gang(8).with(|pod| pod.created = 10).times(8);
+    let waiting = [vec![pod("early", 2)], gang, later(pod("late", 3)), later(pod("tiny", 1))];
+    let world = World::new(nodes(8, 4, 1), [running].into_iter().chain(waiting));
+    assert_eq!(world.at(60).plan().holds.len(), 1);
+}
+
+#[test]
 fn holds_behind_the_first_are_capped() {
     let mut world = half_full([vec![pod("first", 4), pod("second", 3)]]).at(30);
     assert_eq!(world.plan().holds.len(), 1);

@@ -29,6 +29,9 @@ impl Cost {
 }
 
 pub trait Departures<'a> {
+    /// Whether a pod that leaves loses its work.
+    const ARE_EVICTIONS: bool;
+
     /// `None` if the pod stays.
     fn cost(&self, running: RunningPod<'a>) -> Option<Cost>;
 

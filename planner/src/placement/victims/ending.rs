@@ -18,6 +18,8 @@ impl Ending<'_> {
 }
 
 impl<'a> Departures<'a> for Ending<'a> {
+    const ARE_EVICTIONS: bool = false;
+
     fn cost(&self, RunningPod { pod, .. }: RunningPod<'a>) -> Option<Cost> {
         // A pod that is a little late is likely to end soon, and must not cost a hold its nodes.
         let now = self.0.now;

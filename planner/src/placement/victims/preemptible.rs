@@ -2,11 +2,13 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use cache::Gang;
 use model::{GangKey, NodeId, Pod, Quota};
 
 use super::departures::{Cost, Departures};
+use crate::collections::sorted;
 use crate::index::queues::{Counted, QueueId};
 use crate::index::running::RunningPod;
 use crate::state::quota::is_guaranteed;
@@ -116,6 +118,8 @@ impl<'s, 'a> Preemptible<'s, 'a> {
 }
 
 impl<'a> Departures<'a> for Preemptible<'_, 'a> {
+    const ARE_EVICTIONS: bool = true;
+
     fn cost(&self, running @ RunningPod { pod, .. }: RunningPod<'a>) -> Option<Cost> {
         let (policy, now, rights) =
             (&self.snapshot.policy.preemption, self.snapshot.now, self.rights.as_ref()?);
@@ -149,8 +153,19 @@ impl<'a> Departures<'a> for Preemptible<'_, 'a> {
                 .as_ref()
                 .is_some_and(|rights| lowest < rights.priority || !rights.guaranteeing.is_empty())
         };
-        let supposed = snapshot.supposition.started.keys().map(|&node| (i32::MIN, node));
-        let nodes = supposed.chain(snapshot.index.running.by_priority()).take_while(is_in_reach);
+        // Pods that are supposed to have started are the youngest of their priority.
+        let lowest = |(&node, pods): (&NodeId, &Vec<Arc<Pod>>)| {
+            Some((pods.iter().map(|pod| pod.priority).min()?, node))
+        };
+        let mut supposed =
+            sorted(snapshot.supposition.started.iter().filter_map(lowest)).into_iter().peekable();
+        let mut running = snapshot.index.running.by_priority().peekable();
+        let nodes = std::iter::from_fn(move || {
+            supposed
+                .next_if(|new| running.peek().is_none_or(|old| new.0 <= old.0))
+                .or_else(|| running.next())
+        });
+        let nodes = nodes.take_while(is_in_reach);
         let nodes = nodes.filter(|&(_, node)| {
             snapshot.running_on(node).any(|running| self.is_exposed(transaction, running))
         });

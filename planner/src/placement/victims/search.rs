@@ -45,7 +45,9 @@ impl<'a, D: Departures<'a>> Search<'_, 'a, D> {
         let job = self.job;
         let is_local =
             job.resources.is_empty() && !transaction.snapshot.queues.is_capped(job.queue);
-        let is_plain = job.parts.len() == 1 && job.parts[0].class().is_plain();
+        // Like pods that mind only their own hosts gain nothing from a departure elsewhere.
+        let is_plain =
+            matches!(job.parts[..], [part] if transaction.minds_only_its_host(part.class()));
         let selections = job.selections(|part| part.pods);
         let greedy = selections
             .iter()
@@ -133,7 +135,12 @@ impl<'a, D: Departures<'a>> Search<'_, 'a, D> {
     ) -> bool {
         let member = part.candidate;
         let offer = |transaction: &mut Transaction<'a>, node: NodeId| {
-            let (cost, _) = node::clear(self.departures, transaction, member, node)?;
+            // A lone node needs no price to be chosen.
+            let cost = if nodes.len() == 1 {
+                Cost::FREE
+            } else {
+                node::clear(self.departures, transaction, member, node)?.0
+            };
             Some(Reverse((cost, member.class.filter.penalty(node), node)))
         };
         let (mut offers, mut placed, mut placed_at_last_look) = (BinaryHeap::new(), 0, None);
@@ -152,7 +159,7 @@ impl<'a, D: Departures<'a>> Search<'_, 'a, D> {
             else {
                 continue;
             };
-            if cost > quoted {
+            if cost > quoted && !offers.is_empty() {
                 offers.push(Reverse((cost, penalty, node)));
                 continue;
             }
@@ -212,11 +219,8 @@ impl<'a, D: Departures<'a>> Search<'_, 'a, D> {
             best = self.with_only(transaction, &best, in_place).unwrap_or(best);
         }
         // Halving spares long runs of needless pods in few steps.
-        let needed = if best.removals.len() <= MOST_TO_MOVE {
-            Vec::new()
-        } else {
-            self.plainly_needed(transaction, &best)
-        };
+        let needed =
+            if self.may_move(&best) { Vec::new() } else { self.plainly_needed(transaction, &best) };
         let mut doubtful = best.removals.clone();
         doubtful.retain(|running| needed.binary_search(&&running.pod.uid).is_err());
         doubtful.sort_by_key(|&running| self.departures.cost(running));
@@ -232,6 +236,11 @@ impl<'a, D: Departures<'a>> Search<'_, 'a, D> {
             }
         }
         best
+    }
+
+    /// Whether it is worth moving members to spare one more pod.
+    fn may_move(&self, solution: &Solution<'a>) -> bool {
+        D::ARE_EVICTIONS && solution.removals.len() <= MOST_TO_MOVE
     }
 
     /// The pods that would not fit back onto their node, in order.
@@ -265,7 +274,7 @@ impl<'a, D: Departures<'a>> Search<'_, 'a, D> {
         removals: Vec<RunningPod<'a>>,
     ) -> Option<Solution<'a>> {
         let checkpoint = transaction.checkpoint();
-        let may_move = self.job.missing.pods > 1 && old.removals.len() <= MOST_TO_MOVE;
+        let may_move = self.job.missing.pods > 1 && self.may_move(old);
         let fewer = Solution { removals, ..old.clone() };
         let is_whole = self.apply(transaction, &fewer)
             || (may_move

@@ -18,6 +18,17 @@ pub fn penalty(rules: &NodeRules, node: &Node) -> i64 {
     (POINTS * missed.map(weight).sum::<u64>()).div_ceil(all.max(1)) as i64
 }
 
+/// Whether the rules allow only nodes that they list by name or by hostname.
+pub fn lists_its_nodes(rules: &NodeRules) -> bool {
+    let is_list = |one: &Requirement| one.operator == Operator::In;
+    let lists_hostnames =
+        |labels: &[Requirement]| labels.iter().any(|one| one.key == Node::HOSTNAME && is_list(one));
+    let lists =
+        |term: &NodeTerm| lists_hostnames(&term.labels.0) || term.fields.iter().any(is_list);
+    lists_hostnames(&rules.selector.0)
+        || rules.affinity.as_ref().is_some_and(|terms| terms.iter().all(lists))
+}
+
 pub fn label_keys(rules: &NodeRules) -> impl Iterator<Item = &str> {
     on_labels(rules).map(|requirement| requirement.key.as_str())
 }

@@ -43,7 +43,10 @@ impl<'a> Transaction<'a> {
     /// The nodes that have the resources for a pod, and that its node rules allow. In no order.
     pub fn nodes_with_room(&self, candidate: Candidate<'a>) -> impl Iterator<Item = NodeId> {
         let class = candidate.class;
-        self.nodes_covering(&class.needs).filter(move |&node| {
+        let only_named = class.filter.admits_only_named;
+        let named = class.filter.named.iter().copied().take_while(move |_| only_named);
+        let others = (!only_named).then(|| self.nodes_covering(&class.needs)).into_iter().flatten();
+        named.chain(others).filter(move |&node| {
             self.snapshot.budget.spend(1);
             self.has_room(class, node, self.reach(candidate, node)) && class.filter.admits(node)
         })
@@ -177,6 +180,13 @@ impl<'a> Transaction<'a> {
             .or_else(|| class.terms.objection(self.counters(), node, self.stage))
             .or_else(|| skews().find_map(|skew| skew.check(self.counters(), node, self.stage)))
             .or_else(|| self.volume_objection(class, node))
+    }
+
+    /// Whether only the pods on a node itself can keep a class off it.
+    pub fn minds_only_its_host(&self, class: &Class<'_>) -> bool {
+        class.terms.followed().next().is_none()
+            && class.claims.mounts.is_empty()
+            && class.terms.required().all(|id| self.counters()[id].topology.is_per_host())
     }
 
     /// A candidate without what makes no difference to where it fits.

@@ -359,9 +359,11 @@ impl<'a> Transaction<'a> {
                 );
             }
             Operation::Vacate(running) => {
-                self.count_leaver(running, stages, Sign::Minus, direction)
+                self.count_departure(running, stages, Sign::Minus, direction)
             }
-            Operation::Spare(running) => self.count_leaver(running, stages, Sign::Plus, direction),
+            Operation::Spare(running) => {
+                self.count_departure(running, stages, Sign::Plus, direction)
+            }
         }
     }
 
@@ -391,7 +393,7 @@ impl<'a> Transaction<'a> {
         }
     }
 
-    fn count_leaver(
+    fn count_departure(
         &mut self,
         running: RunningPod<'a>,
         stages: Stages,
