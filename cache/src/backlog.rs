@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use model::{
-    Advice, GangKey, Labels, Membership, Multiset, Obstacle, Pod, PodSetId, QueueName, Reason,
-    Shape, Text, Uid,
+    Advice, GangKey, Labels, Membership, Obstacle, Pod, PodSetId, QueueName, Reason, Shape, Text,
+    Uid,
 };
 use slotmap::SlotMap;
 
@@ -42,13 +42,14 @@ pub struct PodSet {
     /// No pod has joined since then.
     pub is_explained: bool,
     pods: BTreeSet<BySeniority>,
-    runtimes: Multiset<i64>,
+    /// Those that state one.
+    by_runtime: BTreeSet<(i64, BySeniority)>,
 }
 
 impl PodSet {
     pub fn new(key: Arc<PodSetKey>) -> Self {
-        let (pods, runtimes) = Default::default();
-        Self { key, reason: None, is_explained: false, pods, runtimes }
+        let (pods, by_runtime) = Default::default();
+        Self { key, reason: None, is_explained: false, pods, by_runtime }
     }
 
     pub fn count(&self) -> usize {
@@ -62,16 +63,23 @@ impl PodSet {
 
     /// The least runtime that one of its pods states.
     pub fn shortest_runtime(&self) -> Option<i64> {
-        self.runtimes.keys().next().copied()
+        self.by_runtime.first().map(|&(runtime, _)| runtime)
+    }
+
+    /// The pods that state a runtime, the shortest first.
+    pub fn shortest_first(&self) -> impl DoubleEndedIterator<Item = &Arc<Pod>> {
+        self.by_runtime.iter().map(|(_, entry)| &entry.0)
     }
 
     pub fn insert(&mut self, pod: &Arc<Pod>) {
-        pod.runtime.iter().for_each(|runtime| self.runtimes.tally(runtime, true));
+        self.by_runtime.extend(pod.runtime.map(|runtime| (runtime, BySeniority(pod.clone()))));
         self.pods.insert(BySeniority(pod.clone()));
     }
 
     fn remove(&mut self, pod: &Arc<Pod>) {
-        pod.runtime.iter().for_each(|runtime| self.runtimes.tally(runtime, false));
+        if let Some(runtime) = pod.runtime {
+            self.by_runtime.remove(&(runtime, BySeniority(pod.clone())));
+        }
         self.pods.remove(&BySeniority(pod.clone()));
     }
 }

@@ -16,15 +16,23 @@ impl Cache {
     /// reasons. Sending the binds and the deletions is up to the caller.
     pub fn commit(&mut self, plan: &Plan, policy: &Policy, now: i64) {
         plan.placements.iter().for_each(|placement| self.assume(placement));
+        self.memory.backfilled.extend(plan.backfilled.clone());
+        self.memory.moves.retain(|_, kept| kept.until > now);
         self.store_reasons(plan);
-        for Preemption { job, nominees, victims, .. } in &plan.preemptions {
+        for Preemption { job, nominees, victims, moves, .. } in &plan.preemptions {
             for (pod, node) in nominees {
                 if pod.nominated.as_ref() != Some(node) {
                     self.nominate(&pod.uid, Some(node.clone()));
                 }
             }
             if !victims.is_empty() {
-                victims.iter().for_each(|(pod, _)| self.set_being_evicted(&pod.uid, true));
+                for (pod, _) in victims {
+                    self.set_being_evicted(&pod.uid, true);
+                    moves
+                        .get(&pod.uid)
+                        .into_iter()
+                        .for_each(|to| self.begin_move(pod, to.clone(), now));
+                }
                 self.memory.count_preemption(policy.preemption.per_minute, now);
                 let earlier = self.memory.preemptors.get(&job.id()).map_or(0, |old| old.attempts);
                 let preemptor =
@@ -115,7 +123,9 @@ mod tests {
     fn a_job_backs_off_ever_longer_if_it_loses_its_room_and_is_forgotten_once_it_starts() {
         let (mut cache, policy, pod) = (Cache::default(), Policy::default(), Arc::<Pod>::default());
         let (job, victims) = (JobRef::Pod(pod.clone()), vec![(pod.clone(), "n".into())]);
-        let preemption = Preemption { job, guaranteeing_queue: None, nominees: vec![], victims };
+        let (guaranteeing_queue, nominees, borrowers, moves) = Default::default();
+        let preemption =
+            Preemption { job, guaranteeing_queue, nominees, victims, borrowers, moves };
         let evicting = Plan { preemptions: vec![preemption], ..Plan::default() };
         for backoff in [15, 30] {
             cache.commit(&evicting, &policy, 0);

@@ -48,8 +48,10 @@ pub enum Delta {
     GangMemberUpdated(GangKey),
     /// The queue that a PodGroup names has changed, and with it the queue of its pods.
     GroupQueue(GroupKey),
-    /// A Job has a new deadline, by which its pods will have ended.
+    /// A Job has a new deadline, by which its pods will have ended, or a stated runtime has proved false.
     Deadline,
+    /// A Job has come or gone, or survives another number of evictions.
+    Retries,
 
     NodeAddedOrRemoved(NodeId),
     /// Its allocatable resources, taints, conditions or back-off changed.

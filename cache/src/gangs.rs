@@ -15,6 +15,8 @@ pub struct Gangs {
     records: BTreeMap<GangKey, GangRecord>,
     /// The gang of each succeeded member.
     succeeded: HashMap<Uid, GangKey>,
+    /// The groups that have had pods and have lost them all.
+    deserted: BTreeSet<GangKey>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -198,6 +200,11 @@ impl Gangs {
         of_group.into_iter().chain([&member?.topology]).find(|topology| !topology.is_none())
     }
 
+    /// Whether a group has had pods, so that it waits for no sign to create them.
+    pub fn is_deserted(&self, key: &GangKey) -> bool {
+        self.deserted.contains(key)
+    }
+
     /// The gangs that have pods.
     pub fn keys(&self) -> impl ExactSizeIterator<Item = &GangKey> {
         self.records.keys()
@@ -255,11 +262,17 @@ impl Gangs {
                 false
             }
             (Some(old), Some(new)) if *old == new => false,
-            (_, Some(new)) => {
+            (old, Some(new)) => {
+                if old.is_some_and(|old| old.uid != new.uid) {
+                    self.deserted.remove(key);
+                }
                 self.groups.insert(key.clone(), new);
                 true
             }
-            (_, None) => self.groups.remove(key).is_some(),
+            (_, None) => {
+                self.deserted.remove(key);
+                self.groups.remove(key).is_some()
+            }
         }
     }
 
@@ -300,6 +313,7 @@ impl Gangs {
 
     fn join(&mut self, pod: &Pod) -> Option<&mut GangRecord> {
         let membership = pod.gang.as_ref()?;
+        self.deserted.remove(&membership.gang);
         let record = self.records.entry(membership.gang.clone()).or_default();
         record.minimums.tally(&membership.minimum, true);
         Some(record)
@@ -312,6 +326,9 @@ impl Gangs {
         record.minimums.tally(&membership.minimum, false);
         if record.minimums.is_empty() {
             self.records.remove(&membership.gang);
+            self.deserted.extend(
+                self.groups.contains_key(&membership.gang).then(|| membership.gang.clone()),
+            );
         }
     }
 }

@@ -22,8 +22,10 @@ mod backlog;
 mod commit;
 mod delta;
 mod gangs;
+mod moves;
 mod nodes;
 mod pods;
+mod runtimes;
 mod storage;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -37,7 +39,7 @@ use index_vec::IndexSlice;
 use model::{
     Advice, Change, DisruptionBudget, Failure, GangKey, Group, GroupKey, GroupKind, Hold,
     IncompleteGang, Labels, Memory, Node, NodeBackoff, NodeId, Pod, PodSetId, Readiness, Reason,
-    StorageChange, Text, Uid, Usage,
+    Resources, StorageChange, Text, Uid, Usage,
 };
 pub use nodes::NodeState;
 use nodes::Nodes;
@@ -126,6 +128,10 @@ impl Cache {
         std::mem::take(&mut self.deltas)
     }
 
+    pub fn has_deltas(&self) -> bool {
+        !self.deltas.is_empty()
+    }
+
     /// Moves a pod that is not bound to another state, and returns whether there is such a pod. Only
     /// a watch can say that a pod is bound.
     pub fn set_state(&mut self, uid: &Uid, state: PodState) -> bool {
@@ -133,9 +139,20 @@ impl Cache {
         pod.map(|pod| self.replace(uid, Some((pod, state)))).is_some()
     }
 
+    /// Takes in what an earlier process stored. A planner must be made anew afterwards.
+    pub fn restore(&mut self, stored: Memory) {
+        self.memory.absorb(stored);
+        self.memory.backfilled.retain(|uid, _| self.pods.contains_key(uid));
+        self.memory.moved.retain(|uid| self.pods.contains_key(uid));
+        self.resume_moves();
+    }
+
     /// Notes that weir is deleting a pod, or no longer is.
     pub fn set_being_evicted(&mut self, uid: &Uid, is_being_evicted: bool) {
         self.edit_pod(uid, |pod| pod.is_being_evicted = is_being_evicted);
+        if !is_being_evicted {
+            self.memory.moves.remove(uid);
+        }
     }
 
     pub fn set_backoff(&mut self, node: &str, backoff: NodeBackoff) {
@@ -171,6 +188,9 @@ impl Cache {
         self.jobs_with_deadline += usize::from(after.is_some());
         self.jobs_with_deadline -= usize::from(before.is_some());
         self.deltas.extend((before != after).then_some(Delta::Deadline));
+        let [before, after] = [old.as_ref(), new].map(|group| Some(group?.retries));
+        self.deltas
+            .extend((key.kind == GroupKind::Job && before != after).then_some(Delta::Retries));
         let [before, after] = [old.as_ref(), new].map(|group| group?.queue.as_ref());
         self.deltas.extend((before != after).then(|| Delta::GroupQueue(key.clone())));
         self.deltas.extend(self.gangs.of_group(&key).cloned().map(Delta::GangChanged));
@@ -285,6 +305,13 @@ impl Cache {
         &self.used
     }
 
+    /// Whether all nodes together have so many times some requests free.
+    pub fn has_free(&self, requests: &Resources, times: u64) -> bool {
+        requests.iter().all(|(name, amount)| {
+            self.used.get(name) + u128::from(amount) * u128::from(times) <= self.capacity.get(name)
+        })
+    }
+
     pub fn node_id(&self, name: &str) -> Option<NodeId> {
         self.nodes.ids.get(name).copied()
     }
@@ -330,29 +357,6 @@ impl Cache {
     pub fn priority_of_gang(&self, gang: Gang<'_>) -> i32 {
         let of_members = || gang.members().map(|(pod, _)| pod.priority).max();
         gang.group.and_then(|group| self.priority_of(group)).or_else(of_members).unwrap_or(0)
-    }
-
-    /// Whether any Job has a deadline, so that a pod can have an end without stating a runtime.
-    pub fn has_deadlines(&self) -> bool {
-        self.jobs_with_deadline > 0
-    }
-
-    /// When a pod will have ended, by its own runtime or its Job's deadline. One that has not
-    /// started is taken to start at `now`.
-    pub fn end_of(&self, pod: &Pod, now: i64) -> Option<i64> {
-        let started = pod.started.unwrap_or(now);
-        let of_job = || {
-            let owner = pod.owner.as_ref().filter(|owner| {
-                self.has_deadlines() && owner.kind == "Job" && owner.api_version == "batch/v1"
-            })?;
-            let (namespace, name) = (pod.namespace.clone(), owner.name.clone());
-            let job = self.gangs.group(&GroupKey { kind: GroupKind::Job, namespace, name })?;
-            let (seconds, since) = job.deadline?;
-            Some(since.unwrap_or(started).saturating_add(seconds))
-        };
-        let own = pod.runtime.map(|seconds| started.saturating_add(seconds));
-        let evicted = pod.is_being_evicted.then_some(now);
-        [pod.gone_by.or(evicted), own, of_job()].into_iter().flatten().min()
     }
 }
 

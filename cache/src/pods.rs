@@ -27,6 +27,7 @@ impl Cache {
     /// Takes in a pod as a watch shows it.
     pub(crate) fn put_pod(&mut self, mut pod: Pod) {
         self.forget_succeeded(&pod.uid);
+        self.follow_moves(&mut pod);
         let old = self.pod(&pod.uid);
         if let Some((old, _)) = old {
             pod.is_being_evicted = old.is_being_evicted && !pod.terminating;
@@ -53,6 +54,7 @@ impl Cache {
     pub(crate) fn drop_pod(&mut self, uid: &Uid) {
         self.forget_succeeded(uid);
         self.replace(uid, None);
+        self.memory.moved.remove(uid);
     }
 
     pub(crate) fn edit_pod(&mut self, uid: &Uid, edit: impl FnOnce(&mut Pod)) {
@@ -84,6 +86,9 @@ impl Cache {
             (old.as_ref().map(|old| &*old.pod), new.as_ref().map(|new| &*new.0));
         if !matches!(new, Some((_, PodState::Assumed(_)))) {
             self.storage.forget(uid);
+        }
+        if new.as_ref().is_none_or(|(_, state)| state.node().is_none()) {
+            self.memory.backfilled.remove(uid);
         }
         let must_regroup = new_pod.is_some_and(|new| self.backlog.distinguish(&new.shape));
         old_pod.iter().for_each(|old| self.backlog.forget(&old.shape));
@@ -205,7 +210,8 @@ impl Cache {
             && *self.backlog.sets[id].key == *key
         {
             self.backlog.replace(id, old, new);
-            let differs = (old.runtime, old.created) != (new.runtime, new.created);
+            let differs = (old.runtime, old.created, old.is_restartable)
+                != (new.runtime, new.created, new.is_restartable);
             self.deltas.extend(differs.then_some(Delta::PodSetGrew(id)));
             return Some(id);
         }

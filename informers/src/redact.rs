@@ -45,7 +45,7 @@ const METADATA: Keep = fields!(
 );
 const SOURCE: Keep = fields!("volumeID" "diskURI" "pdName" "volumePath" "volumeHandle" "iqn" "image" "readOnly" "driver" "pool" "monitors");
 const CONTAINER: Keep = fields!("name" "resources" "restartPolicy" "ports");
-const CONTAINER_STATUS: Keep = fields!("name" "resources" "allocatedResources");
+const CONTAINER_STATUS: Keep = fields!("name" "resources" "allocatedResources"; "state": fields!(; "terminated": fields!("finishedAt")));
 const VOLUME: Keep = fields!(
     "name" "persistentVolumeClaim" "storageClassName" "volumeAttributesClassName" "volumeMode" "accessModes" "capacity" "claimRef" "nodeAffinity";
     "ephemeral": Presence, "awsElasticBlockStore": SOURCE, "azureDisk": SOURCE, "cinder": SOURCE, "csi": SOURCE,
@@ -75,10 +75,11 @@ const OTHER: Keep = fields!(
         "storageClassName" "volumeAttributesClassName" "volumeMode" "accessModes" "resources" "selector" "volumeName"
         "storageCapacity" "nodeName" "parallelism" "completions" "activeDeadlineSeconds" "replicas" "minMember" "minTaskMember"
         "minResources" "scheduleTimeoutSeconds" "queue" "priorityClassName" "priority" "preemptionPolicy" "networkTopology"
-        "schedulingPolicy" "schedulingConstraints" "disruptionMode" "parentCompositePodGroupName" "podGroups";
+        "schedulingPolicy" "schedulingConstraints" "disruptionMode" "parentCompositePodGroupName" "podGroups"
+        "backoffLimit" "backoffLimitPerIndex" "podFailurePolicy";
         "subGroupPolicy": Presence, "resourceClaims": Presence, "drivers": fields!("name" "allocatable"), "source": fields!("persistentVolumeName"),
     ),
-    "status": fields!("phase" "succeeded" "startTime" "observedGeneration" "disruptionsAllowed" "currentHealthy"),
+    "status": fields!("phase" "succeeded" "failed" "startTime" "observedGeneration" "disruptionsAllowed" "currentHealthy"),
 );
 
 /// Lists leave the version and kind out of their items, so those are put in.

@@ -72,7 +72,17 @@ pub struct Group {
     pub succeeded: u32,
     /// Of a Job: how many seconds it may run, and when it began to.
     pub deadline: Option<(i64, Option<i64>)>,
+    pub retries: Retries,
     pub obstacle: Option<Obstacle>,
+}
+
+/// How many more evictions a Job survives.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Retries {
+    #[default]
+    Unlimited,
+    InAll(u32),
+    OfEachPod(u32),
 }
 
 /// What a pod says about its gang.

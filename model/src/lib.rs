@@ -5,6 +5,7 @@
 mod backoff;
 mod change;
 mod disruption;
+mod estimate;
 mod gang;
 mod ids;
 mod labels;
@@ -21,6 +22,7 @@ mod queue;
 mod reason;
 mod remedy;
 mod resources;
+mod runtimes;
 mod selector_index;
 mod volumes;
 mod wording;
@@ -28,12 +30,14 @@ mod wording;
 pub use backoff::{Advice, Concern, Eviction, Exclusion, Failure, NodeBackoff, Probe, Starvation};
 pub use change::{Change, StorageChange};
 pub use disruption::DisruptionBudget;
+pub use estimate::{Estimate, Evidence, Forecast};
 pub use gang::{
-    GangKey, Group, GroupKey, GroupKind, Membership, Minimum, StartLink, TopologyConstraint,
+    GangKey, Group, GroupKey, GroupKind, Membership, Minimum, Retries, StartLink,
+    TopologyConstraint,
 };
 pub use ids::{NodeId, PodSetId, Uid};
 pub use labels::{Labels, Operator, Requirement, Selector};
-pub use memory::{HoldRecord, IncompleteGang, Memory, Preemptor, RecentUsage};
+pub use memory::{HoldRecord, IncompleteGang, Memory, Move, Preemptor, RecentUsage};
 pub use multiset::Multiset;
 pub use neighbours::{HostPort, PodConstraint, PodQuery, PodSelector, Spread, Term};
 pub use node::{
@@ -41,13 +45,16 @@ pub use node::{
 };
 pub use notice::Notice;
 pub use obstacle::{ClaimProblem, Form, Obstacle};
-pub use plan::{Hold, JobRef, Placement, Plan, Preemption, Work};
+pub use plan::{Hold, JobRef, Placement, Plan, Preemption, Relocation, Work};
 pub use pod::{Condition, Owner, Pod, Shape};
-pub use policy::{GangPolicy, HoldPolicy, Policy, PreemptionPolicy, Release, Steps, Strategy};
+pub use policy::{
+    GangPolicy, HoldPolicy, NodeReservation, Policy, PreemptionPolicy, Release, Steps, Strategy,
+};
 pub use queue::{Queue, QueueName, QueueStatus, Quota};
 pub use reason::{Cause, GangTrouble, Reason, Reservation, Shortfall, VolumeTrouble};
 pub use remedy::{Miss, Remedy};
 pub use resources::{Amount, Resources, Usage};
+pub use runtimes::Runtimes;
 pub use selector_index::SelectorIndex;
 pub use volumes::{
     AccessMode, Attachment, Capacity, Claim, ClaimState, Disk, Handle, Mount, StorageClass, Traits,

@@ -3,11 +3,11 @@
 //! Jobs are named by a pod's UID or by [`GangKey::id`](crate::GangKey::id). Times are seconds since
 //! the Unix epoch.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::Text;
+use crate::{Runtimes, Text, Uid};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -21,6 +21,17 @@ pub struct Memory {
     /// The rate limit's clock, in milliseconds. Each preemption moves it on.
     pub preemption_clock: i64,
     pub usage: RecentUsage,
+    #[serde(skip_serializing_if = "Runtimes::is_empty")]
+    pub runtimes: Runtimes,
+    /// The pods that were started on held room, each with the job that held it.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub backfilled: BTreeMap<Uid, Text>,
+    /// By the pod that was evicted.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub moves: BTreeMap<Uid, Move>,
+    /// The replacements of the pods that were moved. They are not moved again.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub moved: BTreeSet<Uid>,
 }
 
 impl Memory {
@@ -29,6 +40,11 @@ impl Memory {
         stored.holds.append(&mut self.holds);
         stored.incomplete_gangs.append(&mut self.incomplete_gangs);
         stored.preemptors.append(&mut self.preemptors);
+        stored.backfilled.append(&mut self.backfilled);
+        stored.moves.append(&mut self.moves);
+        stored.moved.append(&mut self.moved);
+        self.runtimes.absorb(stored.runtimes);
+        stored.runtimes = std::mem::take(&mut self.runtimes);
         if stored.usage.shares.is_empty() {
             stored.usage = std::mem::take(&mut self.usage);
         }
@@ -73,6 +89,20 @@ pub struct HoldRecord {
     /// Its place among the holds of the last round. Holds of one priority keep that order.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub number: u64,
+    /// The pods that an earlier hold of the job waited for in vain. It waits for none of them again.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub outlasting: BTreeSet<Uid>,
+}
+
+/// The room that is kept for the replacement of a pod that was moved.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Move {
+    pub controller: Uid,
+    /// The path of the queue that pays for it.
+    pub queue: Text,
+    pub node: Text,
+    pub requests: BTreeMap<Text, u64>,
+    pub until: i64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

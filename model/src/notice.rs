@@ -42,6 +42,32 @@ pub enum Notice {
         guaranteeing_queue: Option<Text>,
         node: Text,
     },
+    /// A restartable pod is evicted, and its replacement has room on another node.
+    Moved {
+        by: JobRef,
+        node: Text,
+        to: Text,
+    },
+    /// A restartable pod gives back held room.
+    HoldDue {
+        by: JobRef,
+        node: Text,
+    },
+    /// A backfilled pod has outlasted the seconds that it stated.
+    Overrun {
+        runtime: i64,
+        node: Text,
+    },
+    /// A pod will be deleted at some time, for its queue's limit in seconds.
+    RuntimeLimitNear {
+        queue: Text,
+        limit: i64,
+        time: i64,
+    },
+    RuntimeLimitReached {
+        queue: Text,
+        limit: i64,
+    },
 }
 
 /// Other tools parse these annotations: docs/reference.md describes them.
@@ -62,14 +88,23 @@ impl Notice {
             Self::RequestTooLow { .. } => ["Warning", "RequestTooLow", "Advising"],
             Self::GangIncomplete { .. } => ["Warning", "GangIncomplete", "Mending"],
             Self::GangReleased { .. } => ["Warning", "GangReleased", "Releasing"],
-            Self::Preempted { .. } => ["Normal", "Preempted", "Preempting"],
+            Self::Preempted { .. } | Self::HoldDue { .. } => ["Normal", "Preempted", "Preempting"],
+            Self::Moved { .. } => ["Normal", "Moved", "Defragmenting"],
+            Self::Overrun { .. } => ["Warning", "RuntimeOverrun", "Backfilling"],
+            Self::RuntimeLimitNear { .. } => ["Warning", "RuntimeLimitNear", "Limiting"],
+            Self::RuntimeLimitReached { .. } => ["Warning", "RuntimeLimitReached", "Limiting"],
         }
     }
 
     /// What it says for machines. Notices alike in heading and in these are repeats of one another.
     pub fn annotations(&self) -> Vec<(&'static str, Text)> {
         match self {
-            Self::Scheduled { node, .. } => vec![(NODE, node.clone())],
+            Self::Scheduled { node, .. } | Self::Overrun { node, .. } => vec![(NODE, node.clone())],
+            Self::Moved { node, .. } => vec![(CAUSE, "Move".into()), (NODE, node.clone())],
+            Self::HoldDue { node, .. } => vec![(CAUSE, "Hold".into()), (NODE, node.clone())],
+            Self::RuntimeLimitNear { queue, .. } | Self::RuntimeLimitReached { queue, .. } => {
+                vec![(QUEUE, queue.clone())]
+            }
             Self::Waiting(reason) => {
                 let lacking = reason.lacking().join(",");
                 let lacking = (!lacking.is_empty()).then(|| (STARVED_RESOURCE, lacking.into()));

@@ -1,9 +1,11 @@
 //! What one round of planning decided. Times are seconds since the Unix epoch.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use crate::{GangKey, GroupKey, HoldRecord, Pod, PodSetId, Reason, Text, Uid, VolumeChoice};
+use crate::{
+    GangKey, GroupKey, HoldRecord, Notice, Pod, PodSetId, Reason, Text, Uid, VolumeChoice,
+};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Plan {
@@ -19,6 +21,8 @@ pub struct Plan {
     pub holds: Vec<Hold>,
     /// What the next round needs to know of the holds.
     pub hold_records: BTreeMap<Text, HoldRecord>,
+    /// The placed pods that start on held room, each with the job that holds it.
+    pub backfilled: BTreeMap<Uid, Text>,
     /// Groups that may go on to create their pods.
     pub admitted: Vec<GroupKey>,
     /// The round ran out of budget before some jobs had their turn.
@@ -95,6 +99,37 @@ pub struct Preemption {
     pub nominees: Vec<(Arc<Pod>, Text)>,
     /// Each with its node. None if the pods in the way are leaving already.
     pub victims: Vec<(Arc<Pod>, Text)>,
+    /// The victims that only give back room which was held for the job.
+    pub borrowers: BTreeSet<Uid>,
+    /// The victims that are moved.
+    pub moves: BTreeMap<Uid, Relocation>,
+}
+
+/// Where the replacement of a moved pod is to go.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Relocation {
+    pub node: Text,
+    /// The path of its queue.
+    pub queue: Text,
+}
+
+impl Preemption {
+    /// Each victim, with why it is evicted.
+    pub fn notices(&self) -> impl Iterator<Item = (&Arc<Pod>, Notice)> {
+        self.victims.iter().map(|(pod, node)| {
+            let (by, node) = (self.job.clone(), node.clone());
+            let notice = match self.moves.get(&pod.uid) {
+                Some(target) => Notice::Moved { by, node, to: target.node.clone() },
+                None if self.borrowers.contains(&pod.uid) => Notice::HoldDue { by, node },
+                None => Notice::Preempted {
+                    by,
+                    guaranteeing_queue: self.guaranteeing_queue.clone(),
+                    node,
+                },
+            };
+            (pod, notice)
+        })
+    }
 }
 
 /// What a plan took to make.

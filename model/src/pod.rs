@@ -40,6 +40,8 @@ pub struct Pod {
     pub never_preempts: bool,
     /// It asks not to be preempted.
     pub is_protected: bool,
+    /// What its annotation says. Without one, its queue decides.
+    pub is_restartable: Option<bool>,
     /// The node on which pods are evicted for it. It is ahead of its status until that is written.
     pub nominated: Option<Text>,
     /// The same, as its status has it.
@@ -108,6 +110,22 @@ impl Pod {
                 || matches!(kind, "ReplicaSet" | "ReplicationController" | "StatefulSet"))
     }
 
+    /// From when on its stated runtime is false. Starting and stopping take a little time of their own.
+    pub fn overruns_at(&self) -> Option<i64> {
+        let runtime = self.runtime?;
+        Some(self.started?.saturating_add(runtime).saturating_add(runtime / 10 + 5))
+    }
+
+    pub fn has_overrun(&self, now: i64) -> bool {
+        !self.is_leaving() && self.overruns_at().is_some_and(|time| time <= now)
+    }
+
+    /// For how many seconds it has run.
+    pub fn age(&self, now: i64) -> i64 {
+        let started = self.started.or(self.node.as_ref().map(|_| self.created));
+        started.map_or(0, |time| now.saturating_sub(time).max(0))
+    }
+
     /// Whether it would come straight back to the same node.
     pub fn belongs_to_node(&self) -> bool {
         self.owner.as_ref().is_some_and(|owner| matches!(&*owner.kind, "DaemonSet" | "Node"))
@@ -119,6 +137,7 @@ impl Pod {
             || (self.is_protected, self.leads) != (new.is_protected, new.leads)
             || (self.is_leaving(), self.priority) != (new.is_leaving(), new.priority)
             || self.never_ends() != new.never_ends()
+            || self.is_restartable != new.is_restartable
     }
 
     /// Sorts older pods first.

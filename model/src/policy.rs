@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use crate::{Group, GroupKind, Queue, Text};
+use crate::{Group, GroupKind, Queue, Selector, Text};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Policy {
@@ -17,7 +17,19 @@ pub struct Policy {
     /// Of the recent usage that counts towards a queue's share.
     pub usage_half_life: Option<i64>,
     pub preemption: PreemptionPolicy,
+    pub reservations: Vec<NodeReservation>,
     pub round_budget: Steps,
+}
+
+/// Nodes that are set aside from one time to another, in seconds since the Unix epoch.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct NodeReservation {
+    pub name: Text,
+    pub nodes: Selector,
+    pub from: i64,
+    pub to: i64,
+    /// The queue that may use them. `None` for maintenance.
+    pub queue: Option<Text>,
 }
 
 /// An amount of planning work.
@@ -64,8 +76,8 @@ pub enum Release {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct HoldPolicy {
     pub enabled: bool,
-    /// How long a job waits before room is held for it.
-    pub after: i64,
+    /// How long a job waits before room is held for it. With `None`, until a hold pays.
+    pub after: Option<i64>,
     pub lapse_after: i64,
     /// How much of the cluster the holds behind the first may ask for together.
     pub further_percent: u8,
@@ -83,6 +95,13 @@ pub struct PreemptionPolicy {
 impl Policy {
     pub fn has_guarantees(&self) -> bool {
         self.queues.iter().flat_map(|queue| &queue.quotas).any(|quota| quota.guarantee > 0)
+    }
+}
+
+impl HoldPolicy {
+    /// The least that a job waits for a hold, and that a group waits to be let in.
+    pub fn least_wait(&self) -> i64 {
+        self.after.unwrap_or(30)
     }
 }
 
@@ -106,7 +125,7 @@ impl Default for GangPolicy {
 
 impl Default for HoldPolicy {
     fn default() -> Self {
-        Self { enabled: true, after: 30, lapse_after: 900, further_percent: 25, backfill: true }
+        Self { enabled: true, after: None, lapse_after: 900, further_percent: 25, backfill: true }
     }
 }
 

@@ -12,6 +12,10 @@ pub struct Queue {
     /// Who may use it and the queues below it. `None` for everyone.
     pub namespaces: Option<Vec<Text>>,
     pub quotas: Vec<Quota>,
+    /// In seconds. These three hold for the queues below it too.
+    pub default_runtime: Option<i64>,
+    pub max_runtime: Option<i64>,
+    pub is_restartable: Option<bool>,
 }
 
 /// What a queue is promised and allowed of one resource.

@@ -65,6 +65,8 @@ pub struct Shortfall {
     pub within: Option<Text>,
     /// Why the next member has no node.
     pub next: Reason,
+    /// It would not fit if all other jobs ended.
+    pub is_hopeless: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -107,6 +109,8 @@ pub enum Cause {
     Avoided(Text),
     /// Its room is kept for a job ahead in line.
     Held,
+    /// The reservation with this name has it, or will have before the pod is sure to end.
+    Reserved(Text),
     /// An autoscaler is removing it, which bars gangs.
     Retiring,
     /// This queue is at its cap for nodes like it.
@@ -248,6 +252,7 @@ impl Cause {
             Self::Pressure(_) => "NodePressure",
             Self::Avoided(_) => "NodeAvoided",
             Self::Held => "Held",
+            Self::Reserved(_) => "NodeReserved",
             Self::Retiring => "NodeRetiring",
             Self::Capped(_) => "QueueCap",
             Self::OutsideDomain(_) => "GangTopology",

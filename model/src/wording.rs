@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 use std::fmt;
 
 use crate::{
-    Amount, Cause, ClaimProblem, Concern, Form, GangTrouble, GroupKey, GroupKind, Notice, Obstacle,
-    Reason, Reservation, Resources, Shortfall, VolumeTrouble,
+    Amount, Cause, ClaimProblem, Concern, Form, GangTrouble, GroupKey, GroupKind, JobRef, Notice,
+    Obstacle, Reason, Reservation, Resources, Shortfall, VolumeTrouble,
 };
 
 /// More causes than these are summed up, so that a message stays readable.
@@ -118,7 +118,8 @@ fn gang_trouble(
             write!(f, " needs {minimum} pods{role}, and has {pods} that could be placed.")
         }
         GangTrouble::NoRoom(shortfall) => {
-            let Shortfall { minimum, present, fit, lacks, within, next } = &**shortfall;
+            let Shortfall { minimum, present, fit, lacks, within, next, is_hopeless } =
+                &**shortfall;
             if *present > 0 {
                 write!(f, " is incomplete, with {present} placed")?;
             }
@@ -129,7 +130,11 @@ fn gang_trouble(
             if let Some(key) = within {
                 write!(f, " in one {key}")?;
             }
-            write!(f, ". {next}")
+            write!(f, ". {next}")?;
+            if *is_hopeless {
+                write!(f, " The gang cannot fit these nodes, however many other jobs end.")?;
+            }
+            Ok(())
         }
         GangTrouble::NoRoomToCome(lacks) if lacks.is_empty() => {
             write!(f, " fits now only in room that was made for another job.")
@@ -224,6 +229,7 @@ impl fmt::Display for Cause {
                 write!(f, "avoided after rejecting pods with {}", clause(cause))
             }
             Self::Held => write!(f, "held for a job ahead in line"),
+            Self::Reserved(name) => write!(f, "set aside by the reservation {}", clause(name)),
             Self::Retiring => write!(f, "being removed by an autoscaler"),
             Self::Capped(queue) => write!(f, "of a kind on which queue {queue} is at its cap"),
             Self::OutsideDomain(key) => write!(f, "outside the gang's {key}"),
@@ -309,9 +315,32 @@ impl fmt::Display for Notice {
                 "Deleted to free node {node}, because gang {} could not be made whole in time.",
                 clause(gang)
             ),
+            Self::Moved { by, node, to } => write!(
+                f,
+                "Moved from node {node} so that {} fits. Room for its replacement is kept on node {to}.",
+                job(by)
+            ),
+            Self::HoldDue { by, node } => write!(
+                f,
+                "Preempted on node {node} by {}, whose held room it had borrowed.",
+                job(by)
+            ),
+            Self::Overrun { runtime, node } => write!(
+                f,
+                "The pod got held room on node {node} because it stated a runtime of {}, and it is still running. Its job may no longer backfill.",
+                span(*runtime)
+            ),
+            Self::RuntimeLimitNear { queue, limit, time } => write!(
+                f,
+                "The pod will be deleted at {}, because queue {queue} limits its runtime to {}.",
+                jiff::Timestamp::from_second(*time).unwrap_or_default(),
+                span(*limit)
+            ),
+            Self::RuntimeLimitReached { queue, limit } => {
+                write!(f, "Deleted, because queue {queue} limits its runtime to {}.", span(*limit))
+            }
             Self::Preempted { by, guaranteeing_queue, node } => {
-                let (kind, namespace, name) = by.title();
-                write!(f, "Preempted on node {node} by {kind} {namespace}/{}, ", clause(name))?;
+                write!(f, "Preempted on node {node} by {}, ", job(by))?;
                 match guaranteeing_queue {
                     Some(queue) => write!(f, "which takes back the guarantee of queue {queue}."),
                     None => write!(f, "which has a higher priority."),
@@ -338,6 +367,15 @@ impl fmt::Display for Notice {
             }
         }
     }
+}
+
+fn job(job: &JobRef) -> String {
+    let (kind, namespace, name) = job.title();
+    format!("{kind} {namespace}/{}", clause(name))
+}
+
+fn span(seconds: i64) -> String {
+    format!("{:#}", jiff::SignedDuration::from_secs(seconds))
 }
 
 /// Someone else's words, fit to end a sentence of ours.

@@ -35,6 +35,7 @@ fn reasons() -> Vec<Reason> {
         Cause::Retiring,
         Cause::Capped("research".into()),
         Cause::OutsideDomain(zone()),
+        Cause::Reserved("upgrade".into()),
     ];
     let annotation = |key: &str, value: &str, expected| Obstacle::Annotation {
         key: key.into(),
@@ -106,6 +107,7 @@ fn of_gangs_and_queues() -> Vec<Reason> {
             lacks,
             within,
             next: full(),
+            is_hopeless: present > 0,
         }))
     };
     let troubles = [
@@ -166,6 +168,11 @@ fn notices() -> Vec<Notice> {
         Notice::RequestTooLow { node: node(), resource: "memory".into(), offenders },
         Notice::GangIncomplete { gang: "train".into(), present: 7, minimum: 8, seconds: 120 },
         Notice::GangReleased { gang: "train".into(), node: node() },
+        Notice::Moved { by: JobRef::Gang(GangKey::of(group())), node: node(), to: "n2".into() },
+        Notice::HoldDue { by: JobRef::Gang(GangKey::of(group())), node: node() },
+        Notice::Overrun { runtime: 300, node: node() },
+        Notice::RuntimeLimitNear { queue: "research".into(), limit: 5400, time: 1_798_200_000 },
+        Notice::RuntimeLimitReached { queue: "research".into(), limit: 5400 },
         Notice::Preempted {
             by: JobRef::Gang(GangKey::of(group())),
             guaranteeing_queue: None,

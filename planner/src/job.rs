@@ -94,6 +94,11 @@ impl<'a> Part<'a> {
 }
 
 impl<'a> Job<'a> {
+    /// The gang that its pods are in.
+    pub fn gang(&self) -> Option<&'a GangKey> {
+        Some(&self.parts.first()?.key.gang.as_ref()?.gang)
+    }
+
     pub fn is_nominated(&self) -> bool {
         self.parts.iter().any(|part| part.key.nominated.is_some())
     }

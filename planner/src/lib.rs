@@ -32,8 +32,9 @@ mod state;
 mod timeline;
 
 pub use actions::service::PHASES;
-pub use inspect::baseline::one_at_a_time;
+pub use inspect::baseline::{Baseline, Method, one_at_a_time};
 pub use inspect::drawing::{Drawing, draw};
 pub use inspect::explain::{Diagnosis, diagnose, restrictions};
+pub use inspect::forecast::forecast;
 pub use planner::{Planner, plan};
 pub use rules::recheck::{clashes, depends_on_domains, still_fits};

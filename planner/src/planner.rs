@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 
 use cache::{Cache, Delta, PodSetKey};
-use model::{GangKey, Hold, Plan, Pod, Policy, QueueStatus, Text};
+use model::{Estimate, GangKey, Hold, Plan, Pod, Policy, QueueStatus, Text};
 
 use crate::actions::outcome::{Outcome, Reserved};
 use crate::actions::reserve::RECONSIDER_AFTER;
@@ -51,6 +51,8 @@ pub struct Planner {
     /// When the nodes of the oldest hold were chosen, and when the last round was.
     chosen: Option<i64>,
     last_round: i64,
+    /// When the next reservation of the config is over, or room stops being kept for a moved pod.
+    expires: Option<i64>,
     recount: Recount,
 }
 
@@ -79,6 +81,7 @@ impl Planner {
             reserved,
             chosen,
             last_round: now,
+            expires: None,
             recount,
         }
     }
@@ -119,7 +122,7 @@ impl Planner {
         let reconsiders = chosen.map(|chosen| {
             chosen.saturating_add(RECONSIDER_AFTER).max(self.last_round.saturating_add(1))
         });
-        self.index.jobs.next_retry().into_iter().chain(reconsiders).min()
+        self.index.jobs.next_retry().into_iter().chain(reconsiders).chain(self.expires).min()
     }
 
     /// One round, within the budget. Its plan has all the preemptions and holds that are in force, and no
@@ -173,6 +176,19 @@ impl Planner {
         Some(&queues.all[queues.of(cache, &set.namespace, &set.queue).ok()?].path)
     }
 
+    /// After how many seconds a placed pod is to be ended, and the queue that says so.
+    pub fn runtime_limit(&self, cache: &Cache, pod: &Pod) -> Option<(i64, &Text)> {
+        let queues = &self.index.queues;
+        let (seconds, queue) = queues.runtime_limit(cache, pod, queues.paying_for(cache, pod))?;
+        Some((seconds, &queues.all[queue].name))
+    }
+
+    /// How much longer a placed pod will run.
+    pub fn estimate(&self, cache: &Cache, pod: &Pod, now: i64) -> Estimate {
+        let queues = &self.index.queues;
+        queues.estimate(cache, pod, queues.paying_for(cache, pod), now)
+    }
+
     /// Whether one cap binds the queues of both pods.
     pub fn share_a_cap(&self, cache: &Cache, pod: &Pod, other: &Pod) -> bool {
         let queues = &self.index.queues;
@@ -190,6 +206,10 @@ impl Planner {
         ended: &mut dyn FnMut(&str),
     ) -> Plan {
         self.index.jobs.activate_due(now);
+        self.index.running.renew_estimates(cache, &self.policy, &self.index.queues, now);
+        if self.expires.is_some_and(|time| time <= now) {
+            self.index.jobs.activate_classes(|_| true);
+        }
         // A round that releases reserved room is made again for all. Where that costs little more, it is for all at once.
         if !self.reserved.is_empty()
             && 2 * self.index.jobs.newly_active_classes() >= self.index.jobs.classes.len()
@@ -207,8 +227,12 @@ impl Planner {
         let frees_room = outcome.plan.victims().next().is_some()
             || !is_subset(&self.reserved, &outcome.reserved);
         // A new hold could be in the way of an older job that was not looked at.
-        let has_new_hold =
-            outcome.plan.hold_records.keys().any(|name| !cache.memory.holds.contains_key(name));
+        let had_none = |name| cache.memory.holds.get(name).is_none_or(|old| old.nodes.is_empty());
+        let has_new_hold = outcome
+            .plan
+            .hold_records
+            .iter()
+            .any(|(name, new)| !new.nodes.is_empty() && had_none(name));
         let mut has_missed_jobs = false;
         if (frees_room || has_new_hold)
             && !agenda.tries_all
@@ -246,6 +270,10 @@ impl Planner {
             .tried_classes
             .into_iter()
             .for_each(|(class, wait)| jobs.deactivate_class(class, wait));
+        outcome
+            .declined
+            .into_iter()
+            .for_each(|(class, time)| jobs.classes[class].declined_until = time);
         outcome.postponed.into_iter().for_each(|job| jobs.postpone(job));
         jobs.round += 1;
         for &class in &postponed_classes {
@@ -269,6 +297,11 @@ impl Planner {
             .values()
             .filter(|record| !record.nodes.is_empty())
             .map(|record| record.chosen)
+            .min();
+        let ends = self.policy.reservations.iter().map(|one| one.to);
+        self.expires = ends
+            .chain(cache.memory.moves.values().map(|kept| kept.until))
+            .filter(|&time| time > now)
             .min();
         (self.reserved, self.last_round) = (reserved, now);
         plan

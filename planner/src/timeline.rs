@@ -25,6 +25,27 @@ pub const ALWAYS: Stages = NOW..END;
 /// In place of a time that is not known.
 pub const SOMEDAY: i64 = i64::MAX;
 
+/// By when a pod that started now would have left its room.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum End {
+    /// By what it states, or by its queue's limit.
+    Sure(i64),
+    /// By a cautious estimate.
+    Likely(i64),
+    /// It is restartable, and may be evicted from this time on.
+    OnDemand(i64),
+    Unknown,
+}
+
+impl End {
+    pub fn time(self) -> i64 {
+        match self {
+            Self::Sure(time) | Self::Likely(time) | Self::OnDemand(time) => time,
+            Self::Unknown => SOMEDAY,
+        }
+    }
+}
+
 /// Whether something is counted in or out.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Sign {

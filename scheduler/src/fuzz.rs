@@ -3,12 +3,12 @@
 use cache::Cache;
 use fastrand::Rng;
 use informers::Reader;
-use model::Policy;
+
 use serde_json::Value;
 
 use crate::apiserver::snapshot::Context;
 use crate::cli::simulation::trace::Trace;
-use crate::cli::simulation::{Contestant, Scenario};
+use crate::cli::simulation::{Contestant, Entrant, Runtimes, Scenario};
 
 const ODD: [&str; 22] = [
     "",
@@ -116,15 +116,22 @@ fn configs() {
 fn tables() {
     let plain = "name,arrival,runtime,pods,minimum,cpu,memory,gpus,model,queue,priority\na,0,1h,3,2,1,1Gi,2,T4,x,0\nb,90,60,1,1,2,2Gi,4,,y,5\n";
     let alibaba = "name,cpu_milli,memory_mib,num_gpu,gpu_spec,creation_time,deletion_time,scheduled_time\na,1000,512,1,T4,0,70,10\n";
-    for jobs in [plain, alibaba] {
+    let swf = "; MaxNodes: 4\n1 0 -1 60 9 -1 -1 -1 -1 -1 1 3 1 2 0 -1 -1 -1\n";
+    let sacct = "JobID|JobName|Submit|Elapsed|AllocTRES\n7|a|2026-01-01T00:00:00|1-00:10:00|cpu=2,mem=1G,node=2\n";
+    for jobs in [plain, alibaba, swf, sacct] {
         check(jobs, 1000, |text| {
             let mut trace = Trace::default();
             let is_read = trace
                 .read("name,cpu,memory,gpus,model\nn,8,8Gi,4,T4")
                 .and_then(|()| trace.read(text))
+                .and_then(|()| trace.add_logged_jobs(&[]))
                 .is_ok();
             Scenario::new(trace.changes, 1.0, None).replay(
-                &Contestant { name: String::new(), policy: Some(Policy::default()) },
+                &Contestant {
+                    name: String::new(),
+                    entrant: Entrant::Weir(Box::default()),
+                    runtimes: Runtimes::Unknown,
+                },
                 |_| {},
             );
             is_read

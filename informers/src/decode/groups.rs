@@ -10,6 +10,7 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::Value;
 
 use super::quantity::ResourceList;
+use super::retries::FailurePolicy;
 use super::{Kind, Metadata, Presence};
 
 /// On a Volcano PodGroup, which names no scheduler.
@@ -40,6 +41,7 @@ pub struct Object<S> {
 pub struct Status {
     phase: Text,
     succeeded: u32,
+    failed: u32,
     start_time: Option<jiff::Timestamp>,
 }
 
@@ -307,6 +309,9 @@ pub struct Job {
     parallelism: Option<i64>,
     completions: Option<i64>,
     active_deadline_seconds: Option<i64>,
+    backoff_limit: Option<u32>,
+    backoff_limit_per_index: Option<u32>,
+    pod_failure_policy: FailurePolicy,
 }
 
 impl Spec for Job {
@@ -322,6 +327,11 @@ impl Spec for Job {
         Group {
             size: count(self.parallelism.unwrap_or(1).min(self.completions.unwrap_or(i64::MAX))),
             succeeded: status.succeeded,
+            retries: self.pod_failure_policy.retries(
+                self.backoff_limit,
+                self.backoff_limit_per_index,
+                status.failed,
+            ),
             deadline: self.active_deadline_seconds.map(|seconds| (seconds, started)),
             ..Group::default()
         }

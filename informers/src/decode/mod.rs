@@ -11,6 +11,7 @@ mod node;
 mod pod;
 mod priority;
 mod quantity;
+mod retries;
 mod selector;
 mod source;
 mod volumes;

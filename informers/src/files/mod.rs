@@ -47,6 +47,8 @@ pub enum FileError {
 pub struct Reading {
     pub changes: Vec<Change>,
     pub workloads: Vec<Workload>,
+    /// The pods that have finished, as they were submitted. Empty unless [`Reader::with_history`] made the reader.
+    pub history: Vec<model::Pod>,
     /// What the user should know about the input, a line each.
     pub notes: Vec<String>,
 }
@@ -65,6 +67,8 @@ pub struct Reader {
     priorities: BTreeMap<Text, (i32, bool)>,
     default_class: Option<Text>,
     snapshot: Option<String>,
+    /// By UID.
+    history: Option<IndexMap<Text, model::Pod>>,
     skipped: BTreeMap<Text, usize>,
     problems: usize,
     notes: Vec<String>,
@@ -107,10 +111,16 @@ impl Reader {
                 .into(),
             default_class: None,
             snapshot: None,
+            history: None,
             skipped: BTreeMap::new(),
             problems: 0,
             notes: Vec::new(),
         }
+    }
+
+    /// One that also keeps the pods that have finished.
+    pub fn with_history(namespace: &str) -> Self {
+        Self { history: Some(IndexMap::new()), ..Self::new(namespace) }
     }
 
     /// What the last snapshot has beside its objects, as JSON.
@@ -172,7 +182,8 @@ impl Reader {
         // Namespaces that the files do describe come later, and replace these.
         let implied = namespaces.into_iter().map(|name| decode::Namespace::named(name).change());
         changes.splice(..0, implied);
-        Reading { changes, workloads, notes: self.notes }
+        let history = self.history.unwrap_or_default().into_values().collect();
+        Reading { changes, workloads, history, notes: self.notes }
     }
 
     /// Returns what is wrong with the object.
@@ -188,7 +199,14 @@ impl Reader {
         let mut entry =
             Entry { change: self.decoder.share_shape(change), position, priority_class: None };
         match (&entry.change, kind) {
-            (_, "Pod") => {
+            (change, "Pod") => {
+                if let Some(history) =
+                    self.history.as_mut().filter(|_| !matches!(change, Change::Pod(_)))
+                {
+                    history.extend(
+                        decode::Pod::as_submitted(parse(json)?).map(|pod| (own_key.clone(), pod)),
+                    );
+                }
                 let spec = parse::<PodPriority>(json)
                     .ok()
                     .map(|pod| pod.spec)

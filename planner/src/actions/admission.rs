@@ -232,6 +232,7 @@ impl<'r, 'a> DryRun<'r, 'a> {
                 self.admitted.entry(set).or_default();
                 age.0 = self.places.get(&set).copied().unwrap_or(age.0);
             }
+            Task::Gang(gang) if self.round.gangs[gang].is_backfilled => return,
             // A gang that is owed room has its nodes already.
             Task::Gang(_) if precedence(self.round, task) != Precedence::None => return,
             Task::Gang(_) => {}

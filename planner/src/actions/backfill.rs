@@ -1,37 +1,222 @@
-//! Backfill: starts a single pod on held room, if it ends before that room is needed.
+//! Backfill: starts a job on held or reserved room, if it leaves before that room is needed.
 //!
-//! A gang needs no action for that. It states when its last member ends, and is allocated accordingly.
+//! While room is held, a round first tries the few jobs that gain most. Every other job gets its chance
+//! in its own turn, by what it states. Restartable pods come last, and borrow what is left.
 
-use model::Pod;
+use std::sync::Arc;
 
-use crate::job::Job;
-use crate::placement::gang::domains::Required;
+use model::{Estimate, Evidence, Pod};
+
+use super::cursor::Cursor;
+use crate::collections::sorted;
+use crate::index::pending::JobKey;
+use crate::index::queues::QueueId;
+use crate::index::size_class::JobId;
+use crate::job::{Job, Part, Task};
+use crate::placement::finder::Finder;
+use crate::placement::gang::{self, domains::Required};
 use crate::round::Round;
 use crate::state::class::Candidate;
-use crate::timeline::SOMEDAY;
+use crate::state::snapshot::Snapshot;
+use crate::state::transaction::Transaction;
+use crate::timeline::End;
 
-/// Starts the first pod of a job's set that is short enough, which need not be the job's own.
-pub fn backfill<'a>(round: &mut Round<'a>, job: &Job<'a>) -> bool {
+/// About how many of the oldest jobs a round weighs for backfill, and as many of the shortest.
+const MOST_WEIGHED: usize = 128;
+
+/// A job that could use held room.
+#[derive(Clone, Copy)]
+pub struct Filler<'a> {
+    pub cursor: usize,
+    pub job: JobId,
+    /// `None` for a gang.
+    pod: Option<&'a Arc<Pod>>,
+    pub ends: End,
+    gain: f64,
+}
+
+/// The jobs to try out of turn, those that gain most first.
+pub fn fillers<'a>(round: &Round<'a>, cursors: &[Cursor<'a>]) -> Vec<Filler<'a>> {
+    let (snapshot, transaction) = (round.snapshot, &round.transaction);
+    let latest = transaction.due().values().map(|due| due.likely).max().unwrap_or(i64::MIN);
+    let is_lent = transaction.due().values().any(|due| due.is_lent);
+    let has_room = |cursor: &Cursor<'a>| {
+        let ends = [
+            (latest > snapshot.now).then_some(End::Likely(i64::MIN)),
+            is_lent.then_some(End::OnDemand(i64::MIN)),
+        ];
+        let mut ends =
+            ends.into_iter().take(if cursor.floor.key.is_gang { 1 } else { 2 }).flatten();
+        ends.any(|ends| cursor.floor.ending(ends).could_start(transaction))
+    };
+    let open = Vec::from_iter(cursors.iter().enumerate().filter(|(_, cursor)| has_room(cursor)));
+    let (most, mut fillers) = (MOST_WEIGHED.div_ceil(open.len().max(1)), Vec::new());
+
+    for (at, cursor) in open {
+        let (jobs, queue) = (&snapshot.index.jobs, cursor.floor.key.queue);
+        let class = &jobs.classes[cursor.id];
+        let oldest = class.members.iter().map(|member| member.job).take(most);
+        let chosen = sorted(oldest.chain(class.by_runtime.iter().map(|&(_, job)| job).take(most)));
+        let most = most.div_ceil(chosen.len().max(1));
+
+        let mut weigh = |job, pod, since: i64, ends: End| {
+            // The slowdown that it has reached: how many times its runtime it takes from arrival to end. A job of
+            // unknown runtime is weighed too, or those that state one could keep it waiting for ever.
+            let end = if ends == End::Unknown { latest } else { ends.time() };
+            let gain =
+                end.saturating_sub(since) as f64 / end.saturating_sub(snapshot.now).max(1) as f64;
+
+            let gain = if matches!(ends, End::OnDemand(_)) { 0.0 } else { gain };
+            fillers.push(Filler { cursor: at, job, pod, ends, gain });
+        };
+
+        for job in chosen {
+            let key = &jobs.all[job].key;
+            let sets = key.pod_sets(snapshot.cache);
+            if let JobKey::Gang(_) = key {
+                let samples = sets.iter().flat_map(|(_, set)| {
+                    set.pods().take(1).chain(set.shortest_first().next_back())
+                });
+                let ends = latest_end(snapshot, queue, samples);
+                let since = jobs.member(job).map_or(snapshot.now, |(_, member)| member.age.0);
+                (latest > snapshot.now).then(|| weigh(job, None, since, ends));
+                continue;
+            }
+            for (_, set) in sets {
+                let mut pods =
+                    Vec::from_iter(set.pods().take(most).chain(set.shortest_first().take(most)));
+                pods.sort_by_key(|pod| pod.seniority());
+                pods.dedup_by_key(|pod| &pod.uid);
+                for pod in pods {
+                    let by_itself =
+                        Some(end_of(snapshot, queue, pod)).filter(|_| latest > snapshot.now);
+                    let on_demand = is_lent.then(|| on_demand(transaction, queue, pod)).flatten();
+                    by_itself
+                        .into_iter()
+                        .chain(on_demand)
+                        .for_each(|ends| weigh(job, Some(pod), pod.created, ends));
+                }
+            }
+        }
+    }
+    snapshot.budget.spend(100 * fillers.len());
+    fillers.sort_by(|a, b| b.gain.total_cmp(&a.gain));
+    fillers
+}
+
+/// Starts a filler, unless it has been served, or has more to wait for than room.
+pub fn start<'a>(round: &mut Round<'a>, task: Task, filler: Filler<'a>) {
+    match (task, filler.pod) {
+        (Task::Set(set), Some(pod)) if round.sets[set].is_unserved(pod) => {
+            start_pod(round, &round.single(set, pod), pod, filler.ends);
+        }
+        (Task::Gang(id), None) => {
+            let (waiting, mut job) = (&round.gangs[id], round.minimum(id));
+            let is_plain = !waiting.has_started
+                && !round.growing.contains(waiting.pending.gang.key)
+                && !round.plan.hold_records.contains_key(&job.subject.name())
+                && waiting.pending.gang.placed_count() == 0
+                && waiting.to_come.is_empty();
+            if !is_plain || job.missing.pods == 0 {
+                return;
+            }
+            let pods = round.sets_of(task).flat_map(|set| round.sets[set].set.pods());
+            let (ends, checkpoint) =
+                (latest_end(round.snapshot, job.queue, pods), round.transaction.checkpoint());
+            job.parts.iter_mut().for_each(|part| part.candidate.ends = ends);
+            if gang::place(&mut round.transaction, &job) {
+                round.confirm(checkpoint, false);
+                (round.gangs[id].has_started, round.gangs[id].is_backfilled) = (true, true);
+            }
+        }
+        _ => {}
+    }
+}
+
+/// Starts the first pod of a job's set that is sure to be short enough, which need not be the job's own.
+/// A gang needs no such step: it states when its last member ends, and is allocated accordingly.
+pub fn in_turn<'a>(round: &mut Round<'a>, job: &Job<'a>) -> bool {
     let (snapshot, candidate) = (round.snapshot, job.parts[0].candidate);
-    let required = Required::new(snapshot, job, &job.parts[0]);
-    let mut gaps =
-        Vec::from_iter(round.transaction.due().iter().map(|(&node, &(due, _))| (due, node)));
-    gaps.retain(|&(due, node)| {
-        due != SOMEDAY
-            && required.allows(node)
-            && round.transaction.admits(Candidate { ends: snapshot.now, ..candidate }, node)
+    if round.transaction.due().is_empty() && !snapshot.has_reservations() {
+        return false;
+    }
+    let (shortest, transaction) =
+        (Candidate { ends: End::Sure(snapshot.now), ..candidate }, &round.transaction);
+    let gaps =
+        transaction.nodes_with_room(shortest).filter(|&node| transaction.admits(shortest, node));
+    let needed = gaps.flat_map(|node| {
+        let reserved = snapshot
+            .reservations_against(candidate.queue, node)
+            .map(|one| one.from.saturating_add(1));
+        reserved.chain(transaction.due().get(&node).map(|due| due.likely))
     });
-    gaps.sort_unstable();
-    let Some(&(latest, _)) = gaps.last() else { return false };
-    let ends = |pod: &Pod| snapshot.cache.end_of(pod, snapshot.now).unwrap_or(SOMEDAY);
+    let Some(latest) = needed.max() else { return false };
+
+    let ends =
+        |pod: &Pod| snapshot.sure_end(pod, Some(candidate.queue)).map_or(End::Unknown, End::Sure);
     // A pod that ends in time for a node can still be in the way of a hold through a cap.
-    while let Some(pod) = round.sets[candidate.set].scan(|pod| ends(pod) < latest) {
-        let (candidate, checkpoint) =
-            (Candidate { ends: ends(pod), ..candidate }, round.transaction.checkpoint());
-        if gaps.iter().any(|&(_, node)| round.transaction.assume(candidate, node)) {
-            round.confirm_pod(checkpoint, pod, false);
+    while let Some(pod) = round.sets[candidate.set].scan(|pod| ends(pod).time() < latest) {
+        if start_pod(round, job, pod, ends(pod)) {
             return true;
         }
     }
     false
+}
+
+/// It takes held room before other room, which longer jobs could use. Packing keeps an overrun to few nodes.
+fn start_pod<'a>(round: &mut Round<'a>, job: &Job<'a>, pod: &'a Arc<Pod>, ends: End) -> bool {
+    let part @ Part { candidate, .. } = job.parts[0];
+    let (required, checkpoint) =
+        (Required::new(round.snapshot, job, &part), round.transaction.checkpoint());
+    let candidate = Candidate { ends, ..candidate };
+    let nodes = |transaction: &Transaction<'a>| {
+        let open = transaction.nodes_with_room(candidate).filter(|&node| required.allows(node));
+        Vec::from_iter(open.map(|node| (u32::from(!transaction.due().contains_key(&node)), node)))
+    };
+    let is_placed = Finder::new(1).place(&mut round.transaction, candidate, nodes);
+    if is_placed {
+        round.confirm_pod(checkpoint, pod, false);
+    }
+    is_placed
+}
+
+/// An estimate counts only if it comes from pods that are like this one, and if its job has told no lie.
+fn end_of(snapshot: &Snapshot<'_>, queue: QueueId, pod: &Pod) -> End {
+    let (estimate, sure) =
+        (snapshot.estimate(pod, Some(queue)), snapshot.sure_end(pod, Some(queue)));
+    let is_learned = (Evidence::Siblings..=Evidence::LikeJobs).contains(&estimate.evidence);
+    let is_telling = is_learned && !pod.never_ends() && snapshot.cache.memory.runtimes.trusts(pod);
+    let likely =
+        is_telling.then(|| snapshot.now.saturating_add(estimate.remaining(Estimate::HIGH)));
+    let ends = sure.map(End::Sure).into_iter().chain(likely.map(End::Likely));
+    ends.min_by_key(|ends| ends.time()).unwrap_or(End::Unknown)
+}
+
+/// Of some pods that start together.
+fn latest_end<'p>(
+    snapshot: &Snapshot<'_>,
+    queue: QueueId,
+    pods: impl Iterator<Item = &'p Arc<Pod>>,
+) -> End {
+    let ends = pods.map(|pod| end_of(snapshot, queue, pod)).reduce(|a, b| match (a, b) {
+        (End::Sure(a), End::Sure(b)) => End::Sure(a.max(b)),
+        (End::Unknown, _) | (_, End::Unknown) => End::Unknown,
+        _ => End::Likely(a.time().max(b.time())),
+    });
+    ends.unwrap_or(End::Unknown)
+}
+
+/// `None` unless nothing could keep the holder from evicting the pod, with all its siblings.
+fn on_demand(transaction: &Transaction<'_>, queue: QueueId, pod: &Pod) -> Option<End> {
+    let snapshot = transaction.snapshot;
+    let may_borrow = snapshot.is_restartable(pod, Some(queue))
+        && snapshot
+            .cache
+            .job_of(pod)
+            .is_none_or(|job| job.size <= snapshot.cache.evictions_survived(pod))
+        && !pod.shape.node_rules.is_critical
+        && !transaction.has_disruption_budget(pod);
+    may_borrow.then(|| {
+        End::OnDemand(snapshot.now.saturating_add(snapshot.policy.preemption.minimum_runtime))
+    })
 }

@@ -10,8 +10,9 @@ use crate::job;
 use crate::state::class::Candidate;
 use crate::state::snapshot::Snapshot;
 use crate::state::transaction::Transaction;
-use crate::timeline::{END, FIRST_HOLD, NOW, SOMEDAY};
+use crate::timeline::{END, End, FIRST_HOLD, NOW};
 
+#[derive(Clone)]
 pub struct Floor<'a> {
     pub key: &'a SizeKey,
     pub candidate: Candidate<'a>,
@@ -23,17 +24,26 @@ impl<'a> Floor<'a> {
     pub fn new(transaction: &mut Transaction<'a>, class: &'a SizeClass) -> Self {
         let (snapshot, key, mut total) = (transaction.snapshot, &class.key, Usage::default());
         total.add_times(&class.floor.requests, key.pods);
-        let runtime =
-            if snapshot.cache.has_deadlines() { Some(i64::MIN) } else { class.shortest_runtime() };
+        let runtime = if snapshot.cache.has_deadlines() {
+            Some(i64::MIN)
+        } else {
+            let limit = snapshot.queues.all[key.queue].runtimes.least_limit();
+            class.shortest_runtime().into_iter().chain(limit.map(|(seconds, _)| seconds)).min()
+        };
         let candidate = Candidate {
             class: transaction.class_of_shape(&class.floor, key.priority),
             queue: key.queue,
             is_in_gang: key.is_gang,
-            ends: runtime.map_or(SOMEDAY, |seconds| snapshot.now.saturating_add(seconds)),
+            ends: runtime
+                .map_or(End::Unknown, |seconds| End::Sure(snapshot.now.saturating_add(seconds))),
             topology: None,
             set: 0,
         };
         Self { key, candidate, total: total.resources() }
+    }
+
+    pub fn ending(&self, ends: End) -> Self {
+        Self { candidate: Candidate { ends, ..self.candidate }, ..self.clone() }
     }
 
     /// Whether it says nothing about its jobs, so that each must be tried.
@@ -42,7 +52,7 @@ impl<'a> Floor<'a> {
     }
 
     pub fn could_start(&self, transaction: &Transaction<'a>) -> bool {
-        let stages = NOW..if self.candidate.ends == SOMEDAY { END } else { FIRST_HOLD };
+        let stages = NOW..if self.candidate.ends == End::Unknown { END } else { FIRST_HOLD };
         self.is_void()
             || (transaction
                 .quotas

@@ -1,7 +1,8 @@
 //! What is done to a job. Each action is a function of the round and a job, with its own private state.
 //!
 //! `service` takes the jobs in order, and tries `allocate`, `backfill`, `preempt` and `reserve` on
-//! each until one succeeds. `pods_to_come` keeps room for members that do not exist yet.
+//! each until one succeeds. `preempt` tries `moves` first. `pods_to_come` keeps room for members that do
+//! not exist yet.
 //!
 //! The jobs come from a `cursor` on each active size class, which stops as soon as the class's `floor`
 //! can get nothing. Where there is room for more than one pod, `admission` first decides who may start, by `scarcity` within a queue,
@@ -10,10 +11,11 @@
 
 pub mod admission;
 mod allocate;
-mod backfill;
+pub mod backfill;
 pub mod cursor;
-mod floor;
+pub mod floor;
 pub mod hints;
+mod moves;
 pub mod outcome;
 mod pace;
 mod pods_to_come;

@@ -1,6 +1,6 @@
 //! What a round leaves behind: its plan, and for the index, what could help the jobs that still wait.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use model::{NodeId, Plan};
 
@@ -22,6 +22,8 @@ pub struct Outcome {
     pub plan: Plan,
     pub tried: Vec<(JobId, Wait)>,
     pub tried_classes: Vec<(SizeClassId, Wait)>,
+    /// The size classes for which a hold does not pay before some time.
+    pub declined: BTreeMap<SizeClassId, i64>,
     /// These stay active. Some may have been tried too, before other jobs' gains.
     pub postponed: Vec<JobId>,
     pub postponed_classes: BTreeSet<SizeClassId>,
@@ -77,6 +79,7 @@ impl Outcome {
         reasons::explain(&mut round, &explained);
         Self {
             plan: round.plan,
+            declined: round.declined,
             tried,
             tried_classes,
             postponed,
@@ -133,9 +136,9 @@ fn wait_of(round: &Round<'_>, task: Task) -> Wait {
 }
 
 fn reserved(round: &Round<'_>) -> Vec<Reserved> {
-    let due = |node| round.transaction.due().get(&node).map(|&(first, _)| first);
-    let reserved = round.transaction.since(0).filter_map(|(operation, stage)| match *operation {
-        Operation::Assume(candidate, node) if stage > NOW => {
+    let due = |node| round.transaction.due().get(&node).map(|due| due.surely);
+    let reserved = round.transaction.since(0).filter_map(|(operation, stages)| match *operation {
+        Operation::Assume(candidate, node) if stages.start > NOW => {
             Some((node, candidate.class.size, due(node)))
         }
         Operation::Withhold(_, node, ref amounts) => Some((

@@ -4,10 +4,14 @@ use model::Hold;
 
 use super::preempt::Preempt;
 use crate::collections::sorted;
+use crate::index::pending::PendingGang;
 use crate::job::{Job, Task};
 use crate::placement::gang::{self, to_come};
 use crate::round::Round;
 use crate::state::transaction::Checkpoint;
+
+/// For so many seconds after a member has come, the next may be right behind it.
+const ARRIVAL_GAP: i64 = 60;
 
 /// Whether room is still kept for a gang's pods to come, which it is while they keep coming.
 pub fn is_owed_room(round: &mut Round<'_>, id: usize) -> bool {
@@ -15,18 +19,20 @@ pub fn is_owed_room(round: &mut Round<'_>, id: usize) -> bool {
     if round.gangs[id].to_come.is_empty() {
         return false;
     }
-    let arrivals = pending.gang.members().map(|(pod, node)| match node {
-        Some(_) if pod.node.is_none() => now,
-        _ => pod.started.unwrap_or(pod.created),
-    });
-    let latest =
-        arrivals.chain(pending.awaits_pods.then_some(pending.since)).max().unwrap_or(i64::MIN);
-    let lapses = latest.min(now).saturating_add(round.snapshot.policy.holds.lapse_after);
+    let lapses = last_arrival(pending, now).saturating_add(round.snapshot.policy.holds.lapse_after);
     let lapses = pending.owed.as_ref().map_or(lapses, |&(_, until)| until);
     if lapses > now {
         round.retry_at(Task::Gang(id), lapses);
     }
     lapses > now
+}
+
+fn last_arrival(pending: &PendingGang<'_>, now: i64) -> i64 {
+    let arrivals = pending.gang.members().map(|(pod, node)| match node {
+        Some(_) if pod.node.is_none() => now,
+        _ => pod.started.unwrap_or(pod.created),
+    });
+    arrivals.chain(pending.awaits_pods.then_some(pending.since)).max().unwrap_or(i64::MIN).min(now)
 }
 
 /// Gives a started gang's waiting members the room that it is owed, and withholds the rest. It
@@ -54,7 +60,28 @@ pub fn keep_room<'a>(
     }
     let checkpoint = round.transaction.checkpoint();
     to_come::withhold(&mut round.transaction, job, round.gangs[id].to_come.clone());
+    lend_surplus(round, id, checkpoint);
     record(round, job, checkpoint);
+}
+
+/// A group may ask for more than its pods ever will. So while none of them waits, short work may use the
+/// room: at first only work that ends within the gap, and then any that ends before the room would lapse.
+fn lend_surplus(round: &mut Round<'_>, id: usize, checkpoint: Checkpoint) {
+    let (pending, now) = (&round.gangs[id].pending, round.snapshot.now);
+    if pending.owed.is_some()
+        || !round.gangs[id].sets.is_empty()
+        || round.gangs[id].to_come.is_empty()
+    {
+        return;
+    }
+    let (queue, latest) = (pending.queue, last_arrival(pending, now));
+    let mut due = latest.saturating_add(ARRIVAL_GAP);
+    if due > now {
+        round.retry_at(Task::Gang(id), due);
+    } else {
+        due = latest.saturating_add(round.snapshot.policy.holds.lapse_after);
+    }
+    round.transaction.defer_withheld(queue, checkpoint, due);
 }
 
 /// Lets a group create its pods once its resources fit. One that has waited long is let in
@@ -67,7 +94,7 @@ pub fn admit_group<'a>(round: &mut Round<'a>, id: usize, job: &Job<'a>) {
             .attempt(|transaction| to_come::withhold_rest(transaction, job, checkpoint));
     record(round, job, checkpoint);
     let pending = &round.gangs[id].pending;
-    let overdue = pending.since.saturating_add(round.snapshot.policy.holds.after);
+    let overdue = pending.since.saturating_add(round.snapshot.policy.holds.least_wait());
     if fits || overdue <= round.snapshot.now {
         round.plan.admitted.push(pending.gang.key.group.clone());
     } else {

@@ -3,14 +3,17 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use model::{NodeId, Preemption, Quota, Reservation};
+use model::{NodeId, Preemption, Quota, Relocation, Reservation, Text, Uid};
 
 use super::floor::Floor;
+use super::moves::Failures;
 use crate::index::jobs::{QueueingHint, Wait};
 use crate::index::queues::{QueueId, ROOT};
 use crate::index::running::RunningPod;
+use crate::index::size_class::SizeClassId;
 use crate::job::{Job, Signature};
 use crate::placement::victims::departures::{Cost, Departures};
+use crate::placement::victims::movable::Movable;
 use crate::placement::victims::preemptible::{Preemptible, Rights};
 use crate::placement::victims::search::Search;
 use crate::placement::victims::shortlist;
@@ -18,6 +21,7 @@ use crate::reasons;
 use crate::round::Round;
 
 use crate::state::quota::is_guaranteed;
+use crate::state::snapshot::Snapshot;
 use crate::state::transaction::{Checkpoint, Transaction};
 
 /// How many nodes a search looks at first.
@@ -33,6 +37,7 @@ pub struct Preempt<'a> {
     steps: u64,
     /// Jobs for which no evictions help, by their priority and queue too, with what could change that.
     hopeless: BTreeMap<(Signature<'a>, i32, QueueId), Wait>,
+    failed_moves: Failures,
 }
 
 impl<'a> Preempt<'a> {
@@ -42,7 +47,13 @@ impl<'a> Preempt<'a> {
             .cache
             .memory
             .preemptions_allowed(snapshot.policy.preemption.per_minute, snapshot.now);
-        Self { begun: 0, allowance, steps: 0, hopeless: BTreeMap::new() }
+        Self {
+            begun: 0,
+            allowance,
+            steps: 0,
+            hopeless: BTreeMap::new(),
+            failed_moves: Failures::default(),
+        }
     }
 
     /// Forgets what was hopeless, which other jobs' turns may have changed.
@@ -54,12 +65,16 @@ impl<'a> Preempt<'a> {
     pub fn could_help(
         &mut self,
         round: &mut Round<'a>,
+        id: SizeClassId,
         floor: &Floor<'a>,
         wait: &mut Wait,
     ) -> bool {
         let (snapshot, key) = (round.snapshot, floor.key);
         if !is_allowed(round) || key.never_preempts || floor.exceeds_a_cap(snapshot) {
             return false;
+        }
+        if self.failed_moves.allow(snapshot, Some(id), &floor.total, wait) {
+            return true;
         }
         let guaranteeing = floor.guaranteeing_queues(&round.transaction);
         if !has_rights(round, key.priority, &guaranteeing) {
@@ -75,6 +90,8 @@ impl<'a> Preempt<'a> {
             gang: None,
             guaranteeing,
             protecting: Vec::new(),
+            lender: None,
+            moves: false,
         };
         let victims = Preemptible::new(snapshot, Some(rights), &round.growing);
         let fits = round.transaction.after_evictions(|transaction| {
@@ -107,7 +124,11 @@ impl<'a> Preempt<'a> {
         }
         let (guaranteeing, is_nominated) =
             (job.guaranteeing_queues(&round.transaction), job.is_nominated());
-        let may_evict = has_rights(round, job.priority, &guaranteeing)
+        if !is_nominated && self.defragment(round, job) {
+            return true;
+        }
+        let lender = lender(snapshot, job);
+        let may_evict = (lender.is_some() || has_rights(round, job.priority, &guaranteeing))
             && !is_nominated
             && self.may_evict(round, job);
         if !(may_evict || is_nominated || round.follows_preemption(job.task)) {
@@ -116,7 +137,7 @@ impl<'a> Preempt<'a> {
         let queue = if snapshot.queues.has_guarantees { job.queue } else { ROOT };
         let kind = job
             .signature(&round.transaction)
-            .filter(|_| may_evict)
+            .filter(|_| may_evict && lender.is_none())
             .map(|signature| (signature, job.priority, queue));
         if let Some(wait) = kind.as_ref().and_then(|kind| self.hopeless.get(kind)) {
             round.wait(job.task).absorb(wait);
@@ -124,13 +145,15 @@ impl<'a> Preempt<'a> {
         }
 
         round.count_out_leaving_pods();
-        let gang = job.parts.first().and_then(|part| Some(&part.key.gang.as_ref()?.gang));
+
         let rights = may_evict.then(|| Rights {
             priority: job.priority,
             queue: job.queue,
-            gang,
+            gang: job.gang(),
             guaranteeing,
             protecting: protecting(round, job),
+            lender,
+            moves: false,
         });
         let (mut growing, checkpoint, steps) = (
             std::mem::take(&mut round.growing),
@@ -155,18 +178,74 @@ impl<'a> Preempt<'a> {
             round.transaction.after_evictions(|transaction| search.apply(transaction, &solution))
         });
         if is_reserved {
-            self.record(round, job, &victims, checkpoint);
+            self.record(round, job, &victims, checkpoint, BTreeMap::new());
         } else {
-            let hints = BTreeSet::from_iter(
-                victims.has_met_a_budget.get().then_some(QueueingHint::DisruptionBudget),
-            );
-            let wait = Wait { hints, retry: victims.matures.get() };
+            let wait = wait_for(&victims);
             round.wait(job.task).absorb(&wait);
             self.hopeless.extend(kind.map(|kind| (kind, wait)));
         }
         reasons::conclude(round, job, is_reserved.then_some(Reservation::Preemption));
         round.growing.append(&mut growing);
         is_reserved
+    }
+
+    /// Returns whether the job will fit once some restartable pods have moved, and reserves all that room if so.
+    fn defragment(&mut self, round: &mut Round<'a>, job: &Job<'a>) -> bool {
+        let (snapshot, class) = (round.snapshot, round.size_class(job.task));
+        let may_move = !snapshot.index.running.with_restartables.is_empty()
+            && self.failed_moves.allow(snapshot, class, &job.total(), round.wait(job.task))
+            && self.may_evict(round, job);
+        if !may_move {
+            return false;
+        }
+        round.count_out_leaving_pods();
+        let (checkpoint, steps, growing) =
+            (round.transaction.checkpoint(), snapshot.budget.spent(), BTreeSet::new());
+        let (guaranteeing, protecting) = (Vec::new(), protecting(round, job));
+        let rights = Rights {
+            priority: job.priority,
+            queue: job.queue,
+            gang: job.gang(),
+            guaranteeing,
+            protecting,
+            lender: None,
+            moves: true,
+        };
+        let victims = Preemptible::new(snapshot, Some(rights), &growing);
+        let movable = Movable::new(&victims);
+        let search = Search { departures: &movable, job };
+        let may_improve = |found: Cost, _| {
+            found.pods > 1 && snapshot.budget.spent() - steps < THOROUGH_STEPS / 10
+        };
+        let solution = round.transaction.after_evictions(|transaction| {
+            shortlist::search(&search, transaction, SHORTLIST, may_improve)
+        });
+        // A job that needs no move only waits for pods that are leaving anyway.
+        let is_reserved = solution.is_some_and(|solution| {
+            solution.cost.pods > 0 && {
+                reasons::note(round, job);
+                round
+                    .transaction
+                    .after_evictions(|transaction| search.apply(transaction, &solution))
+            }
+        });
+        reasons::conclude(round, job, is_reserved.then_some(Reservation::Preemption));
+        if !is_reserved {
+            self.failed_moves.add(class, snapshot.budget.spent() - steps);
+            round.wait(job.task).absorb(&wait_for(&victims));
+            return false;
+        }
+
+        let moves = round.transaction.vacated(checkpoint).filter_map(|running| {
+            let node = snapshot.state(movable.target(&running.pod.uid)?).name.clone();
+            Some((
+                running.pod.uid.clone(),
+                Relocation { node, queue: snapshot.queues.all[running.queue?].path.clone() },
+            ))
+        });
+        let moves = moves.collect();
+        self.record(round, job, &victims, checkpoint, moves);
+        true
     }
 
     fn may_evict(&self, round: &mut Round<'a>, job: &Job<'a>) -> bool {
@@ -187,6 +266,7 @@ impl<'a> Preempt<'a> {
         job: &Job<'a>,
         victims: &Preemptible<'_, 'a>,
         checkpoint: Checkpoint,
+        moves: BTreeMap<Uid, Relocation>,
     ) {
         let (snapshot, name) = (round.snapshot, |node| round.snapshot.state(node).name.clone());
         let mut preemption = Preemption {
@@ -194,6 +274,8 @@ impl<'a> Preempt<'a> {
             guaranteeing_queue: None,
             nominees: Vec::new(),
             victims: Vec::new(),
+            borrowers: BTreeSet::new(),
+            moves,
         };
         for running in round.transaction.vacated(checkpoint) {
             running
@@ -206,6 +288,9 @@ impl<'a> Preempt<'a> {
             {
                 preemption.guaranteeing_queue = Some(snapshot.queues.all[queue].name.clone());
             }
+            preemption
+                .borrowers
+                .extend(victims.is_borrower(running).then(|| running.pod.uid.clone()));
             preemption.victims.push((running.pod.clone(), name(running.node)));
         }
         for (member, node) in Vec::from_iter(round.transaction.assumed(checkpoint)) {
@@ -269,6 +354,21 @@ pub fn spare_victims(round: &mut Round<'_>) -> bool {
             .for_each(|queue| round.shares.add(queue, &running.pod.shape.requests));
     }
     !spared.is_empty()
+}
+
+/// What could give a job more victims.
+fn wait_for(victims: &Preemptible<'_, '_>) -> Wait {
+    let hints = victims.has_met_a_budget.get().then_some(QueueingHint::DisruptionBudget);
+    Wait { hints: hints.into_iter().collect(), retry: victims.matures.get() }
+}
+
+/// The name of a job, if it has a hold that restartable pods may have borrowed.
+fn lender(snapshot: &Snapshot<'_>, job: &Job<'_>) -> Option<Text> {
+    let memory = &snapshot.cache.memory;
+    let name =
+        (!snapshot.index.running.with_restartables.is_empty()).then(|| job.subject.name())?;
+    (memory.holds.contains_key(&name) && memory.backfilled.values().any(|lender| *lender == name))
+        .then_some(name)
 }
 
 fn is_allowed(round: &Round<'_>) -> bool {

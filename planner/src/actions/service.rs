@@ -8,7 +8,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use model::PodSetId;
 
 use super::admission::{find_hints, read_candidates};
+use super::backfill::{self, Filler};
 use super::cursor::Cursor;
+use super::moves;
 use super::outcome::Outcome;
 use super::pace::Pace;
 use super::preempt::spare_victims;
@@ -17,10 +19,12 @@ use super::turn::{Actions, Next};
 use crate::collections::sorted;
 use crate::index::jobs::Waiter;
 use crate::index::queues::QueueId;
+use crate::index::size_class::Member;
 use crate::job::Task;
-use crate::order::{Entry, Order, Pass, Precedence};
+use crate::order::{Entry, Order, Pass, Precedence, Rank};
 use crate::round::{Agenda, Round};
 use crate::state::snapshot::Snapshot;
+use crate::timeline::End;
 
 /// The parts of a round whose time is measured.
 pub const PHASES: [&str; 3] = ["prepare", "flow", "line"];
@@ -29,6 +33,7 @@ pub const PHASES: [&str; 3] = ["prepare", "flow", "line"];
 enum Item {
     Task(Task),
     Cursor(usize),
+    Filler(usize),
 }
 
 /// How many placements and preemptions a plan has.
@@ -48,6 +53,8 @@ struct Service<'a> {
     /// Those that have had a turn, each with the [progress](Self::progress) of the round before its first.
     served: BTreeMap<Waiter, usize>,
     has_admitted: bool,
+    /// `None` until some room is held.
+    fillers: Option<Vec<Filler<'a>>>,
 }
 
 /// Runs one round. `ended` is told of each phase that it has been through.
@@ -57,6 +64,7 @@ pub fn run<'a>(
     ended: &mut dyn FnMut(&str),
 ) -> Outcome {
     let mut round = Round::new(snapshot, agenda);
+    moves::keep_room(&mut round);
     let reserving = enter_reserving(&mut round);
     let cursors = Cursor::all(&mut round);
     let mut service = Service {
@@ -72,6 +80,7 @@ pub fn run<'a>(
         postponed: BTreeSet::new(),
         served: BTreeMap::new(),
         has_admitted: false,
+        fillers: None,
         round,
         cursors,
         reserving,
@@ -152,10 +161,18 @@ impl<'a> Service<'a> {
             self.actions.may_search = self.pace.allows_searches();
             self.round.plan.work.is_cut |= !self.actions.may_search;
             match entry.item {
-                item if follows_nominees => {
+                item @ (Item::Task(_) | Item::Cursor(_)) if follows_nominees => {
                     self.retry_nominees();
                     self.enqueue(item, entry.pass);
                 }
+                item if self.fillers.is_none()
+                    && entry.rank.precedence == Precedence::None
+                    && !self.round.transaction.due().is_empty() =>
+                {
+                    self.enqueue(item, entry.pass);
+                    self.enqueue_fillers();
+                }
+                Item::Filler(at) => self.backfill(at, entry.rank),
                 item if !self.has_admitted && entry.rank.precedence == Precedence::None => {
                     self.enqueue(item, entry.pass);
                     ended(PHASES[2]);
@@ -186,6 +203,44 @@ impl<'a> Service<'a> {
         let is_nominee = |item| matches!(item, Item::Task(task) if precedence(round, task) == Precedence::Nominated);
         let due = self.retries.extract_if(.., |(item, seen)| *seen != gains && is_nominee(*item));
         Vec::from_iter(due).into_iter().for_each(|(item, _)| self.enqueue(item, Pass::Admitted));
+    }
+
+    fn enqueue_fillers(&mut self) {
+        let (fillers, jobs) =
+            (backfill::fillers(&self.round, &self.cursors), &self.round.snapshot.index.jobs);
+        for (at, filler) in fillers.iter().enumerate() {
+            let Some((_, Member { age: (since, namespace, name), .. })) = jobs.member(filler.job)
+            else {
+                continue;
+            };
+            let (cursor, age) = (&self.cursors[filler.cursor], (*since, namespace, name));
+            let pass = if matches!(filler.ends, End::OnDemand(_)) {
+                Pass::Borrow
+            } else {
+                Pass::Backfill(at)
+            };
+            let entry = Entry { rank: cursor.rank(&self.round), pass, age, item: Item::Filler(at) };
+            self.order.push(cursor.floor.key.queue, entry, &self.round.shares);
+        }
+        self.fillers = Some(fillers);
+    }
+
+    /// A job is read only if the floor of its size class could start. It then gets its usual turn too.
+    fn backfill(&mut self, at: usize, ranked: Rank) {
+        let Some(filler) = self.fillers.as_ref().map(|fillers| fillers[at]) else { return };
+        let floor = self.cursors[filler.cursor].floor.ending(filler.ends);
+        if self.pace.is_pressed() || !floor.could_start(&self.round.transaction) {
+            return;
+        }
+        self.round
+            .enter(filler.job)
+            .into_iter()
+            .for_each(|task| self.enqueue(Item::Task(task), Pass::Admitted));
+        if let Some(task) = self.round.entered[&filler.job]
+            && rank(&self.round, task, Precedence::None) == ranked
+        {
+            self.actions.backfill(&mut self.round, task, filler);
+        }
     }
 
     /// Runs the flow, once the jobs that go before all others have taken their room.
@@ -267,8 +322,8 @@ impl<'a> Service<'a> {
             return;
         }
         let (floor, wait) = (&cursor.floor, &mut cursor.wait);
-        let may_hold =
-            actions.may_search && actions.reserve.could_help(round, floor, member.age.0, wait);
+        let may_hold = actions.may_search
+            && actions.reserve.could_help(round, cursor.id, floor, member.age.0, wait);
         let goes_ahead = may_hold && (floor.key.is_gang || actions.may_go_ahead(floor.key.queue));
         let yields_to_hints =
             pass != Pass::LeftOut && !goes_ahead && !actions.allocate.hints.is_empty();
@@ -277,7 +332,7 @@ impl<'a> Service<'a> {
         }
         if !(may_hold
             || floor.could_start(&round.transaction)
-            || (actions.may_search && actions.preempt.could_help(round, floor, wait)))
+            || (actions.may_search && actions.preempt.could_help(round, cursor.id, floor, wait)))
         {
             cursor.is_stuck = true;
             self.pace.note_served(jobs.classes[cursor.id].tried);
@@ -322,6 +377,7 @@ impl<'a> Service<'a> {
                 let (queue, age) = round.place_in_order(task)?;
                 (queue, age, rank(round, task, precedence(round, task)))
             }
+            Item::Filler(_) => return None,
             Item::Cursor(id) => {
                 let cursor = &mut self.cursors[id];
                 let (since, namespace, name) = &cursor.peek(round)?.age;

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use model::Multiset;
 
 use super::allocate::Allocate;
-use super::backfill::backfill;
+use super::backfill::{self, Filler};
 use super::hints::Hinted;
 use super::pods_to_come;
 use super::preempt::Preempt;
@@ -71,7 +71,20 @@ impl<'a> Actions<'a> {
             }
             Task::Set(set) => self.serve_pod(round, set, pass).unwrap_or(Next::Done),
             Task::Gang(gang) if round.is_evicted(gang) => Next::Retry,
+            Task::Gang(gang) if round.gangs[gang].is_backfilled => Next::Members,
             Task::Gang(gang) => self.serve_gang(round, gang),
+        }
+    }
+
+    /// Gives a job a turn ahead of its own, in which it may only start.
+    pub fn backfill(&self, round: &mut Round<'a>, task: Task, filler: Filler<'a>) {
+        let agenda = round.agenda;
+        // Pods that a look-ahead has put off need not be at the head of their set.
+        if agenda.deferred.is_empty()
+            && agenda.withheld.is_empty()
+            && precedence(round, task) == Precedence::None
+        {
+            backfill::start(round, task, filler);
         }
     }
 
@@ -143,7 +156,7 @@ impl<'a> Actions<'a> {
         let is_served = match self.allocate.start_pod(round, job) {
             None => true,
             // The head has not had its chance of a hold if another pod went.
-            Some(job) if backfill(round, &job) => return Some(Next::Continue(pass)),
+            Some(job) if backfill::in_turn(round, &job) => return Some(Next::Continue(pass)),
             Some(job) if (self.may_search || is_owed) && self.preempt.preempt(round, &job) => true,
             Some(job) => {
                 may_hold(self, round, &job)

@@ -99,9 +99,11 @@ impl Index {
         match delta {
             Delta::PodAdded { pod, node, .. } => {
                 self.touch(*node, effects);
-                // Its queue may now be beyond a guarantee, or its gang have a member to spare.
-                let exposes_others =
-                    could_be_victim(pod) && (self.queues.has_guarantees || pod.gang.is_some());
+                // Its queue may now be beyond a guarantee, its gang have a member to spare, or the pod be moved.
+                let exposes_others = could_be_victim(pod)
+                    && (self.queues.has_guarantees
+                        || pod.gang.is_some()
+                        || self.queues.is_restartable(pod, self.queues.paying_for(cache, pod)));
                 effects.hints.extend(exposes_others.then_some(QueueingHint::Victims));
                 effects.hints.extend(pod.is_ready.then_some(QueueingHint::DisruptionBudget));
             }
@@ -116,6 +118,9 @@ impl Index {
             Delta::PodUpdated { old, new, node } => {
                 effects.touched.insert(*node);
                 let has_new_end = old.gone_by != new.gone_by
+                    || (old.node.is_none()
+                        && new.node.is_some()
+                        && self.running.with_restartables.contains(node))
                     || (old.started != new.started && cache.end_of(new, 0).is_some());
                 let is_reshaped = old.shape != new.shape || old.labels != new.labels;
                 if !(has_new_end || is_reshaped || old.counts_differently(new)) {
@@ -171,6 +176,12 @@ impl Index {
                 }
             }
             Delta::Deadline => effects.helps_all |= !self.reserved.is_empty(),
+            Delta::Retries => {
+                effects.hints.extend(
+                    (!self.running.with_restartables.is_empty()).then_some(QueueingHint::Victims),
+                );
+                return false;
+            }
             Delta::NodeAddedOrRemoved(node) | Delta::NodeChanged(node) => {
                 effects.has_new_nodes = true;
                 self.change_node(*node, effects);
@@ -277,6 +288,9 @@ impl Index {
             return;
         }
         let (queues, lowest) = (&self.queues, self.running.lowest_priority());
+        let may_move = policy.preemption.enabled
+            && !self.running.with_restartables.is_empty()
+            && (has_victims || !effects.gains.is_empty());
         self.jobs.activate_classes(|class| {
             let key = &class.key;
             let may_preempt = policy.preemption.enabled
@@ -292,6 +306,9 @@ impl Index {
             };
             effects.helps_all
                 || (may_preempt && has_victims)
+                || (may_move
+                    && !key.never_preempts
+                    && cache.has_free(&class.floor.requests, key.pods))
                 || queues.all[key.queue].binding.iter().any(|quota| freed.contains(quota))
                 || key.within.as_ref().is_some_and(|key| effects.relabelled.contains(key))
                 || (key.is_mixed && !(freed.is_empty() && effects.relabelled.is_empty()))

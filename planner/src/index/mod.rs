@@ -8,6 +8,7 @@ pub mod pending;
 pub mod queues;
 pub mod room;
 pub mod running;
+pub mod runtimes;
 pub mod size_class;
 
 use std::collections::BTreeSet;
@@ -40,7 +41,9 @@ pub struct Index {
 impl Index {
     /// Every waiting job is active in a new index.
     pub fn new(cache: &Cache, policy: &Policy, now: i64) -> Self {
-        let interests = Interests::default();
+        let reserved = policy.reservations.iter().flat_map(|one| one.nodes.keys());
+        let interests =
+            Interests { label_keys: reserved.cloned().collect(), ..Interests::default() };
         let mut index = Self {
             nodes: NodeIndex::new(&Cache::default(), policy, &interests),
             running: Running::default(),

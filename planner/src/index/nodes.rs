@@ -44,6 +44,8 @@ pub struct NodeFacts {
     pub profile: Option<u32>,
     pub has_exclusions: bool,
     pub is_going: bool,
+    /// Some reservation of the config selects it.
+    pub is_reserved: bool,
     pub is_removal_candidate: bool,
     is_unreadable: bool,
 }
@@ -82,6 +84,7 @@ impl NodeIndex {
                 profile: Some(profile as u32),
                 has_exclusions: !state.backoff.exclusions.is_empty(),
                 is_going: retiring::is_going(node),
+                is_reserved: policy.reservations.iter().any(|one| one.nodes.matches(&node.labels)),
                 is_removal_candidate: retiring::is_candidate(node),
                 is_unreadable: state.is_unreadable(),
             }

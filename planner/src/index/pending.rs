@@ -161,6 +161,7 @@ impl<'a> Reader<'a> {
         let has_started = gang.placed_count() > 0;
         let awaits_pods = !has_started
             && matches!(&*group.phase, "" | "Pending" | "Inqueue")
+            && !(group.phase == "Inqueue" && self.cache.gangs().is_deserted(gang.key))
             && self.policy.gangs.takes(key.kind, group);
         if !(awaits_pods || (has_started && gang.is_own())) || gang.resources_to_come().is_empty() {
             return None;

@@ -6,6 +6,7 @@ use cache::Cache;
 use index_vec::IndexVec;
 use model::{Labels, Obstacle, Pod, Policy, QueueName, Quota, Text, Usage};
 
+use super::runtimes::RuntimeRules;
 use crate::timeline::Sign;
 
 index_vec::define_index_type! {
@@ -44,6 +45,7 @@ pub struct Queue {
     pub binding: Vec<QuotaId>,
     /// What its pods request, without those that are leaving.
     pub usage: Usage,
+    pub runtimes: RuntimeRules,
     namespaces: Option<Vec<Text>>,
     has_children: bool,
 }
@@ -88,6 +90,7 @@ impl Queues {
             let parent = queue.parent.map_or(ROOT, |parent| QueueId::new(parent + 1));
             let id = queues.add(parent, &queue.name, queue.weight, &queue.quotas);
             queues.all[id].namespaces = queue.namespaces.clone();
+            queues.all[id].runtimes.adopt(id, queue);
             queues.by_name.insert(queue.name.clone(), id);
             for namespace in queue.namespaces.iter().flatten() {
                 let home = queues.by_namespace.entry(namespace.clone()).or_insert(id);
@@ -147,6 +150,11 @@ impl Queues {
                 Counted::of(pod).iter().for_each(|&counted| usage[counted as usize] += amount);
             }
         }
+    }
+
+    /// Whether a queue is the configured one with some name, or is below it.
+    pub fn is_within(&self, queue: QueueId, name: &Text) -> bool {
+        self.by_name.get(name).is_some_and(|&named| self.lineage(queue).any(|above| above == named))
     }
 
     /// A queue and those above it, without the root.
@@ -249,6 +257,7 @@ impl Queues {
             depth: above.depth + 1,
             weight,
             binding: [&quotas[..], &above.binding].concat(),
+            runtimes: above.runtimes,
             quotas,
             ..Queue::default()
         };

@@ -7,11 +7,14 @@ use std::sync::Arc;
 
 use cache::Cache;
 use index_vec::IndexVec;
-use model::{Labels, NodeId, Pod, Policy};
+use model::{Estimate, Labels, NodeId, Pod, Policy};
 
 use super::contention::Contention;
 use super::queues::{QueueId, Queues};
-use crate::timeline::{SOMEDAY, Sign};
+use crate::timeline::Sign;
+
+/// How many nodes with outdated estimates one round sorts anew.
+const MOST_REORDERED: usize = 64;
 
 /// A pod that holds room, bound or not. Its node may have been deleted.
 #[derive(Clone, Copy)]
@@ -32,7 +35,7 @@ struct OnNode {
     /// Those under which the pods were counted.
     labels: Labels,
     weakest: Option<Weakest>,
-    /// The first and the last end of the pods that end at all, and how many those are.
+    /// The first and the last likely end of the pods that end at all, and how many those are.
     ends: Option<(i64, i64, usize)>,
 }
 
@@ -42,6 +45,8 @@ pub struct Running {
     by_weakest: BTreeSet<(Weakest, NodeId)>,
     by_first_end: BTreeSet<(i64, NodeId)>,
     by_last_end: BTreeSet<(i64, usize, NodeId)>,
+    /// The nodes with pods that are declared restartable.
+    pub with_restartables: BTreeSet<NodeId>,
     pub contention: Contention,
 }
 
@@ -63,6 +68,20 @@ impl Running {
     /// By turns, the node on which a pod ends next and the node that is empty next. Each comes twice.
     pub fn by_end(&self) -> impl Iterator<Item = NodeId> {
         self.by_first_end.iter().zip(&self.by_last_end).flat_map(|(first, last)| [first.1, last.2])
+    }
+
+    /// How many pods of a node end at all.
+    pub fn ending_pods(&self, node: NodeId) -> usize {
+        self.nodes.get(node).and_then(|on| on.ends).map_or(0, |(.., pods)| pods)
+    }
+
+    /// Sorts some nodes anew on which a pod has outlasted its estimate, so that they do not stay first.
+    pub fn renew_estimates(&mut self, cache: &Cache, policy: &Policy, queues: &Queues, now: i64) {
+        let outdated =
+            self.by_first_end.iter().take_while(|&&(end, _)| end < now).take(MOST_REORDERED);
+        for (_, node) in Vec::from_iter(outdated.copied()) {
+            self.reorder(cache, policy, queues, node, now);
+        }
     }
 
     /// Counts out all pods of a node, since their queues may have changed. A refresh counts them in again.
@@ -106,8 +125,13 @@ impl Running {
         for (pod, queue) in gone.into_iter().chain(old) {
             self.count(queues, RunningPod { pod: &pod, node, queue }, Sign::Minus);
         }
+        if pods.iter().any(|(pod, queue)| queues.is_restartable(pod, *queue)) {
+            self.with_restartables.insert(node);
+        } else {
+            self.with_restartables.remove(&node);
+        }
         self.nodes[node].pods = pods;
-        self.reorder(cache, policy, node, now);
+        self.reorder(cache, policy, queues, node, now);
     }
 
     fn count(
@@ -122,16 +146,23 @@ impl Running {
             .for_each(|queue| queues.count(queue, pod, &self.nodes[node].labels, sign));
     }
 
-    fn reorder(&mut self, cache: &Cache, policy: &Policy, node: NodeId, now: i64) {
+    fn reorder(&mut self, cache: &Cache, policy: &Policy, queues: &Queues, node: NodeId, now: i64) {
         let state = &cache.node_states()[node];
         let pods = || state.pods().filter(|_| state.node.is_some());
         let preemptible =
             pods().filter(|pod| pod.scheduler.is_some() || policy.preemption.foreign_pods);
         let weakest =
             preemptible.map(|pod| (pod.priority, Reverse(pod.started.unwrap_or(i64::MAX)))).min();
-        let ends = pods()
-            .filter(|pod| !pod.never_ends())
-            .map(|pod| cache.end_of(pod, now).unwrap_or(SOMEDAY));
+        let ends = self
+            .on(node)
+            .filter(|running| state.node.is_some() && !running.pod.never_ends())
+            .map(|running| {
+                now.saturating_add(
+                    queues
+                        .estimate(cache, running.pod, running.queue, now)
+                        .remaining(Estimate::LIKELY),
+                )
+            });
         let ends =
             ends.map(|end| (end, end, 1)).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1), a.2 + b.2));
 

@@ -58,9 +58,12 @@ pub struct SizeClass {
     pub floor: Shape,
     /// The number of the round that last got to its end.
     pub tried: u64,
+    /// A hold did not pay for its oldest job, and none is looked for before this time.
+    pub declined_until: i64,
     /// By resource of the key.
     amounts: Vec<Multiset<u64>>,
-    runtimes: Multiset<i64>,
+    /// The jobs with a pod that states a runtime, by the least.
+    pub by_runtime: BTreeSet<(i64, JobId)>,
 }
 
 impl SizeClass {
@@ -72,14 +75,15 @@ impl SizeClass {
             tried: 0,
             floor: Shape { node_rules, host_ports, ..Shape::default() },
             amounts: vec![Multiset::EMPTY; key.magnitudes.len()],
-            runtimes: Multiset::EMPTY,
+            by_runtime: BTreeSet::new(),
+            declined_until: i64::MIN,
             key,
         }
     }
 
     /// The least runtime that one of its pods states.
     pub fn shortest_runtime(&self) -> Option<i64> {
-        self.runtimes.keys().next().copied()
+        self.by_runtime.first().map(|&(runtime, _)| runtime)
     }
 
     pub fn insert(&mut self, member: Member) {
@@ -93,7 +97,13 @@ impl SizeClass {
     }
 
     fn tally(&mut self, member: &Member, is_coming: bool) {
-        member.runtime.iter().for_each(|runtime| self.runtimes.tally(runtime, is_coming));
+        if let Some(entry) = member.runtime.map(|runtime| (runtime, member.job)) {
+            if is_coming {
+                self.by_runtime.insert(entry)
+            } else {
+                self.by_runtime.remove(&entry)
+            };
+        }
         let least =
             member.requests.iter().zip(&mut self.amounts).map(|((name, amount), amounts)| {
                 amounts.tally(&amount, is_coming);

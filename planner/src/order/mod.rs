@@ -42,12 +42,16 @@ pub enum Precedence {
 /// Within a queue and a rank, pods that the flow has a place for go before those that it left out.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Pass {
+    /// While room is held, the jobs that gain most go first. This is the place among those.
+    Backfill(usize),
     Admitted,
     /// It fits the room that the admitted pods leave.
     Spare,
     /// Its place needs other pods to be placed first. The number takes turns among such.
     Parked(usize),
     LeftOut,
+    /// A restartable pod has found no other room than that of a hold.
+    Borrow,
 }
 
 /// A place in the order.

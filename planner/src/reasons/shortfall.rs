@@ -8,6 +8,7 @@ use super::nodes::{self, Confinement};
 use super::sorted_room::SortedRoom;
 use crate::index::room::Need;
 use crate::job::{self, Job};
+use crate::placement::gang::capacity::Capacities;
 use crate::placement::gang::partial::{self, Unplaced};
 use crate::placement::gang::to_come;
 use crate::state::snapshot::Snapshot;
@@ -35,6 +36,7 @@ pub fn explain<'a>(
                 fit: present + transaction.assumed(checkpoint).count() as u32,
                 lacks: lacks(transaction, room, &unplaced),
                 next: nodes::count(transaction, room, next.0.candidate, confinement.as_ref()),
+                is_hopeless: !Capacities::default().could_ever_fit(transaction.snapshot, job),
                 within: confinement.map(|confinement| confinement.key),
             }))
         }

@@ -3,7 +3,7 @@
 
 pub mod waiting;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use cache::MissingMembers;
@@ -16,14 +16,14 @@ use crate::collections::{IndexMap, sorted};
 use crate::index::jobs::Wait;
 use crate::index::pending::{Age, Pending, PendingSet};
 use crate::index::queues::QueueId;
-use crate::index::size_class::JobId;
+use crate::index::size_class::{JobId, SizeClassId};
 use crate::job::{Job, Part, Subject, Task};
 use crate::order::shares::Shares;
 use crate::state::class::Candidate;
 use crate::state::disruptions::{STUCK_AFTER, is_leaving_soon};
 use crate::state::snapshot::Snapshot;
 use crate::state::transaction::{Checkpoint, Transaction};
-use crate::timeline::SOMEDAY;
+use crate::timeline::{End, FIRST_HOLD};
 
 /// What a round is told beside its snapshot.
 #[derive(Clone, Default)]
@@ -58,6 +58,8 @@ pub struct Round<'a> {
     pub growing: BTreeSet<&'a GangKey>,
     /// The queues whose share has changed through another queue's job, for the order to catch up with.
     pub reshared: Vec<QueueId>,
+    /// The size classes for which a hold does not pay, each with when that is to be looked at again.
+    pub declined: BTreeMap<SizeClassId, i64>,
     /// What [`Round::count_out_leaving_pods`] returns, once it has been called.
     first_stuck: Option<Option<i64>>,
 }
@@ -85,6 +87,7 @@ impl<'a> Round<'a> {
             blocked,
             growing,
             reshared,
+            declined: BTreeMap::new(),
             first_stuck: None,
         }
     }
@@ -107,7 +110,7 @@ impl<'a> Round<'a> {
                 class,
                 queue,
                 is_in_gang: gang.is_some(),
-                ends: SOMEDAY,
+                ends: End::Unknown,
                 topology,
                 set: self.sets.len(),
             };
@@ -139,6 +142,11 @@ impl<'a> Round<'a> {
     pub fn single(&self, id: usize, pod: &'a Arc<Pod>) -> Job<'a> {
         let (set, gang) = (&self.sets[id], self.sets[id].gang.map(|gang| &self.gangs[gang]));
         let group = gang.and_then(|gang| gang.pending.gang.group);
+        let ends = self
+            .snapshot
+            .has_reservations()
+            .then(|| self.snapshot.sure_end(pod, Some(set.candidate.queue)));
+        let ends = ends.flatten().map_or(End::Unknown, End::Sure);
         Job {
             task: Task::Set(id),
             subject: Subject::Pod(pod),
@@ -146,7 +154,11 @@ impl<'a> Round<'a> {
             priority: self.priority(Task::Set(id)),
             since: pod.created,
             never_preempts: pod.never_preempts || group.is_some_and(|group| group.never_preempts),
-            parts: vec![Part { pods: 1, ..set.part() }],
+            parts: vec![Part {
+                pods: 1,
+                candidate: Candidate { ends, ..set.candidate },
+                ..set.part()
+            }],
             missing: MissingMembers { pods: 1, ..MissingMembers::default() },
             anchors: gang
                 .filter(|_| set.candidate.topology.is_some())
@@ -161,13 +173,12 @@ impl<'a> Round<'a> {
     pub fn minimum(&self, id: usize) -> Job<'a> {
         let WaitingGang { pending, sets, anchors, to_come, .. } = &self.gangs[id];
         let (gang, sets, now) = (pending.gang, &self.sets[sets.clone()], self.snapshot.now);
-        let mut ends = sets
-            .iter()
-            .flat_map(|set| set.set.pods())
-            .map(|pod| self.snapshot.cache.end_of(pod, now));
-        let ends = (!self.transaction.due().is_empty())
+        let mut ends = sets.iter().flat_map(|set| {
+            set.set.pods().map(|pod| self.snapshot.sure_end(pod, Some(set.candidate.queue)))
+        });
+        let ends = (!self.transaction.due().is_empty() || self.snapshot.has_reservations())
             .then(|| ends.try_fold(now, |all, one| Some(all.max(one?))));
-        let ends = ends.flatten().unwrap_or(SOMEDAY);
+        let ends = ends.flatten().map_or(End::Unknown, End::Sure);
         let parts = Vec::from_iter(
             sets.iter()
                 .map(|set| Part { candidate: Candidate { ends, ..set.candidate }, ..set.part() }),
@@ -232,6 +243,10 @@ impl<'a> Round<'a> {
             Task::Set(set) => self.sets[set].job,
             Task::Gang(gang) => self.gangs[gang].job,
         }
+    }
+
+    pub fn size_class(&self, task: Task) -> Option<SizeClassId> {
+        self.snapshot.index.jobs.class_of(self.id(task)?)
     }
 
     /// The places of a task's sets.
@@ -313,6 +328,20 @@ impl<'a> Round<'a> {
             Some(VolumeChoice { claim, volume: choice.volume.clone() })
         });
         let (name, volumes) = (self.snapshot.state(node).name.clone(), volumes.collect());
+        if self
+            .transaction
+            .since(checkpoint)
+            .next()
+            .is_some_and(|(_, stages)| stages.end == FIRST_HOLD)
+        {
+            let hold = self
+                .plan
+                .holds
+                .iter()
+                .filter(|hold| hold.nodes.binary_search(&name).is_ok())
+                .min_by_key(|hold| hold.is_for_pods_to_come);
+            self.plan.backfilled.extend(hold.map(|hold| (pod.uid.clone(), hold.job.id())));
+        }
         self.plan.placements.push(Placement {
             pod: pod.clone(),
             node: name,

@@ -96,11 +96,16 @@ impl<'a> WaitingSet<'a> {
         pods.filter(|pod| !self.served.contains(&pod.uid))
     }
 
+    pub fn is_unserved(&self, pod: &Pod) -> bool {
+        self.head.is_some_and(|head| head.seniority() <= pod.seniority())
+            && !self.served.contains(&pod.uid)
+    }
+
     /// The next pod that passes a test, from the head on and behind the one that it last returned.
     pub fn scan(&mut self, passes: impl Fn(&Pod) -> bool) -> Option<&'a Arc<Pod>> {
-        let head = self.head?.seniority();
+        let (head, served) = (self.head?.seniority(), &self.served);
         let unscanned = self.unscanned.get_or_insert_with(|| Box::new(self.set.pods()));
-        unscanned.find(|pod| pod.seniority() >= head && passes(pod))
+        unscanned.find(|pod| pod.seniority() >= head && !served.contains(&pod.uid) && passes(pod))
     }
 }
 
@@ -114,6 +119,8 @@ pub struct WaitingGang<'a> {
     pub to_come: Resources,
     /// It has its minimum, by this round or before.
     pub has_started: bool,
+    /// This round has started it ahead of its turn.
+    pub is_backfilled: bool,
     /// Set where the state at the end of the round would not tell.
     pub reason: Option<Reason>,
     pub wait: Wait,
@@ -139,6 +146,7 @@ impl<'a> WaitingGang<'a> {
             anchors,
             to_come,
             has_started: false,
+            is_backfilled: false,
             reason: None,
             wait: Wait::default(),
         }

@@ -14,6 +14,7 @@ use crate::index::room::{Need, covers};
 use crate::rules::inter_pod::Terms;
 use crate::rules::inter_pod::counter::Counter;
 use crate::rules::volumes::Claims;
+use crate::timeline::End;
 
 /// A pod that asks for a place, as far as the answer depends on it.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -21,8 +22,7 @@ pub struct Candidate<'a> {
     pub class: &'a Class<'a>,
     pub queue: QueueId,
     pub is_in_gang: bool,
-    /// When it would have ended, if it started now.
-    pub ends: i64,
+    pub ends: End,
     /// It shares a domain with the members of its gang that have the same constraint.
     pub topology: Option<&'a TopologyConstraint>,
     /// The number of the set of pods that it stands for, in the list of whoever places it.

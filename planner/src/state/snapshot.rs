@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use cache::{Cache, Gang, NodeState, PodSet, Supposed};
-use model::{GangKey, Node, NodeId, Pod, PodSetId, Policy, Strategy, Text};
+use model::{
+    Estimate, GangKey, Node, NodeId, NodeReservation, Pod, PodSetId, Policy, Strategy, Text,
+};
 use typed_arena::Arena;
 
 use super::budget::Budget;
@@ -12,7 +14,7 @@ use super::class::Class;
 use crate::index::Index;
 use crate::index::nodes::NodeIndex;
 use crate::index::pending::{JobKey, Pending, Reader};
-use crate::index::queues::Queues;
+use crate::index::queues::{QueueId, Queues};
 use crate::index::running::RunningPod;
 use crate::rules::inter_pod::topology::{Division, Topology};
 
@@ -26,6 +28,8 @@ pub struct Snapshot<'a> {
     pub budget: Budget,
     pub supposition: Supposition,
     pub(super) classes: Arena<Class<'a>>,
+    /// Those of pods that do not exist.
+    pub made_up_sets: Arena<PodSet>,
 }
 
 /// Changes that have not happened, and that a look-ahead takes for granted.
@@ -54,6 +58,7 @@ impl<'a> Snapshot<'a> {
             budget,
             supposition: Supposition::default(),
             classes: Arena::new(),
+            made_up_sets: Arena::new(),
         }
     }
 
@@ -95,6 +100,43 @@ impl<'a> Snapshot<'a> {
     pub fn running_on(&'a self, node: NodeId) -> impl Iterator<Item = RunningPod<'a>> {
         let started = self.supposition.started.get(&node).into_iter().flatten();
         self.index.running.on(node).chain(started.map(move |pod| self.running(pod, node)))
+    }
+
+    pub fn sure_end(&self, pod: &Pod, queue: Option<QueueId>) -> Option<i64> {
+        self.queues.sure_end(self.cache, pod, queue, self.now)
+    }
+
+    pub fn estimate(&self, pod: &Pod, queue: Option<QueueId>) -> Estimate {
+        self.queues.estimate(self.cache, pod, queue, self.now)
+    }
+
+    /// Whether a pod is declared restartable, and its controller would replace it.
+    pub fn is_restartable(&self, pod: &Pod, queue: Option<QueueId>) -> bool {
+        self.queues.is_restartable(pod, queue) && self.cache.evictions_survived(pod) > 0
+    }
+
+    /// Whether a pod got room that was held for a job, and can give it back.
+    pub fn has_borrowed(&self, RunningPod { pod, queue, .. }: RunningPod<'_>, job: &Text) -> bool {
+        self.cache.memory.backfilled.get(&pod.uid) == Some(job) && self.is_restartable(pod, queue)
+    }
+
+    pub fn has_reservations(&self) -> bool {
+        self.policy.reservations.iter().any(|one| one.to > self.now)
+    }
+
+    /// The reservations of a node that are not over, and that are not for some queue.
+    pub fn reservations_against(
+        &self,
+        queue: QueueId,
+        node: NodeId,
+    ) -> impl Iterator<Item = &'a NodeReservation> {
+        let all =
+            if self.nodes.facts[node].is_reserved { &self.policy.reservations[..] } else { &[] };
+        all.iter().filter(move |one| {
+            one.to > self.now
+                && self.node(node).is_some_and(|node| one.nodes.matches(&node.labels))
+                && one.queue.as_ref().is_none_or(|name| !self.queues.is_within(queue, name))
+        })
     }
 
     /// Of the pods that could be preempted.

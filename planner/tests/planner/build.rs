@@ -197,6 +197,28 @@ impl P {
         self.with(|pod| pod.runtime = Some(seconds))
     }
 
+    /// A pod of the Job with its own name.
+    pub fn of_job(self) -> Self {
+        let name = self.0.name.clone();
+        let owner = Owner {
+            api_version: "batch/v1".into(),
+            kind: "Job".into(),
+            uid: Uid(name.clone()),
+            name,
+        };
+        self.with(|pod| pod.owner = Some(owner.into()))
+    }
+
+    /// A pod of a Job that says so. Whether the Job survives an eviction is up to its group.
+    pub fn restartable(self) -> Self {
+        self.of_job().with(|pod| pod.is_restartable = Some(true))
+    }
+
+    /// It was created so many seconds after it enters a world.
+    pub fn later(self, seconds: i64) -> Self {
+        self.with(|pod| pod.created = seconds)
+    }
+
     pub fn queue(self, name: &str) -> Self {
         self.with(|pod| pod.queue = QueueName::Own(name.into()))
     }

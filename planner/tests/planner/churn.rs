@@ -68,6 +68,20 @@ impl Churn {
         world.policy.preemption.minimum_runtime = pick(&mut rng, &[0, 0, 20]);
         world.policy.preemption.per_minute = pick(&mut rng, &[600, 600, 6]);
         world.others.push(class(rng.bool().then_some("csi")));
+        // A generator of its own leaves the other draws of each seed as they are.
+        let mut other = Rng::with_seed(!seed);
+        world.policy.holds.after = other.bool().then_some(30);
+        for queue in &mut world.policy.queues {
+            queue.is_restartable = other.bool().then_some(true);
+            queue.default_runtime = (other.u8(..8) == 0).then_some(90);
+        }
+        world.policy.reservations.extend((other.u8(..4) == 0).then(|| NodeReservation {
+            nodes: Selector(vec![Requirement::equals(ZONE, "z0")]),
+            from: 100,
+            to: 400,
+            queue: other.bool().then(|| "a".into()),
+            ..NodeReservation::default()
+        }));
         let is_coupled = rng.bool();
         world.add(random_jobs(&mut rng, 0, is_coupled));
         Self { live: Live::new(&world), rng, is_coupled, changes: 0 }

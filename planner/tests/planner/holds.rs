@@ -104,7 +104,7 @@ fn holds_behind_the_first_are_capped() {
 }
 
 #[test]
-fn a_hold_without_progress_lapses_and_is_tried_again_later() {
+fn a_hold_without_progress_lapses_and_never_returns_to_the_pods_that_failed_it() {
     let running = vec![pod("unknown", 2).on("n0")];
     let mut world = World::new(
         nodes(1, 4, 1),
@@ -118,9 +118,11 @@ fn a_hold_without_progress_lapses_and_is_tried_again_later() {
     world.wait(1);
     assert_eq!(count(&world.step(), "small"), 1);
     world.wait(899);
+    world.scene.nodes.push(node("n1", 4).0);
+    world.add([pod("other", 3).on("n1").with(|pod| pod.started = Some(-9000))]);
     assert_eq!(world.step().holds.len(), 0);
     world.wait(1);
-    assert_eq!(world.step().holds.len(), 1);
+    assert_eq!(world.step().holds[0].nodes, ["n1"]);
 }
 
 #[test]
@@ -210,4 +212,47 @@ fn only_one_hold_is_first_and_uncapped() {
     let plan = world.plan();
     assert_eq!(plan.holds.len(), 1);
     assert!(world.says(&plan, "urgent").contains("Room is held"));
+}
+
+#[test]
+fn a_gang_never_waits_for_its_own_member() {
+    let member = || pod("gang", 4).gang(3).within(ZONE);
+    let pods = [vec![member().on("n0"), member().on("n1")], vec![member()]];
+    let world = World::new(nodes(2, 4, 1), pods).at(60);
+    let plan = world.plan();
+    assert_eq!(plan.holds, []);
+    assert!(
+        world.says(&plan, "gang").contains("cannot fit these nodes"),
+        "{}",
+        world.says(&plan, "gang")
+    );
+}
+
+#[test]
+fn backfill_takes_the_job_that_has_waited_longest_for_its_runtime() {
+    let small = |name, created, seconds| {
+        vec![pod(name, 2).only(HOST, &["n0"]).later(created).runs_for(seconds)]
+    };
+    let world =
+        half_full([vec![pod("big", 4)], small("older", 10, 60), small("shorter", 20, 5)]).at(30);
+    assert_eq!(["older", "shorter"].map(|name| count(&world.plan(), name)), [0, 1]);
+}
+
+/// A driver runs, and its group asks for all of the one node.
+fn with_surplus(waiting: Vec<P>) -> World {
+    let group =
+        Group { size: 1, resources: [("cpu", 8)].into_iter().collect(), ..Group::default() };
+    World::new(nodes(1, 8, 1), [vec![pod("driver", 1).of_group("spark").on("n0")], waiting])
+        .group("spark", group)
+}
+
+#[test]
+fn short_work_may_use_the_surplus_of_a_group() {
+    let waiting =
+        vec![pod("brief", 1).runs_for(30), pod("short", 1).runs_for(600), pod("unknown", 1)];
+    let started = |now| {
+        let plan = with_surplus(waiting.clone()).at(now).plan();
+        ["brief", "short", "unknown"].map(|name| count(&plan, name))
+    };
+    assert_eq!([0, 60, 900].map(started), [[1, 0, 0], [1, 1, 0], [1, 1, 1]]);
 }

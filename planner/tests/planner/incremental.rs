@@ -53,7 +53,11 @@ fn check_sequence(seed: u64, budget: Steps, most_rounds: usize, tally: &mut Tall
 
 fn assert_nothing_is_left(live: &Live) {
     let fresh = live.fresh_plan();
-    let is_new = |hold: &&Hold| live.cache.holds().iter().all(|old| old.job.id() != hold.job.id());
+    // Whether a hold pays changes with time alone, and a planner looks at that only now and then.
+    let is_new = |hold: &&Hold| {
+        live.policy.holds.after.is_some()
+            && live.cache.holds().iter().all(|old| old.job.id() != hold.job.id())
+    };
     let placed: Vec<_> = fresh.placements.iter().map(|one| &one.pod.uid.0).collect();
     let evicted: Vec<_> = fresh.victims().map(|(pod, _)| &pod.uid.0).collect();
     let held: Vec<_> =

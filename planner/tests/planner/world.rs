@@ -41,7 +41,10 @@ impl World {
     /// At time 0. Among pods of one second, the name and then the order decide who is older.
     pub fn new(nodes: impl IntoIterator<Item = N>, pods: impl IntoIterator<Item = Vec<P>>) -> Self {
         let scene = Scene::new(nodes, []);
-        let (policy, others, memory) = Default::default();
+        let (others, memory) = Default::default();
+        // Most scenarios need to know when a hold starts.
+        let holds = HoldPolicy { after: Some(30), ..HoldPolicy::default() };
+        let policy = Policy { holds, ..Policy::default() };
         let mut world = Self { scene, policy, now: 0, others, memory, created: 0 };
         world.add(pods.into_iter().flatten());
         world
@@ -79,6 +82,25 @@ impl World {
     pub fn group(mut self, name: &str, group: Group) -> Self {
         let key = GroupKey { kind: GroupKind::Volcano, namespace: "ns".into(), name: name.into() };
         self.others.push(Change::Group(key, Some(Box::new(group))));
+        self
+    }
+
+    /// Adds the Job of the pods with a name.
+    pub fn job(mut self, name: &str, retries: Retries) -> Self {
+        let key = GroupKey { kind: GroupKind::Job, namespace: "ns".into(), name: name.into() };
+        self.others.push(Change::Group(key, Some(Group { retries, ..Group::default() }.into())));
+        self
+    }
+
+    /// Twenty such pods have ended after so many seconds.
+    pub fn knowing(mut self, P(pod): P, seconds: i64) -> Self {
+        (0..20).for_each(|_| self.memory.runtimes.learn(&pod, 1, seconds, 0));
+        self
+    }
+
+    /// Holds start as they do by default.
+    pub fn holding_when_it_pays(mut self) -> Self {
+        self.policy.holds.after = None;
         self
     }
 
@@ -132,6 +154,7 @@ impl World {
             }
         }
         self.memory.holds = plan.hold_records.clone();
+        self.memory.backfilled.extend(plan.backfilled.clone());
     }
 
     #[track_caller]
@@ -318,10 +341,21 @@ impl World {
             let group = pod.gang_key().and_then(|key| cache.gangs().get(key).group);
             group.and_then(|group| cache.priority_of(group)).unwrap_or(pod.priority)
         };
-        for Preemption { job, nominees, victims, guaranteeing_queue } in &plan.preemptions {
+        for Preemption { job, nominees, victims, guaranteeing_queue, borrowers, moves } in
+            &plan.preemptions
+        {
+            let is_restarted =
+                |pod: &Pod| borrowers.contains(&pod.uid) || moves.contains_key(&pod.uid);
+            if let Some((pod, _)) = victims.iter().find(|(pod, _)| {
+                is_restarted(pod)
+                    && (pod.is_restartable == Some(false) || pod.gang.is_some() || pod.is_protected)
+            }) {
+                return Err(format!("{} is not restartable", pod.uid.0));
+            }
             if guaranteeing_queue.is_none()
                 && victims.iter().any(|(victim, _)| {
-                    nominees.iter().all(|(pod, _)| priority(pod) <= priority(victim))
+                    !is_restarted(victim)
+                        && nominees.iter().all(|(pod, _)| priority(pod) <= priority(victim))
                 })
             {
                 return Err(format!("{} does not outrank its victims", job.id()));

@@ -34,7 +34,11 @@ async fn delete_once(api: &Api, pod: &Pod, notice: &Notice) -> Result<(), Failur
             "PreemptionByScheduler",
             format!("{scheduler}: preempting to accommodate a higher priority pod"),
         ),
-        Notice::Preempted { .. } => ("PreemptionByScheduler", format!("{scheduler}: {notice}")),
+        // Without the mark, a Job counts the pod as failed, and does not run it again and again.
+        Notice::RuntimeLimitReached { .. } => return remove(api, pod).await,
+        Notice::Preempted { .. } | Notice::Moved { .. } | Notice::HoldDue { .. } => {
+            ("PreemptionByScheduler", format!("{scheduler}: {notice}"))
+        }
         _ => ("GangReleased", format!("{scheduler}: {notice}")),
     };
     let condition = json!({
@@ -46,13 +50,17 @@ async fn delete_once(api: &Api, pod: &Pod, notice: &Notice) -> Result<(), Failur
     });
     // The UID keeps both writes off a new pod under the same name.
     let patch = json!({"metadata": {"uid": pod.uid.0}, "status": {"conditions": [condition]}});
-    let path = pod_path(pod);
+
     // A pod that is gone or replaced refuses the patch as well, and the deletion tells which.
-    match api.patch(&format!("{path}/status"), &patch).await {
+    match api.patch(&format!("{}/status", pod_path(pod)), &patch).await {
         Ok(()) | Err(Failure::Refused { code: 404 | 409 | 422, .. }) => {}
         Err(failure) => return Err(failure),
     }
-    match api.delete(&path, &json!({"preconditions": {"uid": pod.uid.0}})).await {
+    remove(api, pod).await
+}
+
+async fn remove(api: &Api, pod: &Pod) -> Result<(), Failure> {
+    match api.delete(&pod_path(pod), &json!({"preconditions": {"uid": pod.uid.0}})).await {
         Err(Failure::Refused { code: 404 | 409, .. }) => Ok(()),
         result => result,
     }

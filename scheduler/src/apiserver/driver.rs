@@ -21,6 +21,7 @@ use super::store::memory::Saver;
 use super::{binds, deletions, reports};
 use crate::core::health::History;
 use crate::core::{Command, Core, Input, Time};
+use crate::observe::forecasts::{self, Forecasts};
 use crate::observe::http::admin::Probes;
 use crate::observe::metrics::Metrics;
 use crate::observe::publish::Publisher;
@@ -53,6 +54,7 @@ pub struct Driver {
     requests: Requests,
     saver: Saver,
     publisher: Publisher,
+    forecast_requests: mpsc::Receiver<forecasts::Request>,
     probes: Arc<Probes>,
 }
 
@@ -65,13 +67,15 @@ impl Driver {
         Shared { metrics, probes, history, views }: Shared,
     ) -> Self {
         let policy = policies.borrow_and_update().clone();
+        let (forecasts, forecast_requests) = Forecasts::live();
         Self {
             core: Core::new(policy, history),
             informers,
             policies,
             requests: Requests::new(api, metrics.clone()),
             saver: Saver::new(memories),
-            publisher: Publisher::new(metrics, views),
+            publisher: Publisher::new(metrics, views, forecasts),
+            forecast_requests,
             probes,
         }
     }
@@ -138,6 +142,9 @@ impl Driver {
                 Some(memory) = stored.memory.recv() => self.remember(memory),
                 changes = self.informers.changes() => self.apply(changes)?,
                 Some(answer) = self.requests.tasks.join_next() => self.answer(answer)?,
+                Some(request) = self.forecast_requests.recv() => {
+                    _ = request.send((self.core.cache().clone(), self.core.policy().clone(), now().second));
+                }
                 () = alarm => {}
             }
             self.take_answers()?;

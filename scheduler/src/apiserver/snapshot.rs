@@ -103,9 +103,8 @@ pub async fn write(
                 ("apis", format!("{}/{version}", kind.group))
             };
             let scope = namespace.map(|name| format!("namespaces/{name}/")).unwrap_or_default();
-            let selector =
-                if kind.kind == "Pod" { "fieldSelector=status.phase!%3DFailed&" } else { "" };
-            let path = format!("/{root}/{api_version}/{scope}{}?{selector}", kind.plural);
+
+            let path = format!("/{root}/{api_version}/{scope}{}?", kind.plural);
             let listed = list(api, &path, |object| {
                 write!(
                     out,

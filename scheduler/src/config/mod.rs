@@ -1,6 +1,7 @@
 //! The config file. docs/reference.md describes its keys.
 
 mod queues;
+mod reservations;
 mod values;
 
 use std::collections::BTreeMap;
@@ -33,6 +34,7 @@ struct Config {
     queues: Option<Vec<queues::Queue>>,
     usage_half_life: Option<PositiveSeconds>,
     preemption: Option<Preemption>,
+    reservations: Option<Vec<reservations::Reservation>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -83,6 +85,8 @@ pub fn parse(text: &str) -> Result<Policy> {
         None => bail!("it needs the line `version: {VERSION}`"),
     }
     let config: Config = yaml(text)?.context("it is empty")?;
+    let queues = queues::flatten(config.queues.unwrap_or_default())?;
+    let reservations = config.reservations.into_iter().flatten().map(|one| one.check(&queues));
     Ok(Policy {
         strategy: config.strategy.unwrap_or_default(),
         weights: config
@@ -93,7 +97,8 @@ pub fn parse(text: &str) -> Result<Policy> {
             .collect(),
         gangs: config.gangs.unwrap_or_default().over(GangPolicy::default()),
         holds: config.holds.unwrap_or_default().over(HoldPolicy::default()),
-        queues: queues::flatten(config.queues.unwrap_or_default())?,
+        reservations: reservations.collect::<Result<_>>()?,
+        queues,
         usage_half_life: config.usage_half_life.map(|time| time.0),
         preemption: config.preemption.unwrap_or_default().over(PreemptionPolicy::default()),
         ..Policy::default()
@@ -117,7 +122,7 @@ impl Holds {
     fn over(self, usual: HoldPolicy) -> HoldPolicy {
         HoldPolicy {
             enabled: self.enabled.unwrap_or(usual.enabled),
-            after: self.after.map_or(usual.after, |time| time.0),
+            after: self.after.map(|time| time.0),
             lapse_after: self.lapse_after.map_or(usual.lapse_after, |time| time.0),
             further_percent: self
                 .further_percent
@@ -187,7 +192,7 @@ mod tests {
         };
         let holds = HoldPolicy {
             enabled: false,
-            after: 90,
+            after: Some(90),
             lapse_after: 3600,
             further_percent: 10,
             backfill: false,
@@ -216,6 +221,21 @@ mod tests {
     }
 
     #[test]
+    fn version_1_opens_with_limits_and_reservations() {
+        let policy = parse(include_str!("../../tests/formats/config-v1-limits.yaml")).unwrap();
+        let (queue, reservation) = (&policy.queues[0], &policy.reservations[0]);
+        assert_eq!(
+            (queue.default_runtime, queue.max_runtime, queue.is_restartable),
+            (Some(3600), Some(172_800), Some(true))
+        );
+        assert_eq!(
+            (reservation.from, reservation.to, reservation.queue.as_deref()),
+            (1_799_481_600, 1_799_496_000, Some("batch"))
+        );
+        assert!(reservation.nodes.matches(&[("rack", "r7")].into_iter().collect()));
+    }
+
+    #[test]
     fn mistakes_are_named_with_their_line() {
         let cases: &[(&str, &[&str])] = &[
             ("stratgy: pack", &["unknown field `stratgy`", "line 2", "did you mean `strategy`?"]),
@@ -229,6 +249,20 @@ mod tests {
             ("queues:\n- name: a\n  cap: {gpu: 1}", &["line 3", "no resource"]),
             ("queues:\n- name: a\n  weight: 0", &["line 4", "weight"]),
             ("queues:\n- name: a/b", &["line 3", "label value"]),
+            ("queues:\n- {name: a, defaultRuntime: 2h, maxRuntime: 1h}", &["line 3", "maxRuntime"]),
+            ("queues:\n- {name: a, maxRuntime: 0s}", &["line 3"]),
+            (
+                "reservations:\n- {name: a, nodeSelector: {}, from: 2027-01-09 08:00, to: x}",
+                &["line 3", "zone"],
+            ),
+            (
+                "reservations:\n- {name: a, nodeSelector: {}, from: 2027-01-09T08:00Z, to: 2027-01-09T08:00Z}",
+                &["line 3", "must end after"],
+            ),
+            (
+                "reservations:\n- {name: a, nodeSelector: {}, from: 2027-01-09T08:00Z, to: 2027-01-09T09:00Z, queue: b}",
+                &["line 3", "lacks"],
+            ),
             ("queues:\n- name: a\n- name: a", &["line 4", "twice"]),
             (
                 "queues:\n- name: a\n  guarantee: {cpu: 2}\n  cap: {cpu: 1}",

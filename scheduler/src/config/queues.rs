@@ -8,12 +8,12 @@ use model::{Quota, Resources, Text};
 use serde::Deserialize;
 use serde_saphyr::Spanned;
 
-use super::values::{NodeLabel, Weight};
+use super::values::{NodeLabel, PositiveSeconds, Weight};
 
 type Amounts = Option<BTreeMap<Text, Quantity>>;
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Queue {
     name: Spanned<String>,
     weight: Option<Weight>,
@@ -21,6 +21,9 @@ pub struct Queue {
     guarantee: Amounts,
     cap: Amounts,
     models: Option<Vec<Model>>,
+    default_runtime: Option<PositiveSeconds>,
+    max_runtime: Option<PositiveSeconds>,
+    restartable: Option<bool>,
     queues: Option<Vec<Queue>>,
 }
 
@@ -75,12 +78,21 @@ fn flat(queue: Queue, parent: Option<usize>) -> Result<model::Queue> {
         ensure!(quotas.iter().all(|quota| quota.nodes != nodes), "has the same model twice");
         quotas.extend(self::quotas(nodes, guarantee, cap)?);
     }
+    let [default_runtime, max_runtime] =
+        [queue.default_runtime, queue.max_runtime].map(|time| Some(time?.0));
+    ensure!(
+        default_runtime.zip(max_runtime).is_none_or(|(default, max)| default <= max),
+        "has a defaultRuntime above its maxRuntime"
+    );
     Ok(model::Queue {
         name: name.into(),
         parent,
         weight: queue.weight.map_or(1.0, |weight| weight.0),
         namespaces: queue.namespaces.map(|names| names.into_iter().map(Into::into).collect()),
         quotas,
+        default_runtime,
+        max_runtime,
+        is_restartable: queue.restartable,
     })
 }
 

@@ -36,6 +36,9 @@ value!(Percent(u8), "a whole number from 0 to 100", |text| text
 value!(Weight(f64), "a weight from 0.001 to 1000000", |text| {
     text.parse().ok().filter(|weight| (1e-3..=1e6).contains(weight))
 });
+value!(Moment(i64), "a time with its zone, such as 2027-01-31T18:00:00Z", |text| {
+    text.parse().ok().map(jiff::Timestamp::as_second)
+});
 value!(NodeLabel((Text, Text)), "a node label as KEY=VALUE", |text| {
     let (key, value) = text.split_once('=').filter(|(key, _)| !key.trim().is_empty())?;
     Some((key.trim().into(), value.trim().into()))

@@ -39,6 +39,8 @@ pub struct Harness {
     pub flow_binds: usize,
     pub conditions_written: usize,
     pub deleted: Vec<Text>,
+    /// The reason of each event, in order.
+    pub events: Vec<&'static str>,
 }
 
 impl Harness {
@@ -62,6 +64,7 @@ impl Harness {
             flow_binds: 0,
             conditions_written: 0,
             deleted: Vec::new(),
+            events: Vec::new(),
         }
     }
 
@@ -194,7 +197,10 @@ impl Harness {
             Command::Report(report) => {
                 let result = match &report {
                     Report::Condition { pod, condition, .. } => self.patch(pod, condition),
-                    Report::Event(_) => Ok(()),
+                    Report::Event(event) => {
+                        self.events.push(event.first.1.heading()[1]);
+                        Ok(())
+                    }
                 };
                 Input::Reported(report, result)
             }

@@ -12,6 +12,7 @@
 //! It carries out each of [`Core::take_commands`], and answers with the matching [`Input`].
 
 pub mod binder;
+mod deletions;
 mod failure;
 mod gangs;
 #[cfg(test)]
@@ -21,6 +22,7 @@ mod measurement;
 mod planning;
 mod pod_groups;
 pub mod reporter;
+mod runtimes;
 pub mod subject;
 #[cfg(test)]
 mod tests;
@@ -32,19 +34,21 @@ use std::time::Instant;
 
 use binder::{Binder, Call, Reply};
 use cache::{Cache, Delta, PodState};
+pub use deletions::Deletion;
 pub use failure::Failure;
 use gangs::GangController;
 use health::{Health, History, Record};
 pub use measurement::Measurement;
-use model::{Change, Memory, Notice, Pod, Policy, Preemption, QueueStatus, Text};
+use model::{Change, Memory, Notice, Policy, QueueStatus, Text};
 pub use planning::round_phases;
 use planning::{Planning, Purpose, Round};
 pub use pod_groups::PhaseWrite;
 use pod_groups::PodGroups;
 use reporter::{Report, Reporter, Sources};
+use runtimes::RuntimeWatch;
 use subject::Subject;
 pub use time::Time;
-use tracing::{debug, info, warn};
+use tracing::debug;
 
 /// What a driver tells the core.
 pub enum Input {
@@ -70,14 +74,6 @@ pub enum Command {
     Measure(Measurement),
 }
 
-/// A pod that is preempted, or released with its gang.
-#[derive(Debug)]
-pub struct Deletion {
-    pub pod: Arc<Pod>,
-    /// Why it is deleted.
-    pub notice: Notice,
-}
-
 pub struct Core {
     policy: Policy,
     cache: Cache,
@@ -85,6 +81,7 @@ pub struct Core {
     binder: Binder,
     gangs: GangController,
     health: Health,
+    runtimes: RuntimeWatch,
     /// `None` if nobody reads what they would write.
     reporters: Option<Reporters>,
     commands: Vec<Command>,
@@ -110,6 +107,7 @@ impl Core {
             binder: Binder::default(),
             gangs: GangController::default(),
             health: Health::new(Arc::default()),
+            runtimes: RuntimeWatch::default(),
             reporters: None,
             commands: Vec::new(),
         }
@@ -129,7 +127,8 @@ impl Core {
             }
             Input::Policy(policy) => self.reconfigure(policy),
             Input::Memory(stored) => {
-                self.cache.memory.absorb(stored);
+                self.cache.restore(stored);
+                self.runtimes.touch_all(&self.cache);
                 self.gangs.reconcile_all(&mut self.cache, now.second);
                 self.planning.restart();
             }
@@ -158,6 +157,9 @@ impl Core {
             self.commands.push(Command::Binder(call));
         }
         self.catch_up(now);
+        if self.check_runtimes(now) {
+            self.catch_up(now);
+        }
         if !self.planning.is_due() {
             self.check_gangs(now);
         }
@@ -219,10 +221,10 @@ impl Core {
         wakes.into_iter().flatten().fold(now.instant + Time::LONGEST_WAIT, Instant::min)
     }
 
-    /// The second at which time alone could change the plan, or a gang's time is up.
+    /// The second at which time alone could change the plan, or the time of a gang or a pod is up.
     pub fn next_deadline(&self) -> Option<i64> {
         let check = self.gangs.next_check().filter(|_| !self.planning.is_due());
-        self.planning.next_wake().into_iter().chain(check).min()
+        self.planning.next_wake().into_iter().chain(check).chain(self.runtimes.next_check()).min()
     }
 
     /// In place of a step while stopping: commands only the binds of gangs that have begun to bind.
@@ -256,6 +258,10 @@ impl Core {
         &self.cache
     }
 
+    pub fn policy(&self) -> &Policy {
+        &self.policy
+    }
+
     pub fn binder(&self) -> &Binder {
         &self.binder
     }
@@ -284,6 +290,7 @@ impl Core {
         self.health.observe(&self.cache, &change, now.wall);
         self.gangs.observe(&self.cache, &change);
         self.binder.observe(&change);
+        runtimes::learn(&mut self.cache, &change, now.second);
         self.cache.apply(change);
         let Some(uid) = uid else { return };
         let is_over = matches!(self.cache.pod(&uid), None | Some((_, PodState::Bound(_))));
@@ -305,6 +312,7 @@ impl Core {
             self.cache.gangs().pod_groups().for_each(|(key, _)| pod_groups.touch(key));
         }
         self.gangs.check_soon();
+        self.runtimes.touch_all(&self.cache);
         self.planning.restart();
     }
 
@@ -323,7 +331,7 @@ impl Core {
         for uid in &unbound_victims {
             self.binder.forfeit(&mut self.cache, uid);
         }
-        for preemption in plan.preemptions.into_iter().filter(|one| !one.victims.is_empty()) {
+        for preemption in plan.preemptions.iter().filter(|one| !one.victims.is_empty()) {
             self.evict(preemption);
         }
         if let Some(pod_groups) = self.pod_groups() {
@@ -364,6 +372,7 @@ impl Core {
                 self.pod_groups().into_iter().for_each(|pod_groups| pod_groups.touch(key));
             }
             self.health.update(&mut self.cache, now.wall);
+            self.runtimes.review(&self.policy, &deltas);
             if let Some(Reporters { pods, .. }) = &mut self.reporters {
                 pods.review(&self.cache, &deltas, now.instant);
             }
@@ -415,60 +424,6 @@ impl Core {
         if let Some(change) = self.binder.on_reply(&mut self.cache, &pod.uid, reply, now.instant) {
             self.apply(change, now);
         }
-    }
-
-    fn evict(&mut self, Preemption { job, guaranteeing_queue, victims, .. }: Preemption) {
-        let (kind, namespace, name) = job.title();
-        info!(kind, %namespace, %name, victims = victims.len(), "preempting");
-        let cause = if guaranteeing_queue.is_some() { "guarantee" } else { "priority" };
-        self.measure([Measurement::Preemption { cause, victims: victims.len() }]);
-        for (pod, node) in victims {
-            let notice = Notice::Preempted {
-                by: job.clone(),
-                guaranteeing_queue: guaranteeing_queue.clone(),
-                node,
-            };
-            self.commands.push(Command::Delete(Deletion { pod, notice }));
-        }
-    }
-
-    /// A pod whose deletion failed counts as staying again.
-    fn on_deleted(
-        &mut self,
-        Deletion { pod, notice }: Deletion,
-        result: Result<(), Failure>,
-        now: Time,
-    ) {
-        self.measure([Measurement::Deletion {
-            outcome: if result.is_ok() { "deleted" } else { "failed" },
-        }]);
-        let Err(failure) = result else { return self.tell(Subject::pod(&pod), notice, now) };
-        warn!(namespace = %pod.namespace, pod = %pod.name, %failure, "cannot delete");
-        self.cache.set_being_evicted(&pod.uid, false);
-    }
-
-    /// Reports or releases the gangs whose time is up. A round must have mended what it could.
-    fn check_gangs(&mut self, now: Time) {
-        if self.gangs.next_check().is_none_or(|time| time > now.second) {
-            return;
-        }
-        let verdicts = self.gangs.check_timeouts(&mut self.cache, &self.policy, now.second);
-        for key in &verdicts.reported {
-            warn!(namespace = %key.group.namespace, gang = %key.group.name, "a gang cannot be mended");
-            self.pod_groups().into_iter().for_each(|pod_groups| pod_groups.touch(key));
-        }
-        for (pod, notice) in verdicts.notices {
-            self.tell(Subject::pod(&pod), notice, now);
-        }
-        if let Some((pod, Notice::GangReleased { gang, .. })) = verdicts.releases.first() {
-            warn!(namespace = %pod.namespace, %gang, pods = verdicts.releases.len(), "releasing a gang");
-            self.measure([Measurement::GangReleased]);
-        }
-        for (pod, notice) in verdicts.releases {
-            self.cache.set_being_evicted(&pod.uid, true);
-            self.commands.push(Command::Delete(Deletion { pod, notice }));
-        }
-        self.catch_up(now);
     }
 
     fn tell(&mut self, subject: Subject, notice: Notice, now: Time) {

@@ -123,6 +123,14 @@ impl Planning {
         self.planner.as_ref().filter(|_| !self.is_due)?.next_wake()
     }
 
+    /// After how many seconds a placed pod is to be ended, and the queue that says so.
+    pub fn runtime_limit(&self, cache: &Cache, pod: &Pod) -> Option<(i64, Text)> {
+        self.planner
+            .as_ref()?
+            .runtime_limit(cache, pod)
+            .map(|(seconds, queue)| (seconds, queue.clone()))
+    }
+
     /// Where the queues stood when they were last measured.
     pub fn queue_statuses(&self) -> &[QueueStatus] {
         &self.queue_statuses

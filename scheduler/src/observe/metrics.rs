@@ -205,7 +205,7 @@ impl Metrics {
                 "weir_preemptions_total",
                 "Jobs for which pods were evicted.",
                 "cause",
-                &["priority", "guarantee"],
+                &["priority", "guarantee", "hold", "move"],
             )?,
             preemption_victims: histogram(
                 "scheduler_preemption_victims",

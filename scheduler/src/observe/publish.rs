@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use prometheus::IntGauge;
 use tokio::sync::watch;
 
+use super::forecasts::Forecasts;
 use super::metrics::Metrics;
 use super::view::View;
 use crate::core::{Core, Time};
@@ -21,15 +22,27 @@ pub struct Publisher {
     views: watch::Sender<Arc<View>>,
     /// The series that are set on every step: active, backing off, unschedulable and gated pods.
     pending: [IntGauge; 4],
+    forecasts: Arc<Forecasts>,
     is_stale: bool,
     refreshed: Option<Instant>,
 }
 
 impl Publisher {
-    pub fn new(metrics: Arc<Metrics>, views: watch::Sender<Arc<View>>) -> Self {
+    pub fn new(
+        metrics: Arc<Metrics>,
+        views: watch::Sender<Arc<View>>,
+        forecasts: Forecasts,
+    ) -> Self {
         let pending = ["active", "backoff", "unschedulable", "gated"]
             .map(|queue| metrics.pending_pods.with_label_values(&[queue]));
-        Self { metrics, views, pending, is_stale: true, refreshed: None }
+        Self {
+            metrics,
+            views,
+            pending,
+            forecasts: Arc::new(forecasts),
+            is_stale: true,
+            refreshed: None,
+        }
     }
 
     /// Notes that the core's state may have changed.
@@ -70,7 +83,12 @@ impl Publisher {
             ("binds", core.binder().size()),
             (
                 "memory",
-                memory.holds.len() + memory.incomplete_gangs.len() + memory.preemptors.len(),
+                memory.holds.len()
+                    + memory.incomplete_gangs.len()
+                    + memory.preemptors.len()
+                    + memory.backfilled.len()
+                    + memory.moves.len()
+                    + memory.moved.len(),
             ),
         ];
         let gangs = ["waiting", "incomplete", "started"].into_iter().zip(gang_counts);
@@ -87,6 +105,7 @@ impl Publisher {
             View::new(cache, core.queue_statuses(), now.second, &self.views.borrow(), SAMPLE_GAP);
         view.waiting
             .extend(core.binder().reasons().map(|(pod, reason)| (reason, vec![pod.clone()])));
+        view.forecasts = self.forecasts.clone();
         self.views.send_replace(Arc::new(view));
     }
 }

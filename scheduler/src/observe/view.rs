@@ -6,8 +6,12 @@ use std::fmt;
 use std::sync::Arc;
 
 use cache::Cache;
-use model::{Amount, Cause, Pod, QueueStatus, Quota, Reason, Resources, Text, Uid};
+use model::{
+    Amount, Cause, Forecast, GangKey, Pod, QueueStatus, Quota, Reason, Resources, Text, Uid,
+};
 use serde::{Serialize, Serializer};
+
+use super::forecasts::{ForecastRow, Forecasts};
 
 const MOST_SAMPLES: usize = 720;
 
@@ -25,6 +29,7 @@ pub struct View {
     pub gangs: Vec<GangRow>,
     pub holds: Vec<HoldRow>,
     pub queues: Vec<QueueRow>,
+    pub forecasts: Arc<Forecasts>,
 }
 
 #[derive(Serialize)]
@@ -59,6 +64,8 @@ pub struct PodRow {
     pub created: i64,
     pub reason: &'static str,
     pub message: String,
+    #[serde(serialize_with = "forecast")]
+    pub forecast: Option<Forecast>,
 }
 
 #[derive(Serialize)]
@@ -72,6 +79,17 @@ pub struct GangRow {
     pub waiting: usize,
     #[serde(rename = "message", serialize_with = "message")]
     pub reason: Option<Reason>,
+    #[serde(skip)]
+    pub key: GangKey,
+}
+
+/// A gang's row with what the forecasts say by now.
+#[derive(Serialize)]
+pub struct ForecastGangRow<'a> {
+    #[serde(flatten)]
+    pub gang: &'a GangRow,
+    #[serde(serialize_with = "forecast")]
+    pub forecast: Option<Forecast>,
 }
 
 #[derive(Serialize)]
@@ -181,6 +199,7 @@ impl View {
             gangs: gangs(cache),
             holds: holds.collect(),
             queues: queue_statuses.iter().map(QueueRow::new).collect(),
+            forecasts: Arc::default(),
         }
     }
 
@@ -238,12 +257,23 @@ impl View {
         pods.filter(move |(pod, _)| is_found(text, &pod.namespace, &pod.name))
     }
 
+    /// The gangs with some text in their name or namespace.
+    pub fn gang_rows<'a>(&'a self, text: &'a str) -> impl Iterator<Item = ForecastGangRow<'a>> {
+        let found =
+            self.gangs.iter().filter(move |gang| is_found(text, &gang.namespace, &gang.name));
+        found.map(|gang| ForecastGangRow {
+            gang,
+            forecast: self.forecasts.of_gang(&gang.key).filter(|_| gang.state != "started"),
+        })
+    }
+
     pub fn pod_row(&self, (pod, reason): (&Arc<Pod>, &Reason)) -> PodRow {
         let reason = self.pod_reasons.get(&pod.uid).unwrap_or(reason);
         PodRow {
             namespace: pod.namespace.clone(),
             pod: pod.name.clone(),
             created: pod.created,
+            forecast: self.forecasts.of_pod(pod),
             reason: reason.code(),
             message: reason.to_string(),
         }
@@ -302,6 +332,7 @@ fn gangs(cache: &Cache) -> Vec<GangRow> {
             placed,
             waiting,
             reason,
+            key: gang.key.clone(),
         }
     });
     let mut rows: Vec<_> = rows.collect();
@@ -349,4 +380,8 @@ impl fmt::Display for QuotaRow {
 
 fn message<S: Serializer>(reason: &Option<Reason>, serializer: S) -> Result<S::Ok, S::Error> {
     reason.as_ref().map(Reason::to_string).serialize(serializer)
+}
+
+fn forecast<S: Serializer>(forecast: &Option<Forecast>, serializer: S) -> Result<S::Ok, S::Error> {
+    forecast.map(|forecast| ForecastRow::new(forecast, |time| time)).serialize(serializer)
 }

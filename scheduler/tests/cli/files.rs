@@ -58,7 +58,7 @@ fn what_is_left_out_is_said() {
     let (plan, messages) = plan(documents(&[NODE, &foreign, "kind: Service", other_node]));
     assert_eq!(
         plan,
-        json!({"placements": [], "pending": [], "evictions": [], "workloads": [], "displaced": []})
+        json!({"placements": [], "pending": [], "evictions": [], "moves": [], "workloads": [], "displaced": []})
     );
     assert_eq!(
         messages,

@@ -2,6 +2,7 @@
 
 mod explain;
 mod files;
+mod replay;
 mod simulate;
 mod what_if;
 
@@ -97,6 +98,7 @@ fn the_json_lists_placements_and_pending_pods() {
             "reason": "0/1 nodes are available: 1 with insufficient cpu.",
         }],
         "evictions": [],
+    "moves": [],
         "workloads": [],
         "displaced": [],
     });

@@ -2,9 +2,9 @@
 
 use crate::*;
 
-const NODES: &str = "name,count,cpu,memory,gpus\ngpu,2,8,64Gi,4\n";
+pub const NODES: &str = "name,count,cpu,memory,gpus\ngpu,2,8,64Gi,4\n";
 /// The gang waits for `first`, and `short` ends before that.
-const JOBS: &str = "name,arrival,runtime,pods,cpu,gpus,queue\nfirst,0,100,1,1,4,a\ngang,10,100,2,1,4,b\nshort,50,20,1,1,4,a\n";
+pub const JOBS: &str = "name,arrival,runtime,pods,cpu,gpus,queue\nfirst,0,100,1,1,4,a\ngang,10,100,2,1,4,b\nshort,50,20,1,1,4,a\n";
 
 fn simulate(jobs: impl AsRef<[u8]>) -> Value {
     ask(&["simulate", "-f", &file(".csv", NODES).1], jobs)
@@ -24,6 +24,14 @@ fn the_figures_of_a_small_trace_are_those_worked_out_on_paper() {
         "evictions": 0,
         "neverStarted": 0,
         "shares": {"a": 0.3, "b": 0.5},
+    "runtimes": "exact",
+    "jobWaits": {"mean": 30, "median": 0, "p95": 0, "worst": 90},
+    "meanBoundedSlowdown": (1.0 + 1.9 + 1.0) / 3.0,
+    "moves": 0,
+    "lostHours": 0.0,
+    "failedJobs": 0,
+    "timedOut": 0,
+    "forecasts": {"jobs": 1, "medianWait": 90, "medianError": 0, "withinRange": 1.0},
     });
     let rounded = |value: &Value| {
         let numbers = value

@@ -20,13 +20,13 @@ async fn run(kubeconfig: &Path, args: &[&str]) -> Result<String, String> {
     if output.status.success() { Ok(text(output.stdout)) } else { Err(text(output.stderr)) }
 }
 
-async fn ask(kubeconfig: &Path, args: &[&str]) -> Value {
+pub async fn ask(kubeconfig: &Path, args: &[&str]) -> Value {
     serde_json::from_str(&run(kubeconfig, &[args, &["-o", "json"]].concat()).await.unwrap())
         .unwrap()
 }
 
 /// What the leader has stored may be a moment behind.
-async fn explains(kubeconfig: &Path, subject: &str, pointer: &str, expected: Value) -> Value {
+pub async fn explains(kubeconfig: &Path, subject: &str, pointer: &str, expected: Value) -> Value {
     let answer = async || {
         Some(ask(kubeconfig, &["explain", subject]).await)
             .filter(|answer| answer.pointer(pointer) == Some(&expected))

@@ -1,98 +1,22 @@
-//! Gangs from start to mending, and holds.
+//! Gangs from start to mending.
 
 use serde_json::json;
 use weir_test::api::pod_path;
-use weir_test::kubelet::RUNS_FOR;
+
 use weir_test::objects::*;
 use weir_test::proxy::Fault;
-use weir_test::{text, until};
+use weir_test::until;
 
 use crate::scene::{Scene, forbid, is_bound, path, several};
 
 const GROUPS: &str = "/apis/scheduling.x-k8s.io/v1alpha1/namespaces/default/podgroups";
 
-fn gang(name: &str, size: usize, cpu: usize) -> Vec<Object> {
+pub fn gang(name: &str, size: usize, cpu: usize) -> Vec<Object> {
     several(size, pod(name, cpu).gang(name, size))
 }
 
 async fn is_gone(scene: &Scene, name: &str) {
     until(&format!("{name} to go"), async || scene.api.get(&path(name)).await.err()).await.unwrap();
-}
-
-#[tokio::test]
-async fn big_gang() {
-    let nodes = (0..4).map(|at| node(&format!("n{at}"), 4));
-    let (scene, _proxy) = Scene::configured("holds: {after: 2s}", nodes).await;
-    let small = |at: usize| {
-        pod(&format!("small-{at}"), 1)
-            .label("app", "small")
-            .annotation(RUNS_FOR, 2.0 + (at % 7) as f64 / 4.0)
-    };
-    scene.create((0..24).map(small)).await;
-    scene.runs("small-15").await;
-    scene.create(gang("gang", 4, 4)).await;
-    let mut created = 24;
-    let starts = async || {
-        // There are always small pods waiting.
-        for _ in scene.count("small", |pod| !is_bound(pod)).await..8 {
-            scene.create([small(created)]).await;
-            created += 1;
-        }
-        (scene.count("gang", is_bound).await == 4).then_some(())
-    };
-    until("the gang to start", starts).await.unwrap();
-    let tells_of_hold = async || {
-        let events = scene.events("gang-0").await;
-        events.iter().any(|event| text(&event["note"]).contains("Room is held")).then_some(())
-    };
-    until("the event of the hold", tells_of_hold).await.unwrap();
-    scene.verify().await;
-}
-
-#[tokio::test]
-async fn a_hold_survives_a_restart_and_short_work_backfills() {
-    let lasts = |pod: Object, seconds: u32| pod.spec(json!({"activeDeadlineSeconds": seconds}));
-    let running = [
-        lasts(pod("soon", 2), 3600).selects(HOSTNAME, "n1"),
-        lasts(pod("late", 2), 9000).selects(HOSTNAME, "n2"),
-    ];
-    let config = "holds: {after: 0s}";
-    let (mut scene, proxy) =
-        Scene::configured(config, [node("n1", 4), node("n2", 4)].into_iter().chain(running)).await;
-    scene.runs("soon").await;
-    scene.runs("late").await;
-    scene.create([pod("big", 4)]).await;
-    let held = scene.waits("big", "and it should start by").await;
-    assert_eq!(held["reason"], "Unschedulable");
-    let saved = async || {
-        scene
-            .api
-            .get("/api/v1/namespaces/weir-system/configmaps/weir-memory")
-            .await
-            .ok()
-            .filter(|map| map["data"].to_string().contains("n1"))
-    };
-    until("the hold to be saved", saved).await.unwrap();
-
-    let flag = scene.configure(config);
-    scene.start_weir(Some(&proxy), &[&flag]);
-    let there = |name| pod(name, 1).selects(HOSTNAME, "n1");
-    scene
-        .create([
-            there("unknown"),
-            there("long").annotation("weir/runtime", "2h"),
-            there("short").annotation("weir/runtime", "30m"),
-        ])
-        .await;
-    scene.runs("short").await;
-    for name in ["unknown", "long"] {
-        scene.waits(name, "held for a job ahead in line").await;
-    }
-    assert_eq!(scene.waits("big", "").await["message"], held["message"]);
-    scene.delete("short").await;
-    scene.delete("soon").await;
-    assert_eq!(scene.runs("big").await, "n1");
-    scene.verify().await;
 }
 
 #[tokio::test]

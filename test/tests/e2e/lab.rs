@@ -80,6 +80,20 @@ fn lost_pods_are_counted() {
 }
 
 #[test]
+fn days_of_queueing_are_replayed() {
+    let folder = tempfile::tempdir().unwrap();
+    let write = |name: &str, text: &str| std::fs::write(folder.path().join(name), text).unwrap();
+    write("lublin-1500.swf", "1 0 -1 60 256 -1 -1 -1 -1 -1 1 -1 -1 -1 0 -1 -1 -1\n");
+    write("philly-10000.csv", "num_gpu,submit_time,duration\n384,0,1\n");
+    let table = output(lab(&["queueing", "--mix-hours=2", folder.path().to_str().unwrap()]));
+    assert_eq!(
+        ["100.0%", " 50.0%", "EASY"].map(|part| table.matches(part).count()),
+        [7, 7, 3],
+        "{table}"
+    );
+}
+
+#[test]
 fn packing_is_compared_with_the_bound() {
     let folder = tempfile::tempdir().unwrap();
     let write = |name: &str, text: String| std::fs::write(folder.path().join(name), text).unwrap();

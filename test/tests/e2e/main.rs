@@ -9,6 +9,7 @@ mod faults;
 mod gangs;
 mod health;
 mod history;
+mod holds;
 mod lab;
 mod monitoring;
 mod neighbours;

@@ -10,6 +10,7 @@ pub const REQUIRED_TOPOLOGY: &str = "weir/required-topology";
 pub const PREFERRED_TOPOLOGY: &str = "weir/preferred-topology";
 pub const RUNTIME: &str = "weir/runtime";
 pub const DO_NOT_PREEMPT: &str = "weir/do-not-preempt";
+pub const RESTARTABLE: &str = "weir/restartable";
 const BANDWIDTHS: [&str; 2] = ["kubernetes.io/ingress-bandwidth", "kubernetes.io/egress-bandwidth"];
 
 /// A bad bandwidth would leave the pod in ContainerCreating, holding its room. A mistyped annotation
@@ -19,7 +20,7 @@ pub fn obstacle(metadata: &Metadata) -> Option<Obstacle> {
         let (is_right, expected) = match key.as_str() {
             key if BANDWIDTHS.contains(&key) => (is_bandwidth(value), Form::Bandwidth),
             RUNTIME => (parse_duration(value).is_some_and(|seconds| seconds > 0), Form::Duration),
-            DO_NOT_PREEMPT => (value == "true" || value == "false", Form::Boolean),
+            DO_NOT_PREEMPT | RESTARTABLE => (value == "true" || value == "false", Form::Boolean),
             REQUIRED_TOPOLOGY => (is_label_key(value), Form::LabelKey),
             PREFERRED_TOPOLOGY => {
                 (value.split(',').map(str::trim).all(is_label_key), Form::LabelKeys)

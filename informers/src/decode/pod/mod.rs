@@ -2,6 +2,7 @@
 
 mod annotations;
 mod gang;
+mod history;
 mod mounts;
 mod requests;
 mod rules;
@@ -167,6 +168,9 @@ impl Kind for Pod {
             is_protected: metadata
                 .annotation(annotations::DO_NOT_PREEMPT)
                 .is_some_and(|value| value == "true"),
+            is_restartable: metadata
+                .annotation(annotations::RESTARTABLE)
+                .map(|value| value == "true"),
             nominated: nominated.cloned(),
             nominated_in_status: nominated.cloned(),
             ..pod

@@ -15,7 +15,7 @@ use crate::rules::inter_pod::counter::{Counter, CounterId};
 use crate::state::class::{Candidate, Class};
 use crate::state::snapshot::Snapshot;
 use crate::state::transaction::{Checkpoint, Operation, Transaction};
-use crate::timeline::SOMEDAY;
+use crate::timeline::End;
 
 /// The worth of an average pod.
 pub const POD_WORTH: u64 = 1 << 12;
@@ -100,7 +100,7 @@ impl<'t, 'a> Batch<'t, 'a> {
             class: self.class(set),
             queue: ROOT,
             is_in_gang: false,
-            ends: SOMEDAY,
+            ends: End::Unknown,
             topology: None,
             set,
         }

@@ -3,6 +3,7 @@
 //! It chooses which members make up the minimum, splits them into topology groups, and gives each
 //! group the tightest domain that holds it.
 
+pub mod capacity;
 pub mod domains;
 pub mod fit;
 pub mod partial;

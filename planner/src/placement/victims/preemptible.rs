@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use cache::Gang;
-use model::{GangKey, NodeId, Pod, Quota};
+use model::{GangKey, NodeId, Pod, Quota, Text};
 
 use super::departures::{Cost, Departures};
 use crate::collections::sorted;
@@ -25,6 +25,10 @@ pub struct Rights<'a> {
     pub guaranteeing: Vec<QueueId>,
     /// Those of its queues whose guarantee it must leave to the pods that have it.
     pub protecting: Vec<QueueId>,
+    /// Its name, if pods have been backfilled on room that was held for it.
+    pub lender: Option<Text>,
+    /// It is entitled to restartable pods only, whose replacements get other room.
+    pub moves: bool,
 }
 
 pub struct Preemptible<'s, 'a> {
@@ -65,12 +69,49 @@ impl<'s, 'a> Preemptible<'s, 'a> {
         })
     }
 
+    pub fn is_borrower(&self, running: RunningPod<'_>) -> bool {
+        self.rights.as_ref().is_some_and(|rights| {
+            running.pod.priority <= rights.priority
+                && rights
+                    .lender
+                    .as_ref()
+                    .is_some_and(|job| self.snapshot.has_borrowed(running, job))
+        })
+    }
+
     /// Whether the job could evict a pod, its gang and its disruption budgets aside.
     pub fn is_exposed(&self, transaction: &Transaction<'a>, running: RunningPod<'a>) -> bool {
         self.snapshot.budget.spend(10);
         !transaction.is_gone(running.pod)
             && self.cost(running).is_some()
             && !self.is_protected(transaction, running)
+    }
+
+    /// A pod is moved at most once, and so never back.
+    fn is_movable(
+        &self,
+        RunningPod { pod, queue, .. }: RunningPod<'_>,
+        rights: &Rights<'_>,
+    ) -> bool {
+        pod.node.is_some()
+            && pod.priority <= rights.priority
+            && self.snapshot.is_restartable(pod, queue)
+            && !self.snapshot.cache.memory.moved.contains(&pod.uid)
+    }
+
+    /// Whether the controller of a pod that goes for being restartable survives one more eviction.
+    fn is_survived(&self, transaction: &Transaction<'a>, running: RunningPod<'a>) -> bool {
+        let is_restarted =
+            self.rights.as_ref().is_some_and(|rights| rights.moves) || self.is_borrower(running);
+        let survived = if is_restarted {
+            self.snapshot.cache.evictions_survived(running.pod)
+        } else {
+            u32::MAX
+        };
+        let is_lost = |other: &RunningPod<'_>| {
+            other.pod.controller() == running.pod.controller() && transaction.is_gone(other.pod)
+        };
+        survived == u32::MAX || transaction.vacated(0).filter(is_lost).count() < survived as usize
     }
 
     /// A gang defends its members with the priority that it would preempt with.
@@ -123,7 +164,14 @@ impl<'a> Departures<'a> for Preemptible<'_, 'a> {
     fn cost(&self, running @ RunningPod { pod, .. }: RunningPod<'a>) -> Option<Cost> {
         let (policy, now, rights) =
             (&self.snapshot.policy.preemption, self.snapshot.now, self.rights.as_ref()?);
-        let is_preemptible = (self.is_outranked(pod) || self.guaranteeing_queue(running).is_some())
+        let is_borrower = self.is_borrower(running);
+        let is_entitled = match rights.moves {
+            true => self.is_movable(running, rights),
+            false => {
+                is_borrower || self.is_outranked(pod) || self.guaranteeing_queue(running).is_some()
+            }
+        };
+        let is_preemptible = is_entitled
             && !pod.is_leaving()
             && pod.gang_key().is_none_or(|gang| Some(gang) != rights.gang)
             && (pod.scheduler.is_some() || policy.foreign_pods)
@@ -139,7 +187,7 @@ impl<'a> Departures<'a> for Preemptible<'_, 'a> {
             return None;
         }
         Some(Cost {
-            worst: self.priority_of(pod).into(),
+            worst: if is_borrower { i32::MIN } else { self.priority_of(pod) }.into(),
             leaders: pod.leads.into(),
             pods: 1,
             seconds_lost: now.abs_diff(started),
@@ -165,7 +213,14 @@ impl<'a> Departures<'a> for Preemptible<'_, 'a> {
                 .next_if(|new| running.peek().is_none_or(|old| new.0 <= old.0))
                 .or_else(|| running.next())
         });
-        let nodes = nodes.take_while(is_in_reach);
+        let lender = self.rights.as_ref().and_then(|rights| rights.lender.as_ref());
+        let backfilled =
+            snapshot.cache.memory.backfilled.iter().take_while(move |_| lender.is_some());
+        let lent =
+            backfilled.filter(move |&(_, job)| Some(job) == lender).filter_map(|(uid, _)| {
+                Some((i32::MIN, snapshot.node_id(snapshot.cache.pod(uid)?.1.node()?)?))
+            });
+        let nodes = lent.chain(nodes.take_while(is_in_reach));
         let nodes = nodes.filter(|&(_, node)| {
             snapshot.running_on(node).any(|running| self.is_exposed(transaction, running))
         });
@@ -202,6 +257,7 @@ impl<'a> Departures<'a> for Preemptible<'_, 'a> {
         }
         // A launcher that asks for nothing guaranteed is still no way to evict its protected gang.
         all.iter().all(|&member| self.is_exposed(transaction, member))
+            && self.is_survived(transaction, running)
             && transaction.attempt(|transaction| {
                 all.iter().all(|&member| {
                     let is_allowed = transaction.may_disrupt(member.pod);

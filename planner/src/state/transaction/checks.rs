@@ -1,6 +1,6 @@
 //! What a transaction allows: which nodes take a pod, how many, and how well they suit it.
 
-use model::{Cause, NodeId, Probe, Quota};
+use model::{Cause, NodeId, Probe, Quota, Text};
 
 use super::Transaction;
 use crate::index::queues::{QueueId, QuotaId, ROOT};
@@ -9,7 +9,7 @@ use crate::rules::inter_pod::Preference;
 use crate::rules::inter_pod::spread::Skew;
 use crate::rules::node::backoff;
 use crate::state::class::{Candidate, Class};
-use crate::timeline::{END, FIRST_HOLD, NOW, SOMEDAY, Stage, Stages};
+use crate::timeline::{END, End, NOW, Stage, Stages};
 
 impl<'a> Transaction<'a> {
     pub fn stage(&self) -> Stage {
@@ -48,7 +48,9 @@ impl<'a> Transaction<'a> {
         let others = (!only_named).then(|| self.nodes_covering(&class.needs)).into_iter().flatten();
         named.chain(others).filter(move |&node| {
             self.snapshot.budget.spend(1);
-            self.has_room(class, node, self.reach(candidate, node)) && class.filter.admits(node)
+            self.has_room(class, node, self.reach(candidate, node))
+                && class.filter.admits(node)
+                && self.reservation(candidate, node).is_none()
         })
     }
 
@@ -104,13 +106,14 @@ impl<'a> Transaction<'a> {
         if self.is_open(candidate, node) { self.copies(candidate, node) } else { 0 }
     }
 
-    /// The same, whatever their queue, and even if the pods that they must be near are not there yet.
+    /// The same, whatever their caps, and even if the pods that they must be near are not there yet.
     pub fn most_room(&self, candidate: Candidate<'_>, node: NodeId) -> u64 {
         let (class, stages) = (candidate.class, self.reach(candidate, node));
         self.snapshot.budget.spend(1);
         let is_open = self.has_room(class, node, stages.clone())
             && class.filter.admits(node)
             && self.exclusion(class, node).is_none()
+            && self.reservation(candidate, node).is_none()
             && !(candidate.is_in_gang && self.snapshot.nodes.facts[node].is_going)
             && (class.terms.near.is_some()
                 || (self
@@ -159,11 +162,14 @@ impl<'a> Transaction<'a> {
         backoff::check(class.shape, self.snapshot.state(node), admits)
     }
 
-    /// Why a pod's gang or queue keeps it off a node.
+    /// Why a pod's gang, its queue or a reservation keeps it off a node.
     pub fn objection(&self, candidate: Candidate<'_>, node: NodeId) -> Option<Cause> {
         let (snapshot, queues) = (self.snapshot, self.snapshot.queues);
         if candidate.is_in_gang && snapshot.nodes.facts[node].is_going {
             return Some(Cause::Retiring);
+        }
+        if let Some(name) = self.reservation(candidate, node) {
+            return Some(Cause::Reserved(name.clone()));
         }
         queues.all[candidate.queue].binding.first()?;
         let more =
@@ -191,13 +197,16 @@ impl<'a> Transaction<'a> {
 
     /// A candidate without what makes no difference to where it fits.
     pub fn kind_of(&self, candidate: Candidate<'a>) -> Candidate<'a> {
+        if self.snapshot.has_reservations() {
+            return Candidate { set: 0, ..candidate };
+        }
         Candidate {
             queue: if self.snapshot.queues.is_capped(candidate.queue) {
                 candidate.queue
             } else {
                 ROOT
             },
-            ends: if self.due.is_empty() { SOMEDAY } else { candidate.ends },
+            ends: if self.due.is_empty() { End::Unknown } else { candidate.ends },
             set: 0,
             ..candidate
         }
@@ -209,29 +218,11 @@ impl<'a> Transaction<'a> {
             && backoff::check(class.shape, self.snapshot.state(node), |_| false).is_some()
     }
 
-    /// The stages that a pod would still be in.
-    pub(super) fn reach(&self, candidate: Candidate<'_>, node: NodeId) -> Stages {
-        let backfills = self.stage == NOW
-            && candidate.ends != SOMEDAY
-            && self
-                .due
-                .get(&node)
-                .is_some_and(|&(first, _)| first != SOMEDAY && candidate.ends < first)
-            && !self.delays_a_hold(candidate);
-        self.stage..if backfills { FIRST_HOLD } else { END }
-    }
-
-    /// Whether a pod could be in a hold's way from any node, through a cap or a rule over a zone.
-    fn delays_a_hold(&self, candidate: Candidate<'_>) -> bool {
-        self.holders.iter().any(|holder| {
-            (holder.due == SOMEDAY || holder.due <= candidate.ends)
-                && (candidate
-                    .class
-                    .subjects
-                    .iter()
-                    .any(|subject| holder.wide_subjects.contains(subject))
-                    || self.snapshot.queues.share_a_cap(holder.queue, candidate.queue))
-        })
+    /// The name of a reservation that a pod is not sure to have ended before.
+    fn reservation(&self, candidate: Candidate<'_>, node: NodeId) -> Option<&'a Text> {
+        let is_in_time = |from| matches!(candidate.ends, End::Sure(end) if end <= from && self.snapshot.now < from);
+        let mut all = self.snapshot.reservations_against(candidate.queue, node);
+        all.find(|one| !is_in_time(one.from)).map(|one| &one.name)
     }
 
     fn in_use(&self, stages: Stages) -> Stages {

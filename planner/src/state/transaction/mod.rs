@@ -4,16 +4,20 @@
 //! placements before it counted. It is a sparse overlay on the snapshot with one undo log, so trials,
 //! searches and the flow all work on the same state and roll back what they do not keep.
 //!
-//! This file has the operations. `checks` says what may go where, and `classes` makes the classes.
+//! This file has the operations. `checks` says what may go where, `holds` what may use held room,
+//! and `classes` makes the classes.
 
 mod checks;
 mod classes;
+mod holds;
 
 use std::cell::OnceCell;
 use std::collections::BTreeMap;
 
-use cache::{Gang, SubjectId};
+use cache::Gang;
 use classes::Classes;
+pub use holds::Due;
+use holds::Holder;
 use model::{GangKey, Multiset, NodeId, Pod, Quota, Resources, Text, Uid, Usage, VolumeChoice};
 use rustc_hash::FxHashMap;
 
@@ -29,9 +33,7 @@ use crate::index::room::Need;
 use crate::index::running::RunningPod;
 use crate::rules::inter_pod::counter::Counters;
 use crate::rules::volumes;
-use crate::timeline::{
-    AFTER_EVICTIONS, ALWAYS, END, FIRST_HOLD, NOW, SOMEDAY, Sign, Stage, Stages,
-};
+use crate::timeline::{AFTER_EVICTIONS, ALWAYS, END, FIRST_HOLD, NOW, Sign, Stage, Stages};
 
 /// A length of the undo log.
 pub type Checkpoint = usize;
@@ -50,14 +52,6 @@ pub enum Operation<'a> {
     Vacate(RunningPod<'a>),
     /// A victim stays after all.
     Spare(RunningPod<'a>),
-}
-
-/// A job that has a stage of its own.
-struct Holder {
-    queue: QueueId,
-    due: i64,
-    /// The pods that it minds on other nodes than its own.
-    wide_subjects: Vec<SubjectId>,
 }
 
 pub struct Transaction<'a> {
@@ -86,8 +80,7 @@ pub struct Transaction<'a> {
     disrupted: Multiset<usize>,
     disruptions: OnceCell<Disruptions<'a>>,
     holders: Vec<Holder>,
-    /// By node, when the first and the last of its holds are due.
-    due: BTreeMap<NodeId, (i64, i64)>,
+    due: BTreeMap<NodeId, Due>,
 }
 
 impl<'a> Transaction<'a> {
@@ -153,35 +146,13 @@ impl<'a> Transaction<'a> {
         result
     }
 
-    /// Closes the stage of a hold, whose pods have been assumed since a checkpoint.
-    pub fn add_hold(&mut self, queue: QueueId, checkpoint: Checkpoint, nodes: &[NodeId], due: i64) {
-        let counters =
-            self.assumed(checkpoint).flat_map(|(candidate, _)| candidate.class.terms.required());
-        let wide = counters
-            .map(|id| &self.counters.all[id])
-            .filter(|counter| !counter.topology.is_per_host());
-        let wide_subjects = crate::collections::sorted(wide.filter_map(|counter| counter.subject));
-        self.holders.push(Holder { queue, due, wide_subjects });
-        let first = if self.snapshot.policy.holds.backfill { due } else { SOMEDAY };
-        nodes.iter().for_each(|&node| self.due.entry(node).or_insert((first, due)).1 = due);
-    }
-
-    pub fn hold_count(&self) -> usize {
-        self.holders.len()
-    }
-
-    /// The held nodes, each with when its first and its last hold are due.
-    pub fn due(&self) -> &BTreeMap<NodeId, (i64, i64)> {
-        &self.due
-    }
-
     pub fn checkpoint(&self) -> Checkpoint {
         self.log.len()
     }
 
-    /// The operations since a checkpoint, each with its first stage.
-    pub fn since(&self, checkpoint: Checkpoint) -> impl Iterator<Item = (&Operation<'a>, Stage)> {
-        self.log[checkpoint..].iter().map(|(operation, stages)| (operation, stages.start))
+    /// The operations since a checkpoint, each with the stages that it changed.
+    pub fn since(&self, checkpoint: Checkpoint) -> impl Iterator<Item = &(Operation<'a>, Stages)> {
+        self.log[checkpoint..].iter()
     }
 
     pub fn assumed(&self, checkpoint: Checkpoint) -> impl Iterator<Item = (Candidate<'a>, NodeId)> {
@@ -309,6 +280,14 @@ impl<'a> Transaction<'a> {
     pub fn evicts_whole(&self, gang: Gang<'_>) -> bool {
         let lost: u32 = self.lost_members.get(gang.key).map_or(0, |roles| roles.values().sum());
         lost > 0 && lost == gang.placed_count()
+    }
+
+    pub fn has_disruption_budget(&self, pod: &Pod) -> bool {
+        self.disruptions
+            .get_or_init(|| Disruptions::new(self.snapshot))
+            .covering(pod)
+            .next()
+            .is_some()
     }
 
     /// Whether every disruption budget of a pod allows one more eviction.

@@ -17,7 +17,7 @@ use crate::core::Failure;
 const VERSION: u64 = 1;
 pub const KEY: &str = "memory.json";
 const BATCH_TIME: Duration = Duration::from_secs(1);
-/// Recent usage changes all the time, and is saved only after so many seconds.
+/// Recent usage and runtimes change all the time, and are saved only after so many seconds.
 const USAGE_INTERVAL: u64 = 30;
 
 #[derive(Serialize, Deserialize)]
@@ -62,6 +62,11 @@ impl Saver {
         states.send_if_modified(|old| {
             let is_due = (&old.holds, &old.incomplete_gangs, &old.preemptors)
                 != (&new.holds, &new.incomplete_gangs, &new.preemptors)
+                || (&old.moves, &old.moved) != (&new.moves, &new.moved)
+                || old.runtimes.time != new.runtimes.time
+                    && new.runtimes.time.abs_diff(old.runtimes.time) >= usage_interval
+                || (usage_interval == 0 && old != new)
+                || new.backfilled.keys().any(|uid| !old.backfilled.contains_key(uid))
                 || (old.usage != new.usage
                     && new.usage.time.abs_diff(old.usage.time) >= usage_interval);
             if is_due {
@@ -143,11 +148,24 @@ fn encode(memory: Memory) -> String {
     let mut stored = Stored { version: VERSION, memory };
     loop {
         let text = json!(stored).to_string();
-        let Memory { holds, incomplete_gangs, preemptors, usage, .. } = &mut stored.memory;
+        let Memory {
+            holds,
+            incomplete_gangs,
+            preemptors,
+            usage,
+            runtimes,
+            backfilled,
+            moves,
+            moved,
+            ..
+        } = &mut stored.memory;
         if text.len() <= MOST_BYTES {
             return text;
-        } else if !preemptors.is_empty() {
+        } else if !preemptors.is_empty() || !backfilled.is_empty() {
             preemptors.clear();
+            backfilled.clear();
+        } else if !runtimes.is_empty() || !moves.is_empty() || !moved.is_empty() {
+            (*runtimes, *moves, *moved) = Default::default();
         } else if holds.values().any(|hold| hold.nodes.len() > 1) {
             holds.values_mut().for_each(|hold| hold.nodes.truncate(1));
         } else if !incomplete_gangs.is_empty() || !holds.is_empty() {
@@ -181,6 +199,18 @@ mod tests {
                 .contains("version 2")
         );
         assert!(decode(&VERSION_1[..90]).is_err());
+    }
+
+    /// The keys of the runtimes are hashes, which every later release must work out alike.
+    #[test]
+    fn version_1_opens_whole_with_runtimes_and_moves() {
+        let sample = include_str!("../../../tests/formats/memory-v1-runtimes.json");
+        let (memory, json) =
+            (decode(sample).unwrap(), |text: &str| serde_json::from_str::<Value>(text).unwrap());
+        let pod =
+            model::Pod { namespace: "ml".into(), name: "nightly-7".into(), ..Default::default() };
+        assert_eq!(memory.runtimes.estimate(&pod, 1, 0).remaining(0.5), 600);
+        assert_eq!(json(&encode(memory)), json(sample));
     }
 
     #[test]

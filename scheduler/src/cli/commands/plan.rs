@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use cache::Cache;
-use model::{Change, Notice, Plan, Pod, Preemption, Text};
+use model::{Change, Plan, Pod, Text};
 use planner::Drawing;
 use serde::Serialize;
 
@@ -41,6 +41,15 @@ struct Output {
     workloads: Vec<Verdict>,
     /// Pods that would be placed but for those workloads.
     displaced: Vec<Row>,
+    /// Those of the evictions whose replacements have room on another node.
+    moves: Vec<Move>,
+}
+
+#[derive(Serialize, PartialEq, Eq, PartialOrd, Ord)]
+struct Move {
+    #[serde(flatten)]
+    pod: Row,
+    to: Text,
 }
 
 #[derive(Serialize, PartialEq, Eq, PartialOrd, Ord)]
@@ -54,7 +63,7 @@ struct Row {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let World { mut changes, policy, context, workloads } =
+    let World { mut changes, policy, context, workloads, .. } =
         args.source.load(args.source.session()?.as_ref(), None)?;
     args.what_if.apply(&mut changes)?;
     let new: BTreeSet<_> = workloads.iter().map(|workload| &workload.uid).collect();
@@ -107,16 +116,19 @@ impl Output {
                 output.pending.push(Row::new(pod, None, own.or_else(|| reason.clone())));
             }
         }
-        for Preemption { job, guaranteeing_queue, victims, .. } in &plan.preemptions {
-            for (pod, node) in victims {
-                let notice = Notice::Preempted {
-                    by: job.clone(),
-                    guaranteeing_queue: guaranteeing_queue.clone(),
-                    node: node.clone(),
-                };
+        for preemption in &plan.preemptions {
+            for ((pod, notice), (_, node)) in preemption.notices().zip(&preemption.victims) {
                 output.evictions.push(Row::new(pod, Some(node), Some(notice.to_string().into())));
+                let target = preemption.moves.get(&pod.uid);
+                output.moves.extend(
+                    target.map(|to| Move {
+                        pod: Row::new(pod, Some(node), None),
+                        to: to.node.clone(),
+                    }),
+                );
             }
         }
+        output.moves.sort();
         let would_run = without_workloads.into_iter().flat_map(|plan| plan.placements);
         let displaced = would_run
             .filter(|one| cache.pod(&one.pod.uid).is_some_and(|(_, state)| state.node().is_none()));
@@ -153,10 +165,12 @@ impl Output {
             )?;
         }
         write!(out, "{} placed, {} pending", self.placements.len(), self.pending.len())?;
-        match self.evictions.len() {
-            0 => writeln!(out),
-            evictions => writeln!(out, ", {evictions} evicted"),
+        let counts =
+            [(self.evictions.len() - self.moves.len(), "evicted"), (self.moves.len(), "moved")];
+        for (pods, fate) in counts.into_iter().filter(|&(pods, _)| pods > 0) {
+            write!(out, ", {pods} {fate}")?;
         }
+        writeln!(out)
     }
 }
 

@@ -10,14 +10,18 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use informers::Reader;
 use model::{Change, Policy};
+use planner::Method;
 use serde_json::json;
 use tokio::sync::watch;
 
 use super::source::{self, World};
 use super::{Common, Format, note};
 use crate::cli::simulation::trace::Trace;
-use crate::cli::simulation::{Contestant, Outcome, Scenario, example, report};
+use crate::cli::simulation::{
+    Contestant, Entrant, Outcome, Runtimes, Scenario, example, history, logs, report,
+};
 use crate::config;
+use crate::observe::forecasts::Forecasts;
 use crate::observe::http::site::Site;
 use crate::observe::http::ui;
 use crate::observe::view::View;
@@ -26,10 +30,12 @@ use crate::text::{duration, printable};
 const MOST_CSV_BYTES: u64 = 1 << 30;
 /// How long a run takes before it shows progress.
 const QUIET_TIME: Duration = Duration::from_secs(2);
+/// In real time, between the forecasts of a replay on the page.
+const FORECAST_GAP: Duration = Duration::from_millis(500);
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Nodes and jobs: CSV tables, manifests or a snapshot; a folder, or `-` for standard input [default: a bundled scenario]
+    /// Nodes and jobs: CSV tables, SWF or `sacct -P` logs, manifests or a snapshot; a folder, or `-` for standard input [default: a bundled scenario]
     #[arg(short, long = "filename", value_name = "FILE", num_args = 1..)]
     files: Vec<PathBuf>,
 
@@ -41,6 +47,12 @@ pub struct Args {
     #[arg(long, value_name = "FACTOR", default_value = "1", value_parser = factor)]
     load: f64,
 
+    /// What weir is told of how long pods run
+    #[arg(long, value_enum, default_value = "exact")]
+    runtimes: Runtimes,
+    /// Replay the pods in the files that have finished, in place of those that run and wait
+    #[arg(long, requires = "files")]
+    history: bool,
     /// The output format
     #[arg(short, long, value_enum, default_value = "table")]
     output: Format,
@@ -62,25 +74,13 @@ pub fn run(args: Args) -> Result<()> {
     let (changes, own_policy, now) = if args.files.is_empty() {
         (example::changes(), Policy::default(), None)
     } else {
-        read(&args.files)?
+        read(&args.files, args.history)?
     };
     let scenario = Scenario::new(changes, args.load, now);
     let nodes = scenario.setup.iter().filter(|change| matches!(change, Change::Node(_))).count();
     ensure!(nodes > 0, "the files have no nodes; add a table or manifests of them");
     ensure!(!scenario.arrivals.is_empty(), "the files have no pods that wait for weir");
-    let mut contestants = Vec::from_iter(
-        args.config
-            .is_empty()
-            .then(|| Contestant { name: "weir".into(), policy: Some(own_policy) }),
-    );
-    for path in &args.config {
-        contestants.push(Contestant {
-            name: path.display().to_string(),
-            policy: Some(config::parse(&config::load(path)?)?),
-        });
-    }
-    contestants.push(Contestant { name: "one pod at a time".into(), policy: None });
-
+    let contestants = contestants(&args, own_policy)?;
     let outcomes = race(&scenario, &contestants)?;
     let span = duration(scenario.arrivals.last().map_or(0, |pod| pod.created) - scenario.start);
     let summary =
@@ -99,51 +99,95 @@ pub fn run(args: Args) -> Result<()> {
     args.serve.map_or(Ok(()), |address| serve(address, &scenario, &contestants[0], args.speed))
 }
 
+/// Programs find a column by its place, so new kinds come last.
+fn contestants(args: &Args, own_policy: Policy) -> Result<Vec<Contestant>> {
+    let mut policies =
+        Vec::from_iter(args.config.is_empty().then(|| ("weir".to_owned(), own_policy)));
+    for path in &args.config {
+        policies.push((path.display().to_string(), config::parse(&config::load(path)?)?));
+    }
+    let weirs = |ending: &'static str, runtimes| {
+        policies.iter().map(move |(name, policy)| Contestant {
+            name: format!("{name}{ending}"),
+            entrant: Entrant::Weir(Box::new(policy.clone())),
+            runtimes,
+        })
+    };
+    let baselines = [
+        ("one pod at a time", Method::OneAtATime, args.runtimes),
+        ("greedy", Method::Greedy, args.runtimes),
+        ("EASY", Method::Easy, Runtimes::Exact),
+    ];
+    let baselines = baselines.map(|(name, method, runtimes)| Contestant {
+        name: name.into(),
+        entrant: Entrant::Baseline(method),
+        runtimes,
+    });
+    let others = match args.runtimes {
+        Runtimes::Exact => weirs(", runtimes unknown", Runtimes::Unknown),
+        Runtimes::Unknown => weirs(", runtimes exact", Runtimes::Exact),
+    };
+    let shows_both = args.files.is_empty() || args.report.is_some();
+
+    Ok(weirs("", args.runtimes).chain(baselines).chain(others.filter(|_| shows_both)).collect())
+}
+
 /// The cluster, and the policy and the time of a snapshot among the files.
-fn read(paths: &[PathBuf]) -> Result<(Vec<Change>, Policy, Option<i64>)> {
-    let (mut reader, mut trace) = (Reader::new("default"), Trace::default());
+fn read(paths: &[PathBuf], wants_history: bool) -> Result<(Vec<Change>, Policy, Option<i64>)> {
+    let (mut reader, mut trace) = (Reader::with_history("default"), Trace::default());
     for path in paths {
-        for file in source::files_in(path, &["csv", "tsv", "yaml", "yml", "json"])? {
-            let mut read_one = || -> Result<()> {
-                let is_table = file.extension().is_some_and(|ending| {
-                    ["csv", "tsv", "txt"].iter().any(|one| ending.eq_ignore_ascii_case(one))
-                });
-                if file == Path::new("-") {
-                    // A table's first line has no colon, brace or dash where a manifest's has.
-                    let text = informers::read_text(std::io::stdin().lock(), MOST_CSV_BYTES)?;
-                    let is_table = !text
-                        .trim_start()
-                        .lines()
-                        .next()
-                        .unwrap_or_default()
-                        .contains([':', '{', '[', '#', '-']);
-                    return if is_table {
-                        trace.read(&text)
-                    } else {
-                        Ok(reader.read("standard input", text.as_bytes())?)
-                    };
-                }
-                let input = informers::open(
-                    &file,
-                    if is_table { MOST_CSV_BYTES } else { informers::MOST_BYTES },
-                )?;
-                if is_table {
-                    trace.read(&informers::read_text(input, MOST_CSV_BYTES)?)
-                } else {
-                    Ok(reader.read(&file.to_string_lossy(), input)?)
-                }
-            };
-            read_one().with_context(|| format!("cannot read {}", file.display()))?;
+        for file in source::files_in(path, &["csv", "tsv", "swf", "yaml", "yml", "json"])? {
+            read_file(&file, &mut reader, &mut trace)
+                .with_context(|| format!("cannot read {}", file.display()))?;
         }
     }
     let is_snapshot = reader.snapshot().is_some();
-    let World { mut changes, policy, context, .. } = World::new(reader, &Common::default())?;
+    let World { mut changes, policy, context, finished, .. } =
+        World::new(reader, &Common::default())?;
+    trace.add_logged_jobs(&changes)?;
     trace.notes.iter().for_each(|text| note(text));
-    let start = is_snapshot.then_some(context.time);
+
+    let waits = |change: &Change| matches!(change, Change::Pod(pod) if pod.node.is_none() && pod.scheduler.is_some());
+    let mut start = is_snapshot.then_some(context.time);
+    ensure!(
+        !(wants_history && finished.is_empty()),
+        "the files have no finished pod that says when it started and ended"
+    );
+    if wants_history || !(finished.is_empty() || changes.iter().chain(&trace.changes).any(waits)) {
+        note(&format!("replaying {} finished pod(s)", finished.len()));
+        (changes, start) = (history::rewind(changes, finished), None);
+    } else if !finished.is_empty() {
+        note(&format!("left out {} finished pod(s), which --history replays", finished.len()));
+    }
     // A table counts its times from the start of the other files.
     let origin = start.or_else(|| Scenario::stated_start(&changes)).unwrap_or(0);
     changes.extend(trace.into_changes(origin));
     Ok((changes, policy, start))
+}
+
+/// Its ending says whether a file has manifests or a table. Without a known one, its first line does.
+fn read_file(file: &Path, reader: &mut Reader, trace: &mut Trace) -> Result<()> {
+    let ends_in = |endings: &[&str]| {
+        file.extension().is_some_and(|own| endings.iter().any(|one| own.eq_ignore_ascii_case(one)))
+    };
+    let name = file.to_string_lossy();
+    if ends_in(&["yaml", "yml", "json"]) {
+        return Ok(reader.read(&name, informers::open(file, informers::MOST_BYTES)?)?);
+    }
+    let (name, text) = match &*name {
+        "-" => ("standard input", informers::read_text(std::io::stdin().lock(), MOST_CSV_BYTES)?),
+        name => {
+            (name, informers::read_text(informers::open(file, MOST_CSV_BYTES)?, MOST_CSV_BYTES)?)
+        }
+    };
+    // A table's first line has no colon, brace or dash where a manifest's has.
+    let is_manifest =
+        text.trim_start().lines().next().unwrap_or_default().contains([':', '{', '[', '#', '-']);
+    if ends_in(&["csv", "tsv", "txt", "swf"]) || !is_manifest || logs::is_swf(&text) {
+        trace.read(&text)
+    } else {
+        Ok(reader.read(name, text.as_bytes())?)
+    }
 }
 
 /// Each contestant has a thread.
@@ -204,6 +248,7 @@ fn serve(
         (Instant::now(), scenario.arrivals.last().map_or(0, |pod| pod.created) - scenario.start);
     // The plots reach back over the whole run.
     let sample_gap = (span / 500).max(1);
+    let mut forecasts = (started, Arc::default());
     scenario.replay(contestant, |mut moment| {
         let time = moment.time;
         let elapsed = time - scenario.start;
@@ -212,13 +257,25 @@ fn serve(
                 .unwrap_or(Duration::MAX)
                 .saturating_sub(started.elapsed()),
         );
-        let (cache, queues) = moment.explained();
-        let view = View::new(cache, queues, time, &publisher.borrow(), sample_gap);
+        let Some(core) = moment.explained() else { return };
+        let view =
+            View::new(core.cache(), core.queue_statuses(), time, &publisher.borrow(), sample_gap);
+        if forecasts.0.elapsed() >= FORECAST_GAP {
+            forecasts = (
+                Instant::now(),
+                Arc::new(Forecasts::fixed(planner::forecast(core.cache(), core.policy(), time))),
+            );
+        }
         let caveat = Some(format!(
             "This is a simulation, {} in, at {speed} times real time.",
             duration(elapsed)
         ));
-        publisher.send_replace(Arc::new(View { caveat, virtual_time: Some(time), ..view }));
+        publisher.send_replace(Arc::new(View {
+            caveat,
+            virtual_time: Some(time),
+            forecasts: forecasts.1.clone(),
+            ..view
+        }));
     });
     note("the replay is over, and the page shows its end");
     bail!("the page's server stopped: {:?}", ends.blocking_recv())

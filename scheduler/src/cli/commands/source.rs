@@ -7,7 +7,7 @@ use anyhow::{Context as _, Result, anyhow, ensure};
 use cache::Cache;
 use informers::{Reader, Workload};
 use jiff::Timestamp;
-use model::{Change, Policy, Text};
+use model::{Change, Pod, Policy, Text};
 
 use super::{Common, note};
 use crate::apiserver::api::Api;
@@ -57,6 +57,8 @@ pub struct World {
     pub policy: Policy,
     pub context: Context,
     pub workloads: Vec<Workload>,
+    /// Empty unless the reader was asked for them.
+    pub finished: Vec<Pod>,
 }
 
 pub struct Session {
@@ -135,7 +137,13 @@ impl World {
         let policy = context.settings.policy().context("cannot use the stored config")?;
         let reading = reader.finish(&context.settings.scheduler_names);
         reading.notes.iter().for_each(|text| note(text));
-        Ok(Self { changes: reading.changes, policy, context, workloads: reading.workloads })
+        Ok(Self {
+            changes: reading.changes,
+            policy,
+            context,
+            workloads: reading.workloads,
+            finished: reading.history,
+        })
     }
 
     /// A cache with some changes, and with what the running weir knew of the cluster.

@@ -2,6 +2,7 @@
 
 mod places;
 mod pods;
+mod times;
 
 use std::io::{self, Write};
 use std::str::FromStr;

@@ -74,6 +74,7 @@ impl Facts {
         }
         let planned = nodes.len() - pods.iter().filter(|pod| pod.node.is_some()).count();
         let mut answer = outline(subject, namespace, &pods, &nodes, planned);
+        self.add_estimated_end(&mut answer, &pods);
         // A member that cannot be placed at all is what the others wait for.
         let waiting = pods.iter().filter(|pod| node_of(pod).is_none());
         let reasons = waiting.filter_map(|pod| Some((pod, committed.reason(&pod.uid)?)));
@@ -148,7 +149,11 @@ impl Facts {
             _ => (None, "unknown".into()),
         };
         answer.add("expectedStart", start, "Expected start", [words]);
-        let remedies: Vec<_> = remedies.iter().map(ToString::to_string).collect();
+        self.add_forecast(&mut answer, &committed, pod);
+        let remedies = match self.add_overruns(&mut answer, &committed, pod) {
+            true => vec!["end the overrunning pods, and let its other nodes drain".to_owned()],
+            false => remedies.iter().map(ToString::to_string).collect(),
+        };
         let sentence = (!remedies.is_empty()).then(|| format!("you {}", remedies.join(", and ")));
         answer.add("remedies", &remedies, "It would run if", sentence);
         Ok(answer)

@@ -3,8 +3,11 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use cache::Cache;
-use model::{Pod, QueueStatus, Resources, Text, Uid, Usage};
+use model::{Notice, Pod, QueueStatus, Resources, Text, Uid, Usage};
 use serde::Serialize;
+
+use super::Runtimes;
+use super::jobs::{Accuracy, JobWaits, Jobs, Waits};
 
 const MOST_SAMPLES: usize = 600;
 
@@ -24,6 +27,20 @@ pub struct Outcome {
     pub never_started: usize,
     /// By queue, its mean dominant share.
     pub shares: BTreeMap<Text, f64>,
+    pub runtimes: Runtimes,
+    pub job_waits: JobWaits,
+    /// Of a job: its wait and its runtime, over its runtime.
+    pub mean_bounded_slowdown: Option<f64>,
+    /// Those of the evictions that were moves.
+    pub moves: usize,
+    /// What the evicted pods had used of the main resource, in units times hours.
+    pub lost_hours: f64,
+    /// The Jobs that evictions have made fail.
+    pub failed_jobs: usize,
+    /// The pods that their queue's runtime limit has ended.
+    pub timed_out: usize,
+    /// `None` if no job that got one has started.
+    pub forecasts: Option<Accuracy>,
     /// Time, the part of the main resource at work, and waiting pods.
     #[serde(skip)]
     pub samples: Vec<(i64, f64, usize)>,
@@ -35,23 +52,8 @@ pub struct Outcome {
     pub main_resource: Text,
 }
 
-/// From a pod's arrival to its last start. `None` if no pod started.
-#[derive(Default, Serialize)]
-pub struct Waits {
-    pub median: Option<i64>,
-    pub p95: Option<i64>,
-    pub worst: Option<i64>,
-}
-
-impl Waits {
-    fn of(sorted: &[i64]) -> Self {
-        let at =
-            |percent: usize| sorted.get(sorted.len().saturating_sub(1) * percent / 100).copied();
-        Self { median: at(50), p95: at(95), worst: at(100) }
-    }
-}
-
 pub struct Measures {
+    pub jobs: Jobs,
     start: i64,
     now: i64,
     capacity: Resources,
@@ -78,6 +80,7 @@ impl Measures {
         let outcome =
             Outcome { main_resource: gpu.cloned().unwrap_or("cpu".into()), ..Outcome::default() };
         Self {
+            jobs: Jobs::default(),
             start,
             now: start,
             capacity,
@@ -107,18 +110,35 @@ impl Measures {
         }
     }
 
-    pub fn start(&mut self, pod: &Pod, now: i64) {
+    /// `minimum` is that of the pod's gang.
+    pub fn start(&mut self, pod: &Pod, minimum: Option<u32>, now: i64, end: Option<i64>) {
         self.strandings
             .extend(self.idle_since.remove(&pod.uid).map(|since| (since, self.idle_gpu_seconds)));
         if self.arrivals.contains(&pod.uid) {
             self.waits.insert(pod.uid.clone(), (now - pod.created, pod.gang.is_some()));
+            self.jobs.start(pod, minimum, now, end);
         }
     }
 
-    pub fn evict(&mut self, pod: &Pod) {
+    pub fn evict(&mut self, pod: &Pod, notice: &Notice, now: i64) {
         self.begin_to_wait(pod);
         self.waits.remove(&pod.uid);
-        self.outcome.evictions += 1;
+        self.jobs.evict(pod);
+        let outcome = &mut self.outcome;
+        let unit = if outcome.main_resource == "cpu" { 1000.0 } else { 1.0 };
+        outcome.lost_hours += pod.shape.requests.get(&outcome.main_resource) as f64 / unit
+            * pod.age(now) as f64
+            / 3600.0;
+        outcome.moves += usize::from(matches!(notice, Notice::Moved { .. }));
+        outcome.evictions += 1;
+    }
+
+    pub fn fail_job(&mut self) {
+        self.outcome.failed_jobs += 1;
+    }
+
+    pub fn time_out(&mut self) {
+        self.outcome.timed_out += 1;
     }
 
     /// Whether the pass until `next` reads the statuses of the queues.
@@ -188,9 +208,13 @@ impl Measures {
         };
         let all_waits = sorted(false);
         let (waits, gang_waits) = (Waits::of(&all_waits), Waits::of(&sorted(true)));
+        let (job_waits, mean_bounded_slowdown, forecasts) = self.jobs.finish();
         Outcome {
             policy,
             duration,
+            job_waits,
+            mean_bounded_slowdown,
+            forecasts,
             waits,
             gang_waits,
             never_started: pods.saturating_sub(all_waits.len()),

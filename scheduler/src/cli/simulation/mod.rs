@@ -1,19 +1,28 @@
 //! Replays arrivals and runtimes in virtual time, as a second driver of the scheduler's core.
 //!
-//! Binds and evictions take no time. An evicted pod comes back, and starts its work over. The members
-//! of a gang begin their work once its minimum is placed, and hold their room until then.
+//! Binds and evictions take no time. An evicted pod comes back and starts its work over, unless its Job
+//! fails. The members of a gang begin their work once its minimum is placed, and hold their room until then.
 
 mod driver;
 pub mod example;
+pub mod history;
+mod jobs;
+pub mod logs;
 mod measures;
 pub mod report;
 mod table;
 pub mod trace;
 
-use cache::Cache;
-use driver::{Driver, Scheduler};
+use driver::Driver;
 pub use measures::Outcome;
-use model::{Change, Pod, Policy, QueueStatus, Strategy};
+use model::{Change, Pod, Policy};
+use planner::Method;
+use serde::Serialize;
+
+use crate::core::Core;
+
+/// So many times in a replay, at even steps of its arrivals, the jobs that wait get a forecast.
+const FORECASTS: usize = 100;
 
 pub struct Scenario {
     /// The cluster at the start.
@@ -25,8 +34,24 @@ pub struct Scenario {
 
 pub struct Contestant {
     pub name: String,
-    /// `None` for the baseline.
-    pub policy: Option<Policy>,
+    pub entrant: Entrant,
+    pub runtimes: Runtimes,
+}
+
+pub enum Entrant {
+    Weir(Box<Policy>),
+    Baseline(Method),
+}
+
+/// What a scheduler is told of how long pods run.
+#[derive(Clone, Copy, Default, PartialEq, Serialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Runtimes {
+    /// Every pod states its true runtime
+    #[default]
+    Exact,
+    /// No pod states one, and weir learns from those that end
+    Unknown,
 }
 
 /// The state after one moment.
@@ -38,10 +63,9 @@ pub struct Moment<'a> {
 }
 
 impl Moment<'_> {
-    /// The cache with the reasons of its waiting pods, and where the queues stand.
-    pub fn explained(&mut self) -> (&Cache, &[QueueStatus]) {
-        self.driver.explain();
-        (self.driver.core.cache(), self.driver.core.queue_statuses())
+    /// The core with the reasons of its waiting pods, and where the queues stand. `None` for a baseline.
+    pub fn explained(&mut self) -> Option<&Core> {
+        self.driver.explain()
     }
 }
 
@@ -82,13 +106,7 @@ impl Scenario {
     }
 
     pub fn replay(&self, contestant: &Contestant, mut watch: impl FnMut(Moment<'_>)) -> Outcome {
-        let policy = contestant
-            .policy
-            .clone()
-            .unwrap_or(Policy { strategy: Strategy::Spread, ..Policy::default() });
-        let scheduler =
-            if contestant.policy.is_some() { Scheduler::Weir } else { Scheduler::Baseline };
-        let mut driver = Driver::new(&self.setup, policy, scheduler, self.start);
+        let (mut driver, mut last_step) = (Driver::new(&self.setup, contestant, self.start), 0);
         let mut coming = self.arrivals.iter().peekable();
         // A hold that nothing will ever free lapses and returns for good, so its wakes alone are no reason to go on.
         while let Some(event) =
@@ -96,11 +114,17 @@ impl Scenario {
         {
             let now = driver.advance(event);
             driver.schedule(std::iter::from_fn(|| coming.next_if(|pod| pod.created <= now)));
+            let step =
+                (self.arrivals.len() - coming.len()) * FORECASTS / self.arrivals.len().max(1);
+            if std::mem::replace(&mut last_step, step) != step {
+                driver.forecast();
+            }
             let progress = (self.arrivals.len() - coming.len() + driver.measures.started()) as f64
                 / (2 * self.arrivals.len()) as f64;
             watch(Moment { driver: &mut driver, time: now, progress });
         }
-        driver.measures.finish(contestant.name.clone(), self.arrivals.len(), driver.core.cache())
+        let outcome = driver.finish(contestant.name.clone(), self.arrivals.len());
+        Outcome { runtimes: contestant.runtimes, ..outcome }
     }
 }
 

@@ -31,11 +31,32 @@ pub fn rows(outcomes: &[Outcome]) -> Vec<(String, Vec<String>)> {
         row("Wait, worst", &|one| wait(one.waits.worst)),
         row("Wait of gangs, median", &|one| wait(one.gang_waits.median)),
         row("Wait of gangs, worst", &|one| wait(one.gang_waits.worst)),
+        row("Wait of jobs, mean", &|one| wait(one.job_waits.mean.map(|mean| mean as i64))),
+        row("Wait of jobs, median", &|one| wait(one.job_waits.ranks.median)),
+        row("Bounded slowdown, mean", &|one| {
+            one.mean_bounded_slowdown.map_or("-".into(), |mean| format!("{mean:.1}"))
+        }),
+        row("Forecast error, median", &|one| {
+            wait(one.forecasts.as_ref().map(|all| all.median_error))
+        }),
+        row("Starts within forecast", &|one| {
+            one.forecasts.as_ref().map_or("-".into(), |all| percent(Some(&all.within_range)))
+        }),
         row("Stranded GPUs", &|one| format!("{:.1}", one.stranded_gpus)),
         row("Evictions", &|one| one.evictions.to_string()),
         row("Never started", &|one| one.never_started.to_string()),
         row("Time to the last event", &|one| duration(one.duration)),
     ]);
+    let rare = [
+        ("Moves", (|one| one.moves) as fn(&Outcome) -> usize),
+        ("Jobs failed by evictions", |one| one.failed_jobs),
+        ("Ended by a runtime limit", |one| one.timed_out),
+    ];
+    for (label, count) in
+        rare.into_iter().filter(|(_, count)| outcomes.iter().any(|one| count(one) > 0))
+    {
+        rows.push(row(label, &|one| count(one).to_string()));
+    }
     let queues: BTreeSet<_> = outcomes.iter().flat_map(|one| one.shares.keys()).collect();
     rows.extend(
         queues

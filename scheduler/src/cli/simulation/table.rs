@@ -5,21 +5,33 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use informers::{Quantity, line_at, parse_duration};
 
-use super::trace::{Job, Machine, Trace};
+use super::logs;
+use super::trace::{Job, LATEST, Machine, Trace};
 
-const MOST_OBJECTS: usize = 2_000_000;
-/// A century, which keeps every sum of times in range.
-const LATEST: i64 = 100 * 365 * 86_400;
-
-const JOB_COLUMNS: [&str; 11] = [
-    "name", "arrival", "runtime", "pods", "minimum", "cpu", "memory", "gpus", "model", "queue",
+const JOB_COLUMNS: [&str; 12] = [
+    "name",
+    "arrival",
+    "runtime",
+    "pods",
+    "minimum",
+    "cpu",
+    "memory",
+    "gpus",
+    "model",
+    "queue",
     "priority",
+    "restartable",
 ];
 const NODE_COLUMNS: [&str; 6] = ["name", "count", "cpu", "memory", "gpus", "model"];
 
 impl Trace {
-    /// The header says which of the four tables it is.
+    /// The first lines say which table or log it is.
     pub fn read(&mut self, text: &str) -> Result<()> {
+        if logs::is_swf(text) {
+            return self.read_swf(text);
+        } else if logs::is_sacct(text) {
+            return self.read_sacct(text);
+        }
         let is_blank = |line: &str| line.trim_matches([',', ';', '\t', ' ', '\r']).is_empty();
         let header = text
             .lines()
@@ -70,11 +82,8 @@ impl Trace {
     }
 
     fn add_row(&mut self, row: &Row<'_>) -> Result<()> {
-        let room = |count: u32| {
-            Some(count)
-                .filter(|&count| self.changes.len() + count as usize <= MOST_OBJECTS)
-                .context(format!("there are more than {MOST_OBJECTS} pods and nodes"))
-        };
+        let objects = self.changes.len();
+        let room = |count: u32| super::trace::within_limit(objects, count.into());
         let name = row.text(if row.has("sn") { "sn" } else { "name" });
         ensure!(!name.is_empty(), "the name is empty");
         ensure!(
@@ -139,6 +148,9 @@ impl Trace {
                 size,
                 models: row.text("model"),
                 priority,
+                is_restartable: row.parse("restartable", "true or false", |text| {
+                    text.to_lowercase().parse().ok()
+                })?,
             });
         } else {
             let twin = self.add_machine(Machine {

@@ -3,13 +3,18 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use anyhow::{Result, ensure};
 use model::{
-    Change, GangKey, GroupKey, Membership, Minimum, Node, Operator, Pod, Requirement, Resources,
-    Shape, Text, Uid,
+    Change, GangKey, Group, GroupKey, GroupKind, Membership, Minimum, Node, Operator, Owner, Pod,
+    Requirement, Resources, Shape, Text, Uid,
 };
 
 const GPU: &str = "nvidia.com/gpu";
 const MODEL: &str = "nvidia.com/gpu.product";
+
+const MOST_OBJECTS: u64 = 2_000_000;
+/// A century, which keeps every sum of times in range.
+pub const LATEST: i64 = 100 * 365 * 86_400;
 
 /// Gathers nodes and pods.
 #[derive(Default)]
@@ -17,6 +22,10 @@ pub struct Trace {
     pub changes: Vec<Change>,
     /// What the user should know about the input, a line each.
     pub notes: Vec<String>,
+    /// The jobs of logs. What pods they are can depend on nodes that have not been read yet.
+    pub(super) logged: Vec<LoggedJob>,
+    /// How many nodes and processors a log says that its machine had.
+    pub(super) logged_cluster: (Option<u32>, Option<u32>),
     node_names: BTreeSet<Text>,
     shapes: BTreeMap<Shape, Arc<Shape>>,
 }
@@ -43,6 +52,31 @@ pub struct Job<'a> {
     /// Separated by `|`. Empty for any.
     pub models: &'a str,
     pub priority: i32,
+    pub is_restartable: Option<bool>,
+}
+
+pub struct LoggedJob {
+    pub name: String,
+    pub queue: String,
+    pub arrival: i64,
+    pub runtime: i64,
+    pub size: Size,
+}
+
+pub enum Size {
+    /// GPUs, or CPUs where the nodes have none.
+    Processors(u64),
+    /// So many pods of a size.
+    Nodes(u64, [u64; 3]),
+}
+
+/// Returns the count, if so many more objects are not too many.
+pub fn within_limit(objects: usize, count: u64) -> Result<u32> {
+    ensure!(
+        count.saturating_add(objects as u64) <= MOST_OBJECTS,
+        "there are more than {MOST_OBJECTS} pods and nodes"
+    );
+    Ok(count as u32)
 }
 
 impl Trace {
@@ -54,6 +88,55 @@ impl Trace {
             }
         }
         self.changes
+    }
+
+    /// Turns the logged jobs into pods, once all files are read. `others` are the objects of the other files.
+    pub fn add_logged_jobs(&mut self, others: &[Change]) -> Result<()> {
+        let largest = |trace: &Self, resource| {
+            let nodes = others.iter().chain(&trace.changes).filter_map(|change| {
+                if let Change::Node(node) = change { Some(node) } else { None }
+            });
+            nodes.map(|node| node.allocatable.get(resource)).max()
+        };
+        let (nodes, processors) = self.logged_cluster;
+        if let Some(count) =
+            nodes.or(processors).filter(|&count| count > 0 && largest(self, "cpu").is_none())
+        {
+            let cpus = u64::from(processors.unwrap_or(count).div_ceil(count));
+            self.add_machine(Machine {
+                name: "node",
+                count: within_limit(0, count.into())?,
+                size: [cpus * 1000, 0, 0],
+                model: "",
+            });
+        }
+        let (width, unit) = match largest(self, GPU) {
+            Some(gpus @ 1..) => (gpus, [0, 0, 1]),
+            _ => ((largest(self, "cpu").unwrap_or(0) / 1000).max(1), [1000, 0, 0]),
+        };
+
+        let first = self.logged.iter().map(|job| job.arrival).min().unwrap_or(0);
+        for LoggedJob { name, queue, arrival, runtime, size } in &std::mem::take(&mut self.logged) {
+            let (pods, size) = match *size {
+                Size::Processors(count) => {
+                    (count.div_ceil(width), unit.map(|amount| amount * count.min(width)))
+                }
+                Size::Nodes(pods, size) => (pods, size),
+            };
+            let (pods, arrival, runtime) =
+                (within_limit(self.changes.len(), pods)?, arrival - first, *runtime);
+            self.add_job(Job {
+                name,
+                queue,
+                arrival,
+                runtime,
+                pods,
+                minimum: pods,
+                size,
+                ..Job::default()
+            });
+        }
+        Ok(())
     }
 
     /// Returns a name that an earlier node has too.
@@ -103,6 +186,17 @@ impl Trace {
                 ..Membership::default()
             })
         });
+        // Its pods are siblings, and a controller that survives any eviction replaces them.
+        let name = Text::from(job.name);
+        let uid = Uid(format!("job {}", self.changes.len()).into());
+        let owner = Arc::new(Owner {
+            api_version: "batch/v1".into(),
+            kind: "Job".into(),
+            name: name.clone(),
+            uid,
+        });
+        let key = GroupKey { kind: GroupKind::Job, namespace: namespace.clone(), name };
+        self.changes.push(Change::Group(key, Some(Box::new(Group::default()))));
         for number in 0..job.pods {
             self.changes.push(Change::Pod(Pod {
                 uid: Uid(format!("row {}", self.changes.len()).into()),
@@ -117,6 +211,8 @@ impl Trace {
                 priority: job.priority,
                 shape: shape.clone(),
                 gang: gang.clone(),
+                owner: Some(owner.clone()),
+                is_restartable: job.is_restartable,
                 scheduler: Some("weir".into()),
                 ..Pod::default()
             }));

@@ -32,15 +32,7 @@ pub fn routes() -> Router<Site> {
         .route("/api/v1/waiting", listing(waiting))
         .route(
             "/api/v1/gangs",
-            listing(|view, window| {
-                items(
-                    window.cut(
-                        view.gangs
-                            .iter()
-                            .filter(|gang| is_found(&window.q, &gang.namespace, &gang.name)),
-                    ),
-                )
-            }),
+            listing(|view, window| items(window.cut(view.gang_rows(&window.q)))),
         )
         .route(
             "/api/v1/holds",

@@ -4,7 +4,7 @@
 use std::net::{IpAddr, SocketAddr, TcpListener};
 
 use anyhow::{Context, Result};
-use axum::extract::Request;
+use axum::extract::{Request, State};
 use axum::http::header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, HOST, X_CONTENT_TYPE_OPTIONS};
 use axum::http::uri::Authority;
 use axum::http::{HeaderValue, StatusCode};
@@ -35,6 +35,7 @@ pub fn serve(
     let address = listener.local_addr()?;
     let mut routes = json::routes()
         .merge(page::routes())
+        .layer(middleware::from_fn_with_state(site.clone(), renew_forecasts))
         .with_state(site)
         .layer(middleware::map_response(guard));
     if address.ip().is_loopback() {
@@ -47,6 +48,13 @@ pub fn serve(
         .name("page".into())
         .spawn(move || _ = ended.send(runtime.block_on(serving)))?;
     Ok((address, ends))
+}
+
+async fn renew_forecasts(State(site): State<Site>, request: Request, next: Next) -> Response {
+    if matches!(request.uri().path().trim_start_matches("/api/v1"), "/waiting" | "/gangs") {
+        site.view().forecasts.clone().renew().await;
+    }
+    next.run(request).await
 }
 
 async fn guard(mut response: Response) -> Response {

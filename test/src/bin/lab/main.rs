@@ -11,6 +11,7 @@ mod packing;
 mod plan_cost;
 mod playground;
 mod portable;
+mod queueing;
 mod race;
 mod rejections;
 mod scale;
@@ -29,6 +30,8 @@ enum Command {
     Busy(busy::Args),
     /// Compare `weir plan` with the linear bound on Alibaba's GPU traces
     Packing(packing::Args),
+    /// Replay days of queueing, with and without runtimes, and with moves
+    Queueing(queueing::Args),
     /// Set the time of the largest and the hardest rounds against the ceiling
     Limits,
     /// Measure `weir plan` on a cluster, and on one ten times as large
@@ -52,6 +55,7 @@ async fn main() -> anyhow::Result<()> {
         Command::Race(args) => race::run(args).await,
         Command::Busy(args) => busy::run(args).await,
         Command::Packing(args) => packing::run(args).await,
+        Command::Queueing(args) => queueing::run(&args),
         Command::Limits => limits::run().await,
         Command::Scale(args) => scale::run(args),
         Command::Full(args) => full::run(args),

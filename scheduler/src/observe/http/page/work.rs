@@ -1,12 +1,13 @@
 //! The sections about work: what waits, gangs and holds, and queues.
 
 use maud::{Markup, html};
-use model::{Amount, Resources};
+use model::{Amount, Forecast, Resources};
 
 use super::{badge, bar, clock, duration, encoded, table};
 use crate::core::health::History;
+use crate::observe::forecasts;
 use crate::observe::http::site::Window;
-use crate::observe::view::{CauseRow, GangRow, HoldRow, PodRow, QueueRow, View, is_found};
+use crate::observe::view::{CauseRow, ForecastGangRow, HoldRow, PodRow, QueueRow, View, is_found};
 
 /// Of a table that is not the one that the page's address pages through.
 const MOST_ROWS_BESIDE: usize = 50;
@@ -29,13 +30,18 @@ pub fn causes(view: &View, chosen: &str) -> Markup {
     )
 }
 
+fn estimate(view: &View, forecast: Option<Forecast>) -> String {
+    forecast.map(|forecast| forecasts::in_words(forecast, view.now())).unwrap_or_default()
+}
+
 pub fn waiting(view: &View, _: &History, window: &Window) -> Markup {
     let row = |pod| {
-        let PodRow { namespace, pod, created, reason, message } = view.pod_row(pod);
+        let PodRow { namespace, pod, created, reason, message, forecast } = view.pod_row(pod);
         html! {
             td { span.faint { (namespace) "/" } (pod) }
             td.number { (duration(view.now().saturating_sub(created))) }
             td { (reason) }
+            td.words { (estimate(view, forecast)) }
             td.words { (message) }
         }
     };
@@ -43,7 +49,7 @@ pub fn waiting(view: &View, _: &History, window: &Window) -> Markup {
         (causes(view, &window.cause))
         @if !view.waiting.is_empty() {
             h2 { "Pods" @if !window.cause.is_empty() { " with " (window.cause) " " a href="/waiting" { "(show all)" } } }
-            (table(window, &["Pod", "Age", "Reason", "Explanation"], view.pods(&window.cause, &window.q), row, "No pod waits for that now."))
+            (table(window, &["Pod", "Age", "Reason", "Estimated start", "Explanation"], view.pods(&window.cause, &window.q), row, "No pod waits for that now."))
         }
     }
 }
@@ -63,19 +69,20 @@ pub fn gangs(view: &View, _: &History, window: &Window) -> Markup {
             }
         }
     };
-    let gang = |gang: &GangRow| {
+    let gang = |ForecastGangRow { gang, forecast }| {
         html! {
             td { span.faint { (gang.namespace) "/" } (gang.name) }
             td { (badge(gang.state)) }
             td.number { (gang.placed) " of " (gang.minimum.map_or("?".into(), |pods| pods.to_string())) }
             td.number { (gang.waiting) }
+            td.words { (estimate(view, forecast)) }
             td.words { @if let Some(reason) = &gang.reason { (reason) } }
         }
     };
     let holds = view.holds.iter().filter(|hold| is_found(&window.q, &hold.namespace, &hold.name));
-    let gangs = view.gangs.iter().filter(|gang| is_found(&window.q, &gang.namespace, &gang.name));
+    let gangs = view.gang_rows(&window.q);
     html! {
-        (table(window, &["Gang", "State", "Placed", "Waiting", "Explanation"], gangs, gang, "There are no gangs."))
+        (table(window, &["Gang", "State", "Placed", "Waiting", "Estimated start", "Explanation"], gangs, gang, "There are no gangs."))
         h2 { "Holds" }
         (table(&Window::fixed(MOST_ROWS_BESIDE), &["Job", "Why", "Expected start", "Nodes"], holds, hold, "No room is held."))
     }

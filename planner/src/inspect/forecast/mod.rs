@@ -1,0 +1,58 @@
+//! When each waiting job is likely to start.
+//!
+//! The line is played forward several times, each time with other runtimes drawn from the estimates.
+//! `line` reads the jobs, and `play` runs them on a simple model of the planner.
+
+mod line;
+mod play;
+
+use std::collections::BTreeMap;
+
+use cache::Cache;
+use line::Line;
+use model::{Forecast, Policy, Text};
+use play::Play;
+
+use crate::index::Index;
+use crate::round::{Agenda, Round};
+use crate::state::snapshot::Snapshot;
+
+/// The next outcome falls below the first of nine with a probability of a tenth, and likewise above the last.
+const PLAYS: usize = 9;
+/// The plays know neither the jobs to come nor the planner's every choice. So the range of a job that has no
+/// room reserved is widened by this factor at both ends.
+const LEEWAY: i64 = 2;
+
+/// By a pod's UID, or by the [id](model::GangKey::id) of a gang that has yet to start. Pods that wait for
+/// something else than room have none.
+pub fn forecast(cache: &Cache, policy: &Policy, now: i64) -> BTreeMap<Text, Forecast> {
+    let (index, agenda) = (Index::new(cache, policy, now), Agenda::default());
+    let snapshot = Snapshot::new(cache, policy, &index, now);
+    let line = Line::new(&mut Round::new(&snapshot, &agenda));
+    let plays = Vec::from_iter((0..PLAYS).map(|number| Play::new(&line, number).run()));
+
+    let forecasts = line.jobs.iter().enumerate().map(|(at, job)| {
+        let mut starts = Vec::from_iter(plays.iter().filter_map(|play| play.starts[at]));
+        starts.sort_unstable();
+        let forecast = match plays.iter().filter_map(|play| play.starts[at].or(play.stopped)).min()
+        {
+            _ if starts.len() == PLAYS => {
+                let factor = if job.reserved.is_empty() { LEEWAY } else { 1 };
+                let [least, most] =
+                    [starts[0], starts[PLAYS - 1]].map(|time| time.saturating_sub(now));
+                Forecast::Starts([
+                    now + least / factor,
+                    starts[PLAYS / 2],
+                    now.saturating_add(most.saturating_mul(factor)),
+                ])
+            }
+            Some(time) => Forecast::After(time),
+            None => Forecast::Never,
+        };
+        (job.name.clone(), forecast)
+    });
+    // Pods that say neither when they started nor how long they run give nothing to go by.
+    let forecasts =
+        forecasts.filter(|&(_, forecast)| !line.is_blind || forecast == Forecast::Never);
+    forecasts.chain(line.hopeless.iter().map(|name| (name.clone(), Forecast::Never))).collect()
+}
