@@ -7,14 +7,16 @@ use std::sync::Arc;
 
 use model::{Estimate, Evidence, Pod};
 
+use super::allocate::Allocate;
 use super::cursor::Cursor;
+use super::hints::Hinted;
 use crate::collections::sorted;
 use crate::index::pending::JobKey;
 use crate::index::queues::QueueId;
 use crate::index::size_class::JobId;
 use crate::job::{Job, Part, Task};
 use crate::placement::finder::Finder;
-use crate::placement::gang::{self, domains::Required};
+use crate::placement::gang::domains::Required;
 use crate::round::Round;
 use crate::state::class::Candidate;
 use crate::state::snapshot::Snapshot;
@@ -105,10 +107,15 @@ pub fn fillers<'a>(round: &Round<'a>, cursors: &[Cursor<'a>]) -> Vec<Filler<'a>>
 }
 
 /// Starts a filler, unless it has been served, or has more to wait for than room.
-pub fn start<'a>(round: &mut Round<'a>, task: Task, filler: Filler<'a>) {
+pub fn start<'a>(
+    round: &mut Round<'a>,
+    allocate: &mut Allocate<'a>,
+    task: Task,
+    filler: Filler<'a>,
+) {
     match (task, filler.pod) {
         (Task::Set(set), Some(pod)) if round.sets[set].is_unserved(pod) => {
-            start_pod(round, &round.single(set, pod), pod, filler.ends);
+            start_pod(round, allocate, &round.single(set, pod), pod, filler.ends);
         }
         (Task::Gang(id), None) => {
             let (waiting, mut job) = (&round.gangs[id], round.minimum(id));
@@ -121,11 +128,9 @@ pub fn start<'a>(round: &mut Round<'a>, task: Task, filler: Filler<'a>) {
                 return;
             }
             let pods = round.sets_of(task).flat_map(|set| round.sets[set].set.pods());
-            let (ends, checkpoint) =
-                (latest_end(round.snapshot, job.queue, pods), round.transaction.checkpoint());
+            let ends = latest_end(round.snapshot, job.queue, pods);
             job.parts.iter_mut().for_each(|part| part.candidate.ends = ends);
-            if gang::place(&mut round.transaction, &job) {
-                round.confirm(checkpoint, false);
+            if allocate.start_gang(round, id, &job) {
                 (round.gangs[id].has_started, round.gangs[id].is_backfilled) = (true, true);
             }
         }
@@ -135,7 +140,7 @@ pub fn start<'a>(round: &mut Round<'a>, task: Task, filler: Filler<'a>) {
 
 /// Starts the first pod of a job's set that is sure to be short enough, which need not be the job's own.
 /// A gang needs no such step: it states when its last member ends, and is allocated accordingly.
-pub fn in_turn<'a>(round: &mut Round<'a>, job: &Job<'a>) -> bool {
+pub fn in_turn<'a>(round: &mut Round<'a>, allocate: &mut Allocate<'a>, job: &Job<'a>) -> bool {
     let (snapshot, candidate) = (round.snapshot, job.parts[0].candidate);
     if round.transaction.due().is_empty() && !snapshot.has_reservations() {
         return false;
@@ -156,26 +161,42 @@ pub fn in_turn<'a>(round: &mut Round<'a>, job: &Job<'a>) -> bool {
         |pod: &Pod| snapshot.sure_end(pod, Some(candidate.queue)).map_or(End::Unknown, End::Sure);
     // A pod that ends in time for a node can still be in the way of a hold through a cap.
     while let Some(pod) = round.sets[candidate.set].scan(|pod| ends(pod).time() < latest) {
-        if start_pod(round, job, pod, ends(pod)) {
+        if start_pod(round, allocate, job, pod, ends(pod)) {
             return true;
         }
     }
     false
 }
 
-/// It takes held room before other room, which longer jobs could use. Packing keeps an overrun to few nodes.
-fn start_pod<'a>(round: &mut Round<'a>, job: &Job<'a>, pod: &'a Arc<Pod>, ends: End) -> bool {
+/// It takes held room before other room, which longer jobs could use, and then the place that the flow has
+/// for it. Packing keeps an overrun to few nodes.
+fn start_pod<'a>(
+    round: &mut Round<'a>,
+    allocate: &mut Allocate<'a>,
+    job: &Job<'a>,
+    pod: &'a Arc<Pod>,
+    ends: End,
+) -> bool {
     let part @ Part { candidate, .. } = job.parts[0];
     let (required, checkpoint) =
         (Required::new(round.snapshot, job, &part), round.transaction.checkpoint());
     let candidate = Candidate { ends, ..candidate };
-    let nodes = |transaction: &Transaction<'a>| {
-        let open = transaction.nodes_with_room(candidate).filter(|&node| required.allows(node));
-        Vec::from_iter(open.map(|node| (u32::from(!transaction.due().contains_key(&node)), node)))
+    let place = |transaction: &mut Transaction<'a>, is_held: bool| {
+        let is_open = |transaction: &Transaction<'a>, node| {
+            required.allows(node) && transaction.due().contains_key(&node) == is_held
+        };
+        Finder::new(1).place(transaction, candidate, |transaction| {
+            let open =
+                transaction.nodes_with_room(candidate).filter(|&node| is_open(transaction, node));
+            Vec::from_iter(open.map(|node| (0, node)))
+        })
     };
-    let is_placed = Finder::new(1).place(&mut round.transaction, candidate, nodes);
+    let is_on_held = place(&mut round.transaction, true);
+    let follows_flow =
+        !is_on_held && allocate.hints.follow(&mut round.transaction, candidate) == Hinted::Placed;
+    let is_placed = is_on_held || follows_flow || place(&mut round.transaction, false);
     if is_placed {
-        round.confirm_pod(checkpoint, pod, false);
+        round.confirm_pod(checkpoint, pod, follows_flow);
     }
     is_placed
 }

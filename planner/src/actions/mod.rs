@@ -10,7 +10,7 @@
 //! `pace` when to leave the rest to the next round.
 
 pub mod admission;
-mod allocate;
+pub mod allocate;
 pub mod backfill;
 pub mod cursor;
 pub mod floor;

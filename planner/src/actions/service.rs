@@ -172,7 +172,14 @@ impl<'a> Service<'a> {
                     self.enqueue(item, entry.pass);
                     self.enqueue_fillers();
                 }
-                Item::Filler(at) => self.backfill(at, entry.rank),
+                Item::Filler(at) => {
+                    if !self.has_admitted {
+                        ended(PHASES[2]);
+                        self.admit();
+                        ended(PHASES[1]);
+                    }
+                    self.backfill(at, entry.rank);
+                }
                 item if !self.has_admitted && entry.rank.precedence == Precedence::None => {
                     self.enqueue(item, entry.pass);
                     ended(PHASES[2]);

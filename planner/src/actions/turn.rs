@@ -77,14 +77,14 @@ impl<'a> Actions<'a> {
     }
 
     /// Gives a job a turn ahead of its own, in which it may only start.
-    pub fn backfill(&self, round: &mut Round<'a>, task: Task, filler: Filler<'a>) {
+    pub fn backfill(&mut self, round: &mut Round<'a>, task: Task, filler: Filler<'a>) {
         let agenda = round.agenda;
         // Pods that a look-ahead has put off need not be at the head of their set.
         if agenda.deferred.is_empty()
             && agenda.withheld.is_empty()
             && precedence(round, task) == Precedence::None
         {
-            backfill::start(round, task, filler);
+            backfill::start(round, &mut self.allocate, task, filler);
         }
     }
 
@@ -156,7 +156,9 @@ impl<'a> Actions<'a> {
         let is_served = match self.allocate.start_pod(round, job) {
             None => true,
             // The head has not had its chance of a hold if another pod went.
-            Some(job) if backfill::in_turn(round, &job) => return Some(Next::Continue(pass)),
+            Some(job) if backfill::in_turn(round, &mut self.allocate, &job) => {
+                return Some(Next::Continue(pass));
+            }
             Some(job) if (self.may_search || is_owed) && self.preempt.preempt(round, &job) => true,
             Some(job) => {
                 may_hold(self, round, &job)

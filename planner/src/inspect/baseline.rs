@@ -7,9 +7,9 @@ use std::collections::{BTreeSet, BinaryHeap};
 use cache::{Cache, Delta};
 use model::{NodeId, Placement, Policy, QueueStatus};
 
-use crate::actions::backfill;
 use crate::actions::cursor::Cursor;
 use crate::actions::reserve::Drain;
+use crate::actions::{allocate::Allocate, backfill};
 use crate::collections::sorted;
 use crate::index::Index;
 use crate::index::pending::{Pending, PendingSet};
@@ -151,7 +151,7 @@ fn place_jobs<'a>(round: &mut Round<'a>, mut may_reserve: bool) {
             (round.transaction.checkpoint(), matches!(task, Task::Set(_)));
         let has_started = gang::place(&mut round.transaction, &job);
         round.confirm(checkpoint, false);
-        if has_started || (is_single && backfill::in_turn(round, &job)) {
+        if has_started || (is_single && backfill::in_turn(round, &mut Allocate::default(), &job)) {
             turns.extend(round.sets_of(task).filter_map(|set| of_task(round, Task::Set(set))));
         } else if may_reserve && Capacities::default().could_ever_fit(round.snapshot, &job) {
             // The pods that this round starts can be waited for only in the next.

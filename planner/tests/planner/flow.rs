@@ -69,7 +69,8 @@ fn the_flow_decides_under_a_cap() {
 /// Every link may use the held node too, so a flow that did not know the hold would send some there.
 #[test]
 fn the_flow_decides_beside_held_room() {
-    for mut world in chains(|link, _| link) {
+    for mut world in chains(|link, _| link).into_iter().chain(chains(|link, _| link.runs_for(500)))
+    {
         world.scene.nodes.push(node("held", 4).0);
         world.add([
             pod("running", 2).on("held").runs_for(100),

@@ -12,18 +12,17 @@ fn contest(old: P, small: P) -> World {
 
 #[test]
 fn a_hold_starts_once_the_wait_outweighs_the_idle_room() {
-    let world = |now| {
-        contest(pod("old", 1).runs_for(19_000), pod("small", 1)).holding_when_it_pays().at(now)
-    };
-    // Three quarters of the node would idle for the 16,000 s that are left, and a quarter of that counts.
+    let world =
+        |now| contest(pod("old", 1).runs_for(7000), pod("small", 1)).holding_when_it_pays().at(now);
+    // Three quarters of the cluster would idle for the 4,000 s that are left.
     assert_eq!([2990, 3000].map(|now| world(now).plan().holds.len()), [0, 1]);
     let world = |now| {
         contest(pod("old", 1).of_job(), pod("small", 1))
-            .knowing(pod("old", 1).of_job(), 3400)
+            .knowing(pod("old", 1).of_job(), 3200)
             .holding_when_it_pays()
             .at(now)
     };
-    // Where the 400 s that are left are an estimate, ten times as much counts.
+    // Where the 200 s that are left are an estimate, twenty times as much counts.
     assert_eq!([2990, 3000].map(|now| world(now).plan().holds.len()), [0, 1]);
 }
 

@@ -1,10 +1,12 @@
 //! Holds, backfill, moves and runtime limits.
 
+use std::time::Duration;
+
 use serde_json::json;
 use weir_test::api::{NODES, PODS};
 use weir_test::kubelet::RUNS_FOR;
 use weir_test::objects::*;
-use weir_test::{items, text, until};
+use weir_test::{items, text, until, until_within};
 
 use crate::answers::{ask, explains};
 use crate::gangs::gang;
@@ -129,7 +131,7 @@ async fn hold_on_long_job() {
         assert!(held.all(|node| !training.iter().any(|name| node == name)), "{holds}");
         (scene.count("pair", is_bound).await == 2).then_some(())
     };
-    until("the pair to start", starts).await.unwrap();
+    until_within(Duration::from_secs(180), "the pair to start", starts).await.unwrap();
     scene.verify().await;
 }
 

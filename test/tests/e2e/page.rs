@@ -132,7 +132,7 @@ async fn a_simulation_has_a_report_and_a_page_without_a_cluster() {
         .await
         .unwrap();
     let counts = "[document.images.length, document.querySelectorAll('.plot path').length]";
-    assert_eq!(browser.evaluate(counts).await.unwrap(), json!([0, 6]));
+    assert_eq!(browser.evaluate(counts).await.unwrap(), json!([0, 15]));
     browser.screenshot("report").await.unwrap();
     browser.open(&format!("http://127.0.0.1:{port}/")).await.unwrap();
     browser

@@ -10,10 +10,10 @@ use crate::state::disruptions::is_leaving_soon;
 use crate::state::transaction::{Checkpoint, Due, Transaction};
 use crate::timeline::SOMEDAY;
 
-/// How long a job waits for each second that its held room would idle. Backfill fills most of the room whose
-/// due time is stated, and hardly any other.
-const WAIT_IF_STATED: f64 = 0.25;
-const WAIT_IF_ESTIMATED: f64 = 10.0;
+/// How long a job waits for each second that its hold would idle the whole cluster. Backfill fills most of
+/// the room whose due time is stated, and hardly any other.
+const WAIT_IF_STATED: f64 = 1.0;
+const WAIT_IF_ESTIMATED: f64 = 20.0;
 
 pub struct Drain<'a> {
     /// The pods that must end, without those that are leaving already or that give their room back.
@@ -23,6 +23,8 @@ pub struct Drain<'a> {
     idle: f64,
     most_idle: f64,
     is_stated: bool,
+    /// The job's part of the cluster.
+    share: f64,
 }
 
 impl<'a> Drain<'a> {
@@ -82,6 +84,8 @@ impl<'a> Drain<'a> {
         Self {
             idle: idle(last, Estimate::LIKELY),
             most_idle: idle(Estimate::HIGH, Estimate::HIGH),
+            share: total.get(resource) as f64
+                / snapshot.cache.capacity().get(resource).max(1) as f64,
             is_stated: pods.iter().all(|(estimate, _)| estimate.evidence == Evidence::Stated),
             awaited,
             due,
@@ -92,7 +96,7 @@ impl<'a> Drain<'a> {
     /// to wait as long again, and that is what a hold saves.
     pub fn pays_from(&self, job: &Job<'_>) -> i64 {
         let factor = if self.is_stated { WAIT_IF_STATED } else { WAIT_IF_ESTIMATED };
-        job.since.saturating_add((factor * self.idle) as i64)
+        job.since.saturating_add((factor * self.share * self.idle) as i64)
     }
 
     /// Whether what is left of a hold is better waited out than begun again on other nodes.

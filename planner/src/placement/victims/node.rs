@@ -28,6 +28,29 @@ pub fn may_leave<'a>(
     pods.collect()
 }
 
+/// No more than it costs to [`clear`] a node, going by its resources alone. It takes no trial.
+pub fn least_cost<'a>(
+    departures: &impl Departures<'a>,
+    transaction: &Transaction<'a>,
+    candidate: Candidate<'a>,
+    node: NodeId,
+) -> Option<Cost> {
+    let class = candidate.class;
+    class.filter.penalty(node)?;
+    let (mut pods, mut least) = (may_leave(departures, transaction, node), Cost::FREE);
+    pods.sort_unstable_by_key(|(order, _)| *order);
+    for ((name, _), &(column, need)) in class.shape.requests.iter().zip(&class.needs) {
+        let (mut lack, mut pods) =
+            (need.saturating_sub(transaction.free(node)(column)), pods.iter());
+        while lack > 0 {
+            let &((worst, ..), running) = pods.next()?;
+            lack = lack.saturating_sub(running.pod.shape.requests.get(name));
+            least.worst = least.worst.max(worst);
+        }
+    }
+    Some(least)
+}
+
 /// Leaves the transaction as it was.
 pub fn clear<'a>(
     departures: &impl Departures<'a>,

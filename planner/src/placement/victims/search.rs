@@ -138,8 +138,11 @@ impl<'a, D: Departures<'a>> Search<'_, 'a, D> {
             // A lone node needs no price to be chosen.
             let cost = if nodes.len() == 1 {
                 Cost::FREE
-            } else {
+            } else if D::ARE_EVICTIONS {
                 node::clear(self.departures, transaction, member, node)?.0
+            } else {
+                // Ends seldom tie, as priorities do, so few nodes get beyond this bound.
+                node::least_cost(self.departures, transaction, member, node)?
             };
             Some(Reverse((cost, member.class.filter.penalty(node), node)))
         };
