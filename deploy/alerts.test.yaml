@@ -1,4 +1,4 @@
-# Each alert is silent in ten healthy minutes, and fires in the half hour of trouble after them.
+# Each alert is silent while all is well, and fires in the trouble after that.
 rule_files: [chart/files/alerts.yaml]
 tests:
   - interval: 1m
@@ -103,3 +103,30 @@ tests:
           - exp_labels: {severity: info}
             exp_annotations:
               summary: Part of the node history is damaged or from a newer weir, and is not saved.
+  - interval: 1m
+    input_series:
+      - {series: 'weir_api_server_reachable', values: 1x10 0x30}
+    alert_rule_test:
+      - {eval_time: 10m, alertname: WeirHasLostTheApiServer, exp_alerts: []}
+      - eval_time: 12m
+        alertname: WeirHasLostTheApiServer
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: A weir replica has lost the API server.
+  # A deep backlog is no trouble while pods start, and neither is that of kube-scheduler, whose metric has the same name.
+  - interval: 1m
+    input_series:
+      - {series: 'weir_leader{instance="weir"}', values: 1x300}
+      - {series: 'scheduler_pending_pods{instance="weir",queue="unschedulable"}', values: 50x180 0x120}
+      - {series: 'scheduler_pending_pods{instance="other",queue="unschedulable"}', values: 50x300}
+      - {series: 'weir_binds_total{outcome="bound"}', values: 0+1x100 100x200}
+    alert_rule_test:
+      - {eval_time: 100m, alertname: WeirBacklogIsStuck, exp_alerts: []}
+      - eval_time: 170m
+        alertname: WeirBacklogIsStuck
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: Pods wait, and weir has bound none for an hour.
+      - {eval_time: 290m, alertname: WeirBacklogIsStuck, exp_alerts: []}

@@ -6,6 +6,8 @@ metadata:
 spec:
   completions: 30
   parallelism: 30
+  podFailurePolicy: # A preempted pod does not use up the Job's retries.
+    rules: [{action: Ignore, onPodConditions: [{type: DisruptionTarget}]}]
   template:
     metadata:
       annotations:

@@ -123,9 +123,16 @@ mod tests {
     fn a_job_backs_off_ever_longer_if_it_loses_its_room_and_is_forgotten_once_it_starts() {
         let (mut cache, policy, pod) = (Cache::default(), Policy::default(), Arc::<Pod>::default());
         let (job, victims) = (JobRef::Pod(pod.clone()), vec![(pod.clone(), "n".into())]);
-        let (guaranteeing_queue, nominees, borrowers, moves) = Default::default();
-        let preemption =
-            Preemption { job, guaranteeing_queue, nominees, victims, borrowers, moves };
+        let (guaranteeing_queue, nominees, borrowers, moves, failing_jobs) = Default::default();
+        let preemption = Preemption {
+            job,
+            guaranteeing_queue,
+            nominees,
+            victims,
+            borrowers,
+            moves,
+            failing_jobs,
+        };
         let evicting = Plan { preemptions: vec![preemption], ..Plan::default() };
         for backoff in [15, 30] {
             cache.commit(&evicting, &policy, 0);

@@ -58,6 +58,10 @@ pub enum Delta {
     NodeChanged(NodeId),
     /// The labels with these keys were added, changed or removed.
     NodeRelabelled(NodeId, Vec<Text>),
+    /// A waiting pod's claim on a node has come into force.
+    Claimed(Uid),
+    /// A claim on a node has ended, or the node has begun or ceased to wait for its DaemonSets.
+    ClaimsChanged(NodeId),
     /// A namespace's new labels change which pods some rule between pods selects.
     NamespaceRelabelled(Text),
 

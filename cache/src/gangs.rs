@@ -1,11 +1,11 @@
 //! The gangs: their groups and their members, each known whether or not the other has been seen.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use model::{
-    GangKey, Group, GroupKey, GroupKind, Membership, Minimum, Multiset, Pod, Resources, Text,
-    TopologyConstraint, Uid, Usage,
+    Attempt, Finished, GangKey, Group, GroupKey, GroupKind, Membership, Minimum, Multiset, Pod,
+    Resources, Text, TopologyConstraint, Uid, Usage,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -15,6 +15,8 @@ pub struct Gangs {
     records: BTreeMap<GangKey, GangRecord>,
     /// The gang of each succeeded member.
     succeeded: HashMap<Uid, GangKey>,
+    /// How many Jobs have lost an index, which few ever do.
+    with_failed_indexes: usize,
     /// The groups that have had pods and have lost them all.
     deserted: BTreeSet<GangKey>,
 }
@@ -23,10 +25,14 @@ pub struct Gangs {
 struct GangRecord {
     /// Each with the node on which it holds room.
     members: BTreeMap<Uid, (Arc<Pod>, Option<Text>)>,
-    succeeded: BTreeMap<Uid, Arc<Pod>>,
+    succeeded: BTreeMap<Uid, (Arc<Pod>, Finished)>,
+    /// The finished members that the memory keeps. This is a copy of the memory's.
+    remembered: Vec<Finished>,
+    /// The roles of the finished members of the current attempt. Any change empties it.
+    finished: OnceLock<Multiset<Text>>,
     /// What its members say of its minimum, and how many say so.
     minimums: Multiset<Minimum>,
-    /// How many members are [placed](Gang::placed), and the roles of those and the succeeded ones.
+    /// How many members are [placed](Gang::placed), and their roles.
     placed: u32,
     roles: Multiset<Text>,
     usage: Usage,
@@ -35,6 +41,8 @@ struct GangRecord {
 static NOBODY: GangRecord = GangRecord {
     members: BTreeMap::new(),
     succeeded: BTreeMap::new(),
+    remembered: Vec::new(),
+    finished: OnceLock::new(),
     minimums: Multiset::EMPTY,
     placed: 0,
     roles: Multiset::EMPTY,
@@ -56,13 +64,18 @@ pub struct Gang<'a> {
     pub key: &'a GangKey,
     pub group: Option<&'a Group>,
     record: &'a GangRecord,
+    gangs: &'a Gangs,
 }
 
 impl<'a> Gang<'a> {
     /// `None` while the object that states it is missing. Where members disagree, the largest.
     pub fn minimum(&self) -> Option<u32> {
         let of = |minimum: &Minimum| match minimum {
-            Minimum::Count(count) => Some(*count),
+            // A controller that is scaled down takes its running gang along.
+            Minimum::Count(count) => match self.group.filter(|_| self.record.placed > 0) {
+                Some(group) if self.key.group.kind.is_controller() => Some(group.size.min(*count)),
+                _ => Some(*count),
+            },
             Minimum::All => Some(self.group?.size),
             // In floating point and truncated, as Poseidon does it.
             Minimum::Percent(percent) => {
@@ -96,16 +109,69 @@ impl<'a> Gang<'a> {
 
     /// How many members count towards its minimum.
     pub fn present(&self) -> u32 {
-        self.placed_count().saturating_add(self.succeeded())
+        self.placed_count().saturating_add(self.finished())
     }
 
-    pub fn succeeded(&self) -> u32 {
-        (self.record.succeeded.len() as u32).max(self.group.map_or(0, |group| group.succeeded))
+    /// How many members of the current [attempt](Attempt) have finished, and are not going to come again.
+    pub fn finished(&self) -> u32 {
+        let Some(job) = self.group.filter(|_| self.key.group.kind == GroupKind::Job) else {
+            return self
+                .finished_roles()
+                .values()
+                .sum::<u32>()
+                .saturating_add(self.failed_indexes());
+        };
+        // A Job is one attempt, and keeps count itself. While it has enough pods yet to run, it replaces those that finish.
+        let done = job
+            .succeeded
+            .max(self.record.succeeded.len() as u32)
+            .saturating_add(job.failed_indexes);
+        let left = job.completions.map_or(0, |all| all.saturating_sub(done));
+        done.min(self.minimum().unwrap_or(0).max(1).saturating_sub(left))
+    }
+
+    /// Those that wait or run.
+    pub fn live(&self) -> impl Iterator<Item = &'a Arc<Pod>> + use<'a> {
+        self.members().map(|(pod, _)| pod).filter(|pod| !pod.is_leaving())
+    }
+
+    /// Of any attempt, and whether they still exist or not.
+    pub(crate) fn has_finished_pods(&self) -> bool {
+        !(self.record.succeeded.is_empty() && self.record.remembered.is_empty())
+    }
+
+    /// The finished members of the current attempt.
+    pub(crate) fn finished_members(&self) -> Vec<&'a Finished> {
+        let (GangRecord { succeeded, remembered, .. }, gangs) = (self.record, self.gangs);
+        if !self.has_finished_pods() {
+            return Vec::new();
+        }
+        let created =
+            |pod: &Pod| gangs.job_of(pod).map_or(pod.created, |job| job.created.min(pod.created));
+        let attempt = Attempt::new(self.live().map(|pod| (&**pod, created(pod))));
+        attempt.select(succeeded.values().map(|(_, one)| one), remembered.iter())
+    }
+
+    fn finished_roles(&self) -> &'a Multiset<Text> {
+        self.record
+            .finished
+            .get_or_init(|| self.finished_members().iter().map(|one| &one.role).collect())
+    }
+
+    fn failed_indexes(&self) -> u32 {
+        let live = self.live().take_while(|_| self.gangs.with_failed_indexes > 0);
+        let jobs = BTreeMap::from_iter(
+            live.filter_map(|pod| Some((pod.controller(), self.gangs.job_of(pod)?))),
+        );
+        jobs.values().fold(0, |sum, job| job.failed_indexes.saturating_add(sum))
     }
 
     /// Whether any of its pods is weir's.
     pub fn is_own(&self) -> bool {
-        let mut pods = self.members().map(|(pod, _)| pod).chain(self.record.succeeded.values());
+        let mut pods = self
+            .members()
+            .map(|(pod, _)| pod)
+            .chain(self.record.succeeded.values().map(|(pod, _)| pod));
         pods.any(|pod| pod.scheduler.is_some())
     }
 
@@ -125,7 +191,8 @@ impl<'a> Gang<'a> {
         let is_workload = self.record.minimums.keys().any(|one| matches!(one, Minimum::Of(_)));
         let wanted = self.group.filter(|_| !is_workload).into_iter().flat_map(|group| &group.roles);
         let roles = wanted.map(|(role, pods)| {
-            let present = self.record.roles.count(role).saturating_sub(absent.count(role));
+            let present = (self.record.roles.count(role) + self.finished_roles().count(role))
+                .saturating_sub(absent.count(role));
             (role, pods.saturating_sub(present))
         });
         let roles: BTreeMap<&Text, u32> = roles.filter(|&(_, pods)| pods > 0).collect();
@@ -144,7 +211,7 @@ impl<'a> Gang<'a> {
 
     /// What its group asks for beyond its placed members. A job that has begun to finish asks no more.
     pub fn resources_to_come(&self) -> Resources {
-        let group = self.group.filter(|_| self.succeeded() == 0);
+        let group = self.group.filter(|_| self.finished() == 0);
         let rest = |(name, amount): (&Text, u64)| {
             (name.clone(), u128::from(amount).saturating_sub(self.record.usage.get(name)) as u64)
         };
@@ -176,6 +243,10 @@ impl Supposed {
         if let Some(key) = pod.gang_key().filter(|&key| self.keys.insert(key.clone())) {
             self.gangs.records.extend(real.records.get(key).map(|one| (key.clone(), one.clone())));
             self.gangs.put_group(&key.group, real.group(&key.group).cloned());
+            let jobs = real.get(key).members().filter_map(|(pod, _)| pod.controller_key());
+            for job in BTreeSet::from_iter(jobs) {
+                self.gangs.put_group(&job, real.group(&job).cloned());
+            }
         }
         &mut self.gangs
     }
@@ -188,7 +259,7 @@ impl Gangs {
             !key.group.kind.is_controller() || group.uid.0.is_empty() || group.uid.0 == key.instance
         };
         let group = self.group(&key.group).filter(is_its);
-        Gang { key, group, record: self.records.get(key).unwrap_or(&NOBODY) }
+        Gang { key, group, record: self.records.get(key).unwrap_or(&NOBODY), gangs: self }
     }
 
     /// `None` if a member may go anywhere.
@@ -214,6 +285,11 @@ impl Gangs {
         self.groups.get(&GangKey::of(key.clone()))
     }
 
+    /// The Job that controls a pod, if it is known.
+    pub(crate) fn job_of(&self, pod: &Pod) -> Option<&Group> {
+        self.group(&pod.controller_key().filter(|key| key.kind == GroupKind::Job)?)
+    }
+
     /// The groups that are no pod's controller.
     pub fn pod_groups(&self) -> impl Iterator<Item = (&GangKey, &Group)> {
         let first = GroupKey { kind: GroupKind::Coscheduling, ..GroupKey::default() };
@@ -224,6 +300,13 @@ impl Gangs {
     pub fn of_group(&self, group: &GroupKey) -> impl Iterator<Item = &GangKey> {
         let keys = self.records.range(GangKey::of(group.clone())..).map(|(key, _)| key);
         keys.take_while(move |key| key.group == *group)
+    }
+
+    /// The gang with an [id](GangKey::id), if it has pods.
+    pub fn with_id(&self, id: &str) -> Option<&GangKey> {
+        let first = GangKey::of(GroupKey::of_id(id)?);
+        let keys = self.records.range(&first..).map(|(key, _)| key);
+        keys.take_while(|key| key.group == first.group).find(|key| key.id() == id)
     }
 
     /// How many objects it keeps.
@@ -266,12 +349,18 @@ impl Gangs {
                 if old.is_some_and(|old| old.uid != new.uid) {
                     self.deserted.remove(key);
                 }
-                self.groups.insert(key.clone(), new);
+                self.with_failed_indexes += usize::from(new.failed_indexes > 0);
+                let old = self.groups.insert(key.clone(), new);
+                self.with_failed_indexes -=
+                    usize::from(old.is_some_and(|old| old.failed_indexes > 0));
                 true
             }
             (_, None) => {
                 self.deserted.remove(key);
-                self.groups.remove(key).is_some()
+                let old = self.groups.remove(key);
+                self.with_failed_indexes -=
+                    usize::from(old.as_ref().is_some_and(|old| old.failed_indexes > 0));
+                old.is_some()
             }
         }
     }
@@ -298,17 +387,28 @@ impl Gangs {
         let Some(membership) = &pod.gang else { return };
         self.succeeded.insert(pod.uid.clone(), membership.gang.clone());
         if let Some(record) = self.join(&pod) {
-            record.roles.tally(pod.role(), true);
-            record.succeeded.insert(pod.uid.clone(), Arc::new(pod));
+            let finished = Finished::of(&pod);
+            record.succeeded.insert(pod.uid.clone(), (Arc::new(pod), finished));
         }
+    }
+
+    pub(crate) fn succeeded(&self, uid: &Uid) -> Option<&Arc<Pod>> {
+        Some(&self.records.get(self.succeeded.get(uid)?)?.succeeded.get(uid)?.0)
     }
 
     /// Returns its gang, if it was a succeeded member.
     pub(crate) fn remove_succeeded(&mut self, uid: &Uid) -> Option<GangKey> {
         let key = self.succeeded.remove(uid)?;
-        let pod = self.records.get_mut(&key)?.succeeded.remove(uid)?;
-        self.leave(&pod, |record| record.roles.tally(pod.role(), false));
+        let (pod, _) = self.records.get_mut(&key)?.succeeded.remove(uid)?;
+        self.leave(&pod, |_| {});
         Some(key)
+    }
+
+    pub(crate) fn set_remembered(&mut self, key: &GangKey, members: &[Finished]) {
+        if let Some(record) = self.records.get_mut(key) {
+            record.remembered = members.to_vec();
+            record.finished.take();
+        }
     }
 
     fn join(&mut self, pod: &Pod) -> Option<&mut GangRecord> {
@@ -316,6 +416,7 @@ impl Gangs {
         self.deserted.remove(&membership.gang);
         let record = self.records.entry(membership.gang.clone()).or_default();
         record.minimums.tally(&membership.minimum, true);
+        record.finished.take();
         Some(record)
     }
 
@@ -323,6 +424,7 @@ impl Gangs {
         let Some(membership) = &pod.gang else { return };
         let Some(record) = self.records.get_mut(&membership.gang) else { return };
         edit(record);
+        record.finished.take();
         record.minimums.tally(&membership.minimum, false);
         if record.minimums.is_empty() {
             self.records.remove(&membership.gang);

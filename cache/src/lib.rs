@@ -18,10 +18,13 @@
 //! not depend on the order in which different watches deliver their changes.
 
 mod affinity;
+mod attempts;
 mod backlog;
+mod claimants;
 mod commit;
 mod delta;
 mod gangs;
+mod membership;
 mod moves;
 mod nodes;
 mod pods;
@@ -32,14 +35,15 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 pub use affinity::{AffinityCounts, Subject, SubjectId};
+pub use attempts::Returning;
 pub use backlog::{Backlog, PodSet, PodSetKey};
 pub use delta::Delta;
 pub use gangs::{Gang, Gangs, MissingMembers, Supposed};
 use index_vec::IndexSlice;
 use model::{
     Advice, Change, DisruptionBudget, Failure, GangKey, Group, GroupKey, GroupKind, Hold,
-    IncompleteGang, Labels, Memory, Node, NodeBackoff, NodeId, Pod, PodSetId, Readiness, Reason,
-    Resources, StorageChange, Text, Uid, Usage,
+    IncompleteGang, Labels, Memory, Node, NodeBackoff, NodeId, NodeRequest, Pod, PodSetId,
+    Readiness, Reason, Resources, StorageChange, Text, Uid, Usage,
 };
 pub use nodes::NodeState;
 use nodes::Nodes;
@@ -80,6 +84,13 @@ pub struct Cache {
     budgets: BTreeMap<Text, DisruptionBudget>,
     are_budgets_unknown: bool,
     jobs_with_deadline: usize,
+    undecided: membership::Undecided,
+    returning: BTreeMap<GangKey, Returning>,
+    /// The node of each claimant.
+    claimed: HashMap<Uid, NodeId>,
+    awaiting_daemons: BTreeSet<Text>,
+    /// How many placed pods belong to their node.
+    daemons: usize,
     holds: Vec<Hold>,
     deltas: Vec<Delta>,
     /// A planner must be made anew after anything but a method of the cache has changed the holds
@@ -92,12 +103,12 @@ impl Cache {
     pub fn apply(&mut self, change: Change) {
         match change {
             Change::Pod(pod) => self.put_pod(pod),
-            Change::PodGone(uid) | Change::PodFailed(Failure { uid, .. }) => self.drop_pod(&uid),
-            Change::PodSucceeded(pod) => {
-                self.drop_pod(&pod.uid);
-                self.deltas.extend(pod.gang_key().cloned().map(Delta::GangChanged));
-                self.gangs.add_succeeded(pod);
+            Change::PodGone(uid) => {
+                self.note_deletion(&uid);
+                self.drop_pod(&uid);
             }
+            Change::PodFailed(Failure { uid, .. }) => self.drop_pod(&uid),
+            Change::PodSucceeded(pod) => self.put_succeeded(pod),
             Change::Evicted(_) | Change::Nothing => {}
             Change::Group(key, group) => self.put_group(key, group.map(|group| *group)),
             Change::PriorityClass(name, value) => {
@@ -145,6 +156,7 @@ impl Cache {
         self.memory.backfilled.retain(|uid, _| self.pods.contains_key(uid));
         self.memory.moved.retain(|uid| self.pods.contains_key(uid));
         self.resume_moves();
+        Vec::from_iter(self.gangs.keys().cloned()).iter().for_each(|key| self.recall(key));
     }
 
     /// Notes that weir is deleting a pod, or no longer is.
@@ -167,6 +179,17 @@ impl Cache {
     pub fn set_advice(&mut self, advice: BTreeMap<Uid, Arc<Advice>>) {
         self.backlog.advice = advice;
         self.regroup_all();
+    }
+
+    /// Notes the ProvisioningRequest of a gang, by the gang's id.
+    pub fn set_node_request(
+        &mut self,
+        id: &Text,
+        gang: Option<&GangKey>,
+        new: Option<NodeRequest>,
+    ) {
+        put(&mut self.memory.node_requests, id.clone(), new);
+        self.deltas.extend(gang.cloned().map(Delta::GangChanged));
     }
 
     /// Notes that a gang is under its minimum, or no longer is.
@@ -194,8 +217,24 @@ impl Cache {
         let [before, after] = [old.as_ref(), new].map(|group| group?.queue.as_ref());
         self.deltas.extend((before != after).then(|| Delta::GroupQueue(key.clone())));
         self.deltas.extend(self.gangs.of_group(&key).cloned().map(Delta::GangChanged));
-        self.deltas
-            .extend((!key.kind.is_controller()).then(|| Delta::GangChanged(GangKey::of(key))));
+        let [before, after] =
+            [old.as_ref(), new].map(|group| group.map_or(0, |group| group.failed_indexes));
+        let is_its = |pod: &Arc<Pod>| pod.controller_key().as_ref() == Some(&key);
+        let losers = self
+            .gangs
+            .keys()
+            .take_while(|_| before != after)
+            .filter(|gang| self.gangs.get(gang).live().any(is_its));
+        self.deltas.extend(losers.cloned().map(Delta::GangChanged));
+        let is_another = old.as_ref().map(|old| &old.uid) != new.map(|new| &new.uid);
+        let gang = GangKey::of(key);
+        if is_another && old.is_some() {
+            self.forget_attempt(&gang);
+        }
+        if is_another {
+            self.settle_gangs_of(&gang.group);
+        }
+        self.deltas.extend((!gang.group.kind.is_controller()).then_some(Delta::GangChanged(gang)));
     }
 
     fn put_node(&mut self, name: &Text, new: Option<Node>) {
@@ -205,6 +244,7 @@ impl Cache {
         old.iter().for_each(|old| self.capacity.subtract(&old.allocatable));
         state.node.iter().for_each(|new| self.capacity.add(&new.allocatable));
         let is_same = old.as_ref().map(|old| &old.uid) == state.node.as_ref().map(|new| &new.uid);
+        let is_changed = old != state.node;
         let is_ready = state.node.as_ref().is_some_and(|new| new.readiness == Readiness::Ready);
         state.has_been_ready = is_ready || (is_same && state.has_been_ready);
         match (old, &state.node) {
@@ -217,6 +257,7 @@ impl Cache {
                 self.deltas.extend(differs.then_some(Delta::NodeChanged(id)));
             }
         }
+        self.review_claims(id, is_changed);
         self.nodes.tidy(id);
     }
 

@@ -24,6 +24,16 @@ impl Cache {
         })
     }
 
+    /// Whether a pod's Job fails for good if it loses so many pods.
+    pub fn fails_job(&self, pod: &Pod, lost: u32) -> bool {
+        lost > 0
+            && self.job_of(pod).is_some_and(|job| match job.retries {
+                Retries::Unlimited => false,
+                Retries::InAll(left) => lost > left,
+                Retries::OfEachPod(left) => left == 0,
+            })
+    }
+
     pub(crate) fn begin_move(
         &mut self,
         pod: &Pod,

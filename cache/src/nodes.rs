@@ -6,6 +6,8 @@ use std::sync::Arc;
 use index_vec::IndexVec;
 use model::{Node, NodeBackoff, NodeId, Obstacle, Pod, Text, Uid, Usage};
 
+use crate::claimants::Claimant;
+
 /// A node name with what is known under it. Pods can be seen before their node, and outlast it.
 #[derive(Clone, Debug, Default)]
 pub struct NodeState {
@@ -21,6 +23,7 @@ pub struct NodeState {
     pub has_been_ready: bool,
     pods: BTreeMap<Uid, Arc<Pod>>,
     unreadable_pods: usize,
+    pub(crate) claimants: BTreeMap<Uid, Claimant>,
 }
 
 impl NodeState {
@@ -95,7 +98,12 @@ impl Nodes {
 
     /// Frees the id of a name under which nothing is left.
     pub fn tidy(&mut self, id: NodeId) {
-        if self.states[id].node.is_none() && self.states[id].pods.is_empty() {
+        let state = &self.states[id];
+        if state.node.is_none()
+            && state.pods.is_empty()
+            && state.claimants.is_empty()
+            && !state.name.is_empty()
+        {
             self.ids.remove(&std::mem::take(&mut self.states[id]).name);
             self.unused.push(id);
         }

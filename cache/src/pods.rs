@@ -28,10 +28,15 @@ impl Cache {
     pub(crate) fn put_pod(&mut self, mut pod: Pod) {
         self.forget_succeeded(&pod.uid);
         self.follow_moves(&mut pod);
+        self.settle_gang(&mut pod);
+        if pod.terminating {
+            self.note_deletion(&pod.uid);
+        }
         let old = self.pod(&pod.uid);
-        if let Some((old, _)) = old {
+        if let Some((old, state)) = old {
             pod.is_being_evicted = old.is_being_evicted && !pod.terminating;
-            if old.nominated != old.nominated_in_status {
+            // The status of a pod that waits for its volumes names its node too, for which nothing was evicted.
+            if old.nominated != old.nominated_in_status || matches!(state, PodState::Assumed(_)) {
                 pod.nominated = old.nominated.clone();
             }
         }
@@ -42,8 +47,9 @@ impl Cache {
         let state = match (&pod.node, old) {
             (Some(node), _) => PodState::Bound(node.clone()),
             // A pod that is being deleted can no longer be bound.
-            (None, _) if pod.terminating || pod.scheduler.is_none() => {
-                return self.drop_pod(&pod.uid);
+            (None, _) if pod.terminating => return self.drop_pod(&pod.uid),
+            (None, _) if pod.scheduler.is_none() => {
+                return self.put_claimant(&pod.uid.clone(), Some(&Arc::new(pod)));
             }
             (None, None | Some((_, PodState::Bound(_)))) => PodState::Waiting,
             (None, Some((_, state))) => state.clone(),
@@ -51,7 +57,22 @@ impl Cache {
         self.replace(&pod.uid.clone(), Some((Arc::new(pod), state)));
     }
 
+    /// A member stays in the gang that it ran in, which its controller may have declared.
+    pub(crate) fn put_succeeded(&mut self, mut pod: Pod) {
+        let known = self.pod(&pod.uid).map(|(pod, _)| pod).or(self.gangs.succeeded(&pod.uid));
+        match known.and_then(|known| known.gang.clone()) {
+            Some(gang) => pod.gang = Some(gang),
+            None => self.settle_gang(&mut pod),
+        }
+        self.drop_pod(&pod.uid);
+        let Some(key) = pod.gang_key().cloned() else { return };
+        self.gangs.add_succeeded(pod);
+        self.recall(&key);
+        self.deltas.push(Delta::GangChanged(key));
+    }
+
     pub(crate) fn drop_pod(&mut self, uid: &Uid) {
+        self.undecided.remove(uid);
         self.forget_succeeded(uid);
         self.replace(uid, None);
         self.memory.moved.remove(uid);
@@ -106,6 +127,7 @@ impl Cache {
         self.count_on_node(old.as_ref().and_then(is_on), placed, is_planned);
 
         let waiting = new.as_ref().filter(|(_, state)| *state == PodState::Waiting);
+        self.put_claimant(uid, waiting.map(|(pod, _)| pod));
         let set = self.count_in_backlog(old.as_ref(), waiting.map(|(pod, _)| pod));
         if let Some((pod, state)) = new {
             let place = node.or(set.map(Place::Set)).unwrap_or(Place::Nowhere);
@@ -141,6 +163,7 @@ impl Cache {
         let before = old.and_then(|old| old.pod.gang_key());
         let after = new.and_then(|(pod, _)| pod.gang_key()).filter(|&key| Some(key) != before);
         self.deltas.extend(before.into_iter().chain(after).cloned().map(delta));
+        new.and_then(|(pod, _)| pod.gang_key()).into_iter().for_each(|key| self.recall(key));
     }
 
     fn count_on_node(
@@ -156,6 +179,7 @@ impl Cache {
             self.storage.count_user(pod, &state.name, false);
             self.used.subtract(&pod.shape.requests);
             self.leaving.remove(&pod.uid);
+            self.daemons -= usize::from(pod.belongs_to_node());
             fewer = self.affinity.remove(pod, *id);
         }
         if let Some((pod, id)) = &new {
@@ -164,15 +188,17 @@ impl Cache {
             self.storage.count_user(pod, &state.name, true);
             self.used.add(&pod.shape.requests);
             self.leaving.extend(pod.is_leaving().then(|| pod.uid.clone()));
+            self.daemons += usize::from(pod.belongs_to_node());
             more = self.affinity.add(pod, *id);
         }
         self.affinity.tidy(&fewer);
+        old.iter().chain(&new).for_each(|&(_, id)| self.review_claims(id, false));
         old.iter().for_each(|&(_, id)| self.nodes.tidy(id));
 
         let nodes = [&old, &new].map(|one| one.as_ref().map(|&(_, node)| node));
         match (old, new) {
             (Some((old, node)), Some((new, same))) if node == same => {
-                if new.is_ready && !old.is_ready && self.has_budget(&new.namespace) {
+                if new.is_ready != old.is_ready && self.has_budget(&new.namespace) {
                     self.deltas.push(Delta::Budget(new.namespace.clone()));
                 }
                 self.deltas.push(Delta::PodUpdated { old, new, node });

@@ -1,6 +1,6 @@
 //! When pods end: by what they state, and by what other pods have shown.
 
-use model::{Estimate, Group, GroupKey, GroupKind, Pod};
+use model::{Estimate, Group, Pod};
 
 use crate::{Cache, Delta};
 
@@ -12,12 +12,7 @@ impl Cache {
 
     /// The Job that controls a pod, if it is known.
     pub fn job_of(&self, pod: &Pod) -> Option<&Group> {
-        let owner = pod
-            .owner
-            .as_ref()
-            .filter(|owner| owner.kind == "Job" && owner.api_version == "batch/v1")?;
-        let (namespace, name) = (pod.namespace.clone(), owner.name.clone());
-        self.gangs.group(&GroupKey { kind: GroupKind::Job, namespace, name })
+        self.gangs.job_of(pod)
     }
 
     /// When the Job of a pod reaches its deadline. One that has not started is taken to start at `now`.

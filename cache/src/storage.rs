@@ -23,7 +23,7 @@ pub struct Storage {
     pub volumes: BTreeMap<Text, Volume>,
     pub classes: BTreeMap<Text, StorageClass>,
     pub limits: BTreeMap<Text, BTreeMap<Text, usize>>,
-    pub publishes_capacity: BTreeMap<Text, bool>,
+    pub drivers: BTreeMap<Text, model::Driver>,
     pub capacities: BTreeMap<Text, Capacity>,
     /// The volumes that any claim may take, by size.
     available: BTreeSet<(u64, Text)>,
@@ -132,9 +132,7 @@ impl Storage {
                 Impact { claims: claims.map(|(key, _)| key.clone()).collect(), ..supply(true) }
             }
             StorageChange::Limits(limits) => supply(crate::put(&mut self.limits, key, limits)),
-            StorageChange::Driver(publishes) => {
-                supply(crate::put(&mut self.publishes_capacity, key, publishes))
-            }
+            StorageChange::Driver(new) => supply(crate::put(&mut self.drivers, key, new)),
             StorageChange::Capacity(new) => supply(crate::put(&mut self.capacities, key, new)),
             StorageChange::Attachment(new) => {
                 let old = self.attachments.remove(&key);

@@ -6,6 +6,8 @@ metadata:
 spec:
   parallelism: 1
   completions: 1
+  podFailurePolicy:
+    rules: [{action: Ignore, onPodConditions: [{type: DisruptionTarget}]}]
   template:
     metadata:
       labels:
@@ -30,6 +32,8 @@ metadata:
 spec:
   parallelism: 3
   completions: 3
+  podFailurePolicy:
+    rules: [{action: Ignore, onPodConditions: [{type: DisruptionTarget}]}]
   template:
     metadata:
       labels:

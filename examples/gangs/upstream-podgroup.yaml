@@ -16,6 +16,8 @@ metadata:
 spec:
   parallelism: 4
   completions: 4
+  podFailurePolicy:
+    rules: [{action: Ignore, onPodConditions: [{type: DisruptionTarget}]}]
   template:
     metadata:
       labels:

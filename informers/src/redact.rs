@@ -17,17 +17,27 @@ enum Keep {
 
 use Keep::{All, Annotations, Condition, Fields, Presence};
 
-const ANNOTATIONS: [&str; 12] = [
+const ANNOTATIONS: [&str; 22] = [
     crate::files::DEFAULT_CLASS,
     "weir/",
+    "armadaproject.io/gang",
     "firmament-gang-scheduling",
+    "gang.scheduling.koordinator.sh/",
+    "kai.scheduler/batch-min-member",
+    "kai.scheduler/topology",
     "kubernetes.io/egress-bandwidth",
     "kubernetes.io/ingress-bandwidth",
-    "kueue.x-k8s.io/podset-",
+    "kueue.x-k8s.io/",
+    "pod-group",
     "pv.kubernetes.io/bind-completed",
     "scheduling.k8s.io/group-name",
-    "scheduling.volcano.sh/queue-name",
+    "scheduling.volcano.sh/",
+    "scheduling.x-k8s.io/pod-group",
+    "runai/queue",
+    "volcano.sh/network-topology-mode",
     "volcano.sh/task-spec",
+    "yunikorn.apache.org/queue",
+    "yunikorn.apache.org/task-group-name",
     "volume.beta.kubernetes.io/storage-class",
     "volume.kubernetes.io/selected-node",
 ];
@@ -44,7 +54,7 @@ const METADATA: Keep = fields!(
     "annotations": Annotations,
 );
 const SOURCE: Keep = fields!("volumeID" "diskURI" "pdName" "volumePath" "volumeHandle" "iqn" "image" "readOnly" "driver" "pool" "monitors");
-const CONTAINER: Keep = fields!("name" "resources" "restartPolicy" "ports");
+const CONTAINER: Keep = fields!("name" "resources" "restartPolicy" "ports"; "restartPolicyRules": fields!("action"), "volumeMounts": fields!("bindMountOptions"));
 const CONTAINER_STATUS: Keep = fields!("name" "resources" "allocatedResources"; "state": fields!(; "terminated": fields!("finishedAt")));
 const VOLUME: Keep = fields!(
     "name" "persistentVolumeClaim" "storageClassName" "volumeAttributesClassName" "volumeMode" "accessModes" "capacity" "claimRef" "nodeAffinity";
@@ -54,7 +64,7 @@ const VOLUME: Keep = fields!(
 const POD: Keep = fields!(;
     "spec": fields!(
         "schedulerName" "nodeName" "priority" "priorityClassName" "preemptionPolicy" "resources" "overhead" "nodeSelector" "affinity" "tolerations"
-        "topologySpreadConstraints" "hostNetwork" "os" "schedulingGates" "schedulingGroup" "workloadRef" "activeDeadlineSeconds";
+        "topologySpreadConstraints" "hostNetwork" "hostUsers" "os" "schedulingGates" "schedulingGroup" "workloadRef" "activeDeadlineSeconds";
         "containers": CONTAINER, "initContainers": CONTAINER, "resourceClaims": Presence, "volumes": VOLUME,
     ),
     "status": fields!(
@@ -64,7 +74,7 @@ const POD: Keep = fields!(;
 );
 const NODE: Keep = fields!(;
     "spec": fields!("unschedulable" "taints"),
-    "status": fields!("allocatable" "capacity"; "conditions": fields!("type" "status"), "nodeInfo": fields!("bootID")),
+    "status": fields!("allocatable" "capacity" "declaredFeatures"; "conditions": fields!("type" "status"), "nodeInfo": fields!("bootID")),
 );
 const PERSISTENT_VOLUME: Keep = fields!(; "spec": VOLUME, "status": fields!("phase"));
 /// The other kinds have no field of one name that is harmless in one and not in another.
@@ -76,10 +86,10 @@ const OTHER: Keep = fields!(
         "storageCapacity" "nodeName" "parallelism" "completions" "activeDeadlineSeconds" "replicas" "minMember" "minTaskMember"
         "minResources" "scheduleTimeoutSeconds" "queue" "priorityClassName" "priority" "preemptionPolicy" "networkTopology"
         "schedulingPolicy" "schedulingConstraints" "disruptionMode" "parentCompositePodGroupName" "podGroups"
-        "backoffLimit" "backoffLimitPerIndex" "podFailurePolicy";
+        "backoffLimit" "backoffLimitPerIndex" "podFailurePolicy" "preventPodSchedulingIfMissing" "unhealthyPodEvictionPolicy";
         "subGroupPolicy": Presence, "resourceClaims": Presence, "drivers": fields!("name" "allocatable"), "source": fields!("persistentVolumeName"),
     ),
-    "status": fields!("phase" "succeeded" "failed" "startTime" "observedGeneration" "disruptionsAllowed" "currentHealthy"),
+    "status": fields!("phase" "succeeded" "failed" "failedIndexes" "startTime" "observedGeneration" "disruptionsAllowed" "currentHealthy" "desiredHealthy"),
 );
 
 /// Lists leave the version and kind out of their items, so those are put in.

@@ -3,18 +3,18 @@
 use std::collections::BTreeMap;
 
 use crate::{
-    Attachment, Capacity, Claim, DisruptionBudget, Eviction, Failure, Group, GroupKey, Labels,
-    Node, Pod, StorageClass, Text, Uid, Volume,
+    Attachment, Capacity, Claim, DisruptionBudget, Driver, Eviction, Failure, Group, GroupKey,
+    Labels, Node, Pod, StorageClass, Text, Uid, Volume,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Change {
     Pod(Pod),
-    /// Deleted or finished.
+    /// Deleted, or finished in a way that concerns nobody.
     PodGone(Uid),
     /// Finished, and still counted by its gang.
     PodSucceeded(Pod),
-    /// Gone as well, for a reason that may say something about its node.
+    /// Gone as well. Its reason, if it has one, may say something about its node.
     PodFailed(Failure),
     /// News that changes no state.
     Evicted(Eviction),
@@ -51,10 +51,9 @@ pub enum StorageChange {
     Claim(Option<Claim>),
     Volume(Option<Volume>),
     Class(Option<StorageClass>),
-    /// Of a node: how many volumes each driver can attach.
+    /// Of a node: how many volumes each of its drivers can attach.
     Limits(Option<BTreeMap<Text, usize>>),
-    /// Of a driver: whether it publishes its capacity.
-    Driver(Option<bool>),
+    Driver(Option<Driver>),
     Capacity(Option<Capacity>),
     Attachment(Option<Attachment>),
 }

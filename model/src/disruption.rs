@@ -5,11 +5,14 @@ use crate::{Pod, Selector, Text};
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct DisruptionBudget {
     pub namespace: Text,
+    pub name: Text,
     /// `None` matches no pod.
     pub pods: Option<Selector>,
     /// The disruptions that its controller allowed when it counted `healthy` pods.
     pub allowed: u32,
     pub healthy: u32,
+    /// Pods that are not Ready may be evicted whatever it allows.
+    pub exempts_unready: bool,
 }
 
 impl DisruptionBudget {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::Arc;
 
 use crate::{Obstacle, Resources, Text, Uid};
 
@@ -23,6 +24,26 @@ pub enum GroupKind {
 }
 
 impl GroupKind {
+    /// In the stored memory, and in the order of the kinds.
+    const NAMES: [(Self, &str); 8] = [
+        (Self::Label, "label"),
+        (Self::Controller, "controller"),
+        (Self::Job, "job"),
+        (Self::ReplicaSet, "replicaset"),
+        (Self::Coscheduling, "coscheduling"),
+        (Self::Volcano, "volcano"),
+        (Self::Upstream, "podgroup"),
+        (Self::Workload, "workload"),
+    ];
+
+    pub fn of_controller(api_version: &str, kind: &str) -> Self {
+        match (api_version, kind) {
+            ("batch/v1", "Job") => Self::Job,
+            ("apps/v1", "ReplicaSet") => Self::ReplicaSet,
+            _ => Self::Controller,
+        }
+    }
+
     pub fn is_controller(self) -> bool {
         matches!(self, Self::Controller | Self::Job | Self::ReplicaSet)
     }
@@ -70,10 +91,23 @@ pub struct Group {
     pub phase: Text,
     /// Of a Job: its succeeded pods, which may have been deleted since.
     pub succeeded: u32,
+    /// Of a Job: its indexes that have failed for good, and how many pods it must complete.
+    pub failed_indexes: u32,
+    pub completions: Option<u32>,
+    /// Of a controller: what its own annotations ask for its pods.
+    pub declaration: Option<Box<Declaration>>,
     /// Of a Job: how many seconds it may run, and when it began to.
     pub deadline: Option<(i64, Option<i64>)>,
     pub retries: Retries,
     pub obstacle: Option<Obstacle>,
+}
+
+/// A gang that is declared on a controller, and not on its pods.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Declaration {
+    /// `None` if it only asks for a topology.
+    pub minimum: Option<Minimum>,
+    pub topology: TopologyConstraint,
 }
 
 /// How many more evictions a Job survives.
@@ -92,6 +126,10 @@ pub struct Membership {
     pub minimum: Minimum,
     pub role: Text,
     pub topology: TopologyConstraint,
+    /// The pod only asks for a topology, which makes a gang of its controller's pods.
+    pub is_implied: bool,
+    /// What else the pod declares. That counts if its upstream group turns out to be no gang.
+    pub otherwise: Option<Arc<Membership>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -145,6 +183,15 @@ impl fmt::Display for StartLink {
     }
 }
 
+impl GroupKey {
+    /// That of the gang with an [id](GangKey::id).
+    pub fn of_id(id: &str) -> Option<Self> {
+        let mut parts = id.split('/');
+        let (kind, namespace, name) = (parts.next()?, parts.next()?.into(), parts.next()?.into());
+        Some(Self { kind: GroupKind::NAMES.iter().find(|one| one.1 == kind)?.0, namespace, name })
+    }
+}
+
 impl GangKey {
     pub fn of(group: GroupKey) -> Self {
         Self { group, instance: Text::default() }
@@ -153,16 +200,7 @@ impl GangKey {
     /// Its name in the stored memory.
     pub fn id(&self) -> Text {
         let GroupKey { kind, namespace, name } = &self.group;
-        let kind = match kind {
-            GroupKind::Label => "label",
-            GroupKind::Controller => "controller",
-            GroupKind::Job => "job",
-            GroupKind::ReplicaSet => "replicaset",
-            GroupKind::Coscheduling => "coscheduling",
-            GroupKind::Volcano => "volcano",
-            GroupKind::Upstream => "podgroup",
-            GroupKind::Workload => "workload",
-        };
+        let (_, kind) = GroupKind::NAMES[*kind as usize];
         format!("{kind}/{namespace}/{name}/{}", self.instance).into()
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! Nothing here does I/O or knows the layout of Kubernetes' objects.
 
+mod attempt;
 mod backoff;
 mod change;
 mod disruption;
@@ -27,17 +28,18 @@ mod selector_index;
 mod volumes;
 mod wording;
 
+pub use attempt::{Attempt, Finished};
 pub use backoff::{Advice, Concern, Eviction, Exclusion, Failure, NodeBackoff, Probe, Starvation};
 pub use change::{Change, StorageChange};
 pub use disruption::DisruptionBudget;
 pub use estimate::{Estimate, Evidence, Forecast};
 pub use gang::{
-    GangKey, Group, GroupKey, GroupKind, Membership, Minimum, Retries, StartLink,
+    Declaration, GangKey, Group, GroupKey, GroupKind, Membership, Minimum, Retries, StartLink,
     TopologyConstraint,
 };
 pub use ids::{NodeId, PodSetId, Uid};
 pub use labels::{Labels, Operator, Requirement, Selector};
-pub use memory::{HoldRecord, IncompleteGang, Memory, Move, Preemptor, RecentUsage};
+pub use memory::{HoldRecord, IncompleteGang, Memory, Move, NodeRequest, Preemptor, RecentUsage};
 pub use multiset::Multiset;
 pub use neighbours::{HostPort, PodConstraint, PodQuery, PodSelector, Spread, Term};
 pub use node::{
@@ -51,14 +53,16 @@ pub use policy::{
     GangPolicy, HoldPolicy, NodeReservation, Policy, PreemptionPolicy, Release, Steps, Strategy,
 };
 pub use queue::{Queue, QueueName, QueueStatus, Quota};
-pub use reason::{Cause, GangTrouble, Reason, Reservation, Shortfall, VolumeTrouble};
+pub use reason::{
+    Cause, GangTrouble, Reason, Remark, Reservation, Shortfall, Staging, VolumeTrouble,
+};
 pub use remedy::{Miss, Remedy};
 pub use resources::{Amount, Resources, Usage};
 pub use runtimes::Runtimes;
 pub use selector_index::SelectorIndex;
 pub use volumes::{
-    AccessMode, Attachment, Capacity, Claim, ClaimState, Disk, Handle, Mount, StorageClass, Traits,
-    Volume, VolumeChoice,
+    AccessMode, Attachment, Capacity, Claim, ClaimState, Disk, Driver, Handle, Mount, StorageClass,
+    Traits, Volume, VolumeChoice,
 };
 
 /// An immutable string that is cheap to clone.

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Runtimes, Text, Uid};
+use crate::{Finished, Runtimes, Text, Uid};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -32,6 +32,12 @@ pub struct Memory {
     /// The replacements of the pods that were moved. They are not moved again.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub moved: BTreeSet<Uid>,
+    /// By gang, the finished members whose pods have been deleted or have no controller.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub finished: BTreeMap<Text, Vec<Finished>>,
+    /// By gang.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub node_requests: BTreeMap<Text, NodeRequest>,
 }
 
 impl Memory {
@@ -43,6 +49,8 @@ impl Memory {
         stored.backfilled.append(&mut self.backfilled);
         stored.moves.append(&mut self.moves);
         stored.moved.append(&mut self.moved);
+        stored.finished.append(&mut self.finished);
+        stored.node_requests.append(&mut self.node_requests);
         self.runtimes.absorb(stored.runtimes);
         stored.runtimes = std::mem::take(&mut self.runtimes);
         if stored.usage.shares.is_empty() {
@@ -92,6 +100,15 @@ pub struct HoldRecord {
     /// The pods that an earlier hold of the job waited for in vain. It waits for none of them again.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub outlasting: BTreeSet<Uid>,
+}
+
+/// A ProvisioningRequest that weir has made, with so many PodTemplates.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NodeRequest {
+    pub namespace: Text,
+    pub name: Text,
+    pub templates: usize,
+    pub created: i64,
 }
 
 /// The room that is kept for the replacement of a pod that was moved.

@@ -16,6 +16,8 @@ pub struct Node {
     pub unschedulable: bool,
     pub readiness: Readiness,
     pub pressures: Vec<Pressure>,
+    /// Those that its kubelet declares.
+    pub features: Vec<Text>,
     /// Its object could not be decoded, so it takes no pods.
     pub unreadable: bool,
 }
@@ -34,6 +36,7 @@ impl Node {
         Self {
             labels: labels.collect(),
             allocatable: self.allocatable.clone(),
+            features: self.features.clone(),
             taints: taints.cloned().collect(),
             name,
             ..Self::default()
@@ -113,6 +116,8 @@ pub struct NodeRules {
     pub preferred: Vec<(u32, NodeTerm)>,
     pub tolerations: Vec<Toleration>,
     pub os: Option<Text>,
+    /// Those that a node must declare.
+    pub features: Vec<&'static str>,
     pub is_best_effort: bool,
     /// Its priority is that of a system class, which the kubelet admits under any pressure.
     pub is_critical: bool,

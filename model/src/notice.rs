@@ -41,6 +41,8 @@ pub enum Notice {
         by: JobRef,
         guaranteeing_queue: Option<Text>,
         node: Text,
+        /// Its Job has too few retries left to survive this.
+        fails_job: bool,
     },
     /// A restartable pod is evicted, and its replacement has room on another node.
     Moved {

@@ -36,6 +36,8 @@ pub enum Form {
     CountOrAll,
     LabelKey,
     LabelKeys,
+    /// A percentage of the pods of a Job or a ReplicaSet.
+    Percent,
     /// It has a meaning only on a member of a gang.
     InGang,
     /// It has weir's prefix, and a name that weir does not know.

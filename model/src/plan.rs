@@ -103,6 +103,8 @@ pub struct Preemption {
     pub borrowers: BTreeSet<Uid>,
     /// The victims that are moved.
     pub moves: BTreeMap<Uid, Relocation>,
+    /// The Jobs that fail for good when all the victims of the plan are evicted.
+    pub failing_jobs: BTreeSet<Uid>,
 }
 
 /// Where the replacement of a moved pod is to go.
@@ -124,6 +126,7 @@ impl Preemption {
                 None => Notice::Preempted {
                     by,
                     guaranteeing_queue: self.guaranteeing_queue.clone(),
+                    fails_job: pod.controller().is_some_and(|job| self.failing_jobs.contains(job)),
                     node,
                 },
             };

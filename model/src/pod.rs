@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use crate::{
-    Disk, GangKey, HostPort, Labels, Membership, Mount, NodeRules, Obstacle, PodConstraint,
-    PodQuery, QueueName, Resources, Spread, StartLink, Term, Text, Uid,
+    Disk, GangKey, GroupKey, GroupKind, HostPort, Labels, Membership, Mount, NodeRules, Obstacle,
+    PodConstraint, PodQuery, QueueName, Resources, Spread, StartLink, Term, Text, Uid,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -29,6 +29,8 @@ pub struct Pod {
     /// When the grace period of a terminating pod ends.
     pub gone_by: Option<i64>,
     pub started: Option<i64>,
+    /// Of a pod that has succeeded.
+    pub ended: Option<i64>,
     /// The most seconds that it will run.
     pub runtime: Option<i64>,
     pub is_ready: bool,
@@ -46,6 +48,8 @@ pub struct Pod {
     pub nominated: Option<Text>,
     /// The same, as its status has it.
     pub nominated_in_status: Option<Text>,
+    /// Of a pod that waits: the one node that it names for itself, as a DaemonSet's does.
+    pub only_node: Option<Text>,
     /// This process chose its node. The cache sets this.
     pub was_planned: bool,
     /// Its kubelet has accepted it.
@@ -65,6 +69,9 @@ pub struct Owner {
 }
 
 impl Pod {
+    /// In seconds after its grace period.
+    const STUCK_AFTER: i64 = 300;
+
     pub fn controller(&self) -> Option<&Uid> {
         self.owner.as_ref().map(|owner| &owner.uid)
     }
@@ -100,6 +107,23 @@ impl Pod {
 
     pub fn is_leaving(&self) -> bool {
         self.terminating || self.is_being_evicted
+    }
+
+    /// From when on a terminating pod is taken to be stuck: it may never go.
+    pub fn stuck_from(&self) -> Option<i64> {
+        Some(self.gone_by?.saturating_add(Self::STUCK_AFTER))
+    }
+
+    pub fn is_stuck(&self, now: i64) -> bool {
+        self.stuck_from().is_some_and(|time| time <= now)
+    }
+
+    /// The key of its controller's group, if that is a Job or a ReplicaSet.
+    pub fn controller_key(&self) -> Option<GroupKey> {
+        let owner = self.owner.as_ref()?;
+        let kind = Some(GroupKind::of_controller(&owner.api_version, &owner.kind))
+            .filter(|&kind| kind != GroupKind::Controller)?;
+        Some(GroupKey { kind, namespace: self.namespace.clone(), name: owner.name.clone() })
     }
 
     /// Whether its controller means it to run for good.

@@ -14,6 +14,8 @@ pub struct Policy {
     pub gangs: GangPolicy,
     pub holds: HoldPolicy,
     pub queues: Vec<Queue>,
+    /// Those of the [optional labels](crate::QueueName::OPTIONAL_LABELS) that name a queue.
+    pub queue_labels: Vec<Text>,
     /// Of the recent usage that counts towards a queue's share.
     pub usage_half_life: Option<i64>,
     pub preemption: PreemptionPolicy,
@@ -62,6 +64,8 @@ pub struct GangPolicy {
     /// Node labels that a gang's topology may narrow or widen to.
     pub topology_levels: Vec<Text>,
     pub takes_all_volcano_groups: bool,
+    /// Whether to ask the cluster autoscaler for the nodes that it would not add by itself.
+    pub requests_nodes: bool,
 }
 
 /// Which gangs have their pods deleted when they cannot be mended.
@@ -119,6 +123,7 @@ impl Default for GangPolicy {
             release: Release::NeverStarted,
             topology_levels: vec!["topology.kubernetes.io/zone".into()],
             takes_all_volcano_groups: false,
+            requests_nodes: false,
         }
     }
 }

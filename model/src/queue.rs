@@ -53,6 +53,13 @@ pub enum QueueName {
     /// In the words of another scheduler.
     Borrowed(Text),
     OfGroup(Box<GroupKey>),
+    /// By one of the [labels](Self::OPTIONAL_LABELS) that count only if the config lists them.
+    Optional(&'static str, Text),
+}
+
+impl QueueName {
+    pub const OPTIONAL_LABELS: [&str; 3] =
+        ["kueue.x-k8s.io/queue-name", "yunikorn.apache.org/queue", "runai/queue"];
 }
 
 /// Where a queue stands.

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::{GroupKey, Obstacle, Pressure, Quota, Resources, Text};
+use crate::{GroupKey, GroupKind, Obstacle, Pressure, Quota, Resources, Text};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Reason {
@@ -31,6 +31,31 @@ pub enum Reason {
     Yielding,
     /// It waits for the inner reason, and room is being made for it.
     Reserved(Box<Reason>, Reservation),
+    /// It waits for the inner reason, and there is more that its owner should know.
+    Remarked(Box<Reason>, Remark),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Remark {
+    /// The PodDisruptionBudget with this namespace and name has stopped a preemption for it.
+    Budget(Text, Text),
+    /// Each pod of the gang fits by itself, which is all that an autoscaler looks at.
+    NoScaleUp,
+    /// The same, and weir has made the ProvisioningRequest with this name.
+    NodesRequested(Text),
+    /// The gang's controller runs only so many pods at once.
+    SmallController(GroupKind, u32),
+    Staged(Staging),
+}
+
+/// Controllers that make some pods only once others run or are bound.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Staging {
+    Spark,
+    Mpi,
+    LeaderWorkerSet,
+    JobSet,
+    StatefulSet,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -48,6 +73,8 @@ pub enum GangTrouble {
     NoRoom(Box<Shortfall>),
     /// Its members fit, and not what its group asks for beyond them.
     NoRoomToCome(Resources),
+    /// The pods of an earlier controller of the same name still run.
+    Superseding,
     /// Its placed members are being evicted.
     Evicted,
 }
@@ -98,9 +125,11 @@ pub enum Cause {
     NoVolume,
     StorageCapacity,
     AttachLimit(Text),
+    MissingDriver(Text),
     Disk,
     NodeAffinity,
     Os,
+    MissingFeature(&'static str),
     Taint(Text),
     Unschedulable,
     NotReady,
@@ -109,6 +138,8 @@ pub enum Cause {
     Avoided(Text),
     /// Its room is kept for a job ahead in line.
     Held,
+    /// Its room is kept for a pod that is nominated for it or can run nowhere else, or for its DaemonSets.
+    Claimed,
     /// The reservation with this name has it, or will have before the pod is sure to end.
     Reserved(Text),
     /// An autoscaler is removing it, which bars gangs.
@@ -149,7 +180,7 @@ impl Reason {
             Self::Gang(..) => "WaitingForGang",
             Self::OverCap { .. } | Self::Yielding => "OverQuota",
             Self::Obstacle(Obstacle::UnknownQueue(_) | Obstacle::ClosedQueue(_)) => "InvalidQueue",
-            Self::Reserved(reason, _) => reason.code(),
+            Self::Reserved(reason, _) | Self::Remarked(reason, _) => reason.code(),
             Self::Obstacle(Obstacle::Claim(..))
             | Self::Provisioning
             | Self::ProvisioningFailed(_) => "WaitingForVolume",
@@ -189,7 +220,7 @@ impl Reason {
             Self::OverCap { .. } => "QueueCap",
             Self::Yielding => "Yielding",
             Self::Obstacle(Obstacle::UnknownQueue(_) | Obstacle::ClosedQueue(_)) => "InvalidQueue",
-            Self::Reserved(reason, _) => return reason.causes(),
+            Self::Reserved(reason, _) | Self::Remarked(reason, _) => return reason.causes(),
         };
         vec![name]
     }
@@ -209,7 +240,7 @@ impl Reason {
                 lacks.iter().map(|(name, _)| name.as_str()).collect()
             }
             Self::OverCap { quota, .. } => vec![&quota.resource],
-            Self::Reserved(reason, _) => reason.lacking(),
+            Self::Reserved(reason, _) | Self::Remarked(reason, _) => reason.lacking(),
             _ => Vec::new(),
         }
     }
@@ -223,9 +254,34 @@ impl Reason {
         }
     }
 
-    /// The reason, whether or not room is being made.
+    /// The reason without its remarks, whether or not room is being made.
     pub fn core(&self) -> &Self {
-        if let Self::Reserved(reason, _) = self { reason } else { self }
+        match self {
+            Self::Reserved(reason, _) | Self::Remarked(reason, _) => reason.core(),
+            _ => self,
+        }
+    }
+
+    /// A reservation stays outermost.
+    pub fn with(self, remark: Option<Remark>) -> Self {
+        match self {
+            Self::Reserved(reason, reservation) => {
+                Self::Reserved(Box::new(reason.with(remark)), reservation)
+            }
+            _ => remark
+                .into_iter()
+                .fold(self, |reason, remark| Self::Remarked(Box::new(reason), remark)),
+        }
+    }
+
+    pub fn remarks(&self) -> impl Iterator<Item = &Remark> {
+        let layers = std::iter::successors(Some(self), |reason| match reason {
+            Self::Reserved(inner, _) | Self::Remarked(inner, _) => Some(inner),
+            _ => None,
+        });
+        layers.filter_map(
+            |reason| if let Self::Remarked(_, remark) = reason { Some(remark) } else { None },
+        )
     }
 }
 
@@ -243,6 +299,7 @@ impl Cause {
             | Self::NoVolume
             | Self::StorageCapacity
             | Self::AttachLimit(_)
+            | Self::MissingDriver(_)
             | Self::Disk => "Volume",
             Self::NodeAffinity => "NodeAffinity",
             Self::Os => "OperatingSystem",
@@ -252,6 +309,8 @@ impl Cause {
             Self::Pressure(_) => "NodePressure",
             Self::Avoided(_) => "NodeAvoided",
             Self::Held => "Held",
+            Self::Claimed => "NodeClaimed",
+            Self::MissingFeature(_) => "NodeFeature",
             Self::Reserved(_) => "NodeReserved",
             Self::Retiring => "NodeRetiring",
             Self::Capped(_) => "QueueCap",

@@ -165,7 +165,9 @@ fn key(kind: Evidence, pod: &Pod, members: u32) -> Option<Key> {
         })
     };
     let queue = || match &pod.queue {
-        QueueName::Own(name) | QueueName::Borrowed(name) => Key::of(&pod.namespace).text(name),
+        QueueName::Own(name) | QueueName::Borrowed(name) | QueueName::Optional(_, name) => {
+            Key::of(&pod.namespace).text(name)
+        }
         QueueName::None | QueueName::OfGroup(_) => Key::of(&pod.namespace),
     };
     match kind {

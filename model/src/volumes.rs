@@ -121,3 +121,11 @@ pub struct VolumeChoice {
     /// An existing volume, or `None` to have one provisioned.
     pub volume: Option<Text>,
 }
+
+/// A CSIDriver.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Driver {
+    pub publishes_capacity: bool,
+    /// Its volumes may be used only on nodes whose CSINode lists it.
+    pub must_be_installed: bool,
+}

@@ -5,7 +5,7 @@ use std::fmt;
 
 use crate::{
     Amount, Cause, ClaimProblem, Concern, Form, GangTrouble, GroupKey, GroupKind, JobRef, Notice,
-    Obstacle, Reason, Reservation, Resources, Shortfall, VolumeTrouble,
+    Obstacle, Reason, Remark, Reservation, Resources, Shortfall, Staging, VolumeTrouble,
 };
 
 /// More causes than these are summed up, so that a message stays readable.
@@ -69,6 +69,7 @@ impl fmt::Display for Reason {
             Self::Yielding => {
                 write!(f, "If it started now, a job that waits would evict it at once.")
             }
+            Self::Remarked(reason, remark) => write!(f, "{reason} {remark}"),
             Self::Reserved(reason, Reservation::Preemption) => {
                 write!(f, "{reason} Pods are leaving to make room for it.")
             }
@@ -82,6 +83,58 @@ impl fmt::Display for Reason {
                     None => write!(f, "."),
                 }
             }
+        }
+    }
+}
+
+impl fmt::Display for Remark {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Budget(namespace, name) => write!(
+                f,
+                "The PodDisruptionBudget {namespace}/{name} keeps weir from evicting pods for it."
+            ),
+            Self::NoScaleUp => write!(
+                f,
+                "No autoscaler will add a node for this, because each of its pods fits by itself."
+            ),
+            Self::NodesRequested(name) => {
+                write!(f, "Nodes have been requested with the ProvisioningRequest {name}.")
+            }
+            Self::SmallController(GroupKind::Job, pods) => {
+                write!(f, "Its Job runs only {pods} at once.")
+            }
+            Self::SmallController(_, pods) => write!(
+                f,
+                "Its ReplicaSet runs only {pods} at once. A rollout needs the strategy Recreate, \
+                 or the label weir/gang, under which old and new pods count together."
+            ),
+            Self::Staged(staging) => f.write_str(advice(*staging)),
+        }
+    }
+}
+
+fn advice(staging: Staging) -> &'static str {
+    match staging {
+        Staging::Spark => {
+            "Spark makes executors only once the driver runs, so the minimum must be 1, \
+             with minResources for the rest."
+        }
+        Staging::Mpi => {
+            "With launcherCreationPolicy WaitForWorkersReady the launcher comes only once the \
+             workers run, so the minimum must leave it out."
+        }
+        Staging::LeaderWorkerSet => {
+            "With exclusive topology or startupPolicy LeaderReady, workers come only once the \
+             leader is placed, so the minimum must be 1."
+        }
+        Staging::JobSet => {
+            "With exclusive topology, dependsOn or an InOrder startup, some pods come only once \
+             others are placed, so the minimum must leave those out."
+        }
+        Staging::StatefulSet => {
+            "A StatefulSet makes its pods one after another unless its podManagementPolicy is \
+             Parallel."
         }
     }
 }
@@ -141,6 +194,9 @@ fn gang_trouble(
         }
         GangTrouble::NoRoomToCome(lacks) => {
             write!(f, ": its pods fit, but its minResources need {}.", more(lacks))
+        }
+        GangTrouble::Superseding => {
+            write!(f, " waits for the pods of an earlier run under its name to be deleted.")
         }
         GangTrouble::Evicted => write!(f, " is being preempted, and will start again whole."),
     }
@@ -218,9 +274,11 @@ impl fmt::Display for Cause {
             Self::NoVolume => write!(f, "with no volume to bind or provision"),
             Self::StorageCapacity => write!(f, "with insufficient storage capacity"),
             Self::AttachLimit(driver) => write!(f, "at the attach limit of {driver}"),
+            Self::MissingDriver(driver) => write!(f, "without the CSI driver {driver}"),
             Self::Disk => write!(f, "with the pod's disk in use"),
             Self::NodeAffinity => write!(f, "not matching the pod's node affinity or selector"),
             Self::Os => write!(f, "with another operating system"),
+            Self::MissingFeature(name) => write!(f, "not declaring the feature {name}"),
             Self::Taint(key) => write!(f, "with the untolerated taint {key}"),
             Self::Unschedulable => write!(f, "marked unschedulable"),
             Self::NotReady => write!(f, "not ready"),
@@ -230,6 +288,7 @@ impl fmt::Display for Cause {
             }
             Self::Held => write!(f, "held for a job ahead in line"),
             Self::Reserved(name) => write!(f, "set aside by the reservation {}", clause(name)),
+            Self::Claimed => write!(f, "kept for a nominated pod or a DaemonSet"),
             Self::Retiring => write!(f, "being removed by an autoscaler"),
             Self::Capped(queue) => write!(f, "of a kind on which queue {queue} is at its cap"),
             Self::OutsideDomain(key) => write!(f, "outside the gang's {key}"),
@@ -248,6 +307,7 @@ impl fmt::Display for Form {
             Self::Boolean => "it must be \"true\" or \"false\"",
             Self::Count | Self::CountLabel => "the gang's minimum must be a number of pods here",
             Self::CountOrAll => "it must be a number of pods, or \"all\"",
+            Self::Percent => "it must be a whole percentage, on a pod of a Job or a ReplicaSet",
             Self::LabelKey => "it must be the key of a node label",
             Self::LabelKeys => "it must be keys of node labels, separated by commas",
             Self::InGang => "the pod is in no gang, by a label, a group or its controller",
@@ -339,12 +399,19 @@ impl fmt::Display for Notice {
             Self::RuntimeLimitReached { queue, limit } => {
                 write!(f, "Deleted, because queue {queue} limits its runtime to {}.", span(*limit))
             }
-            Self::Preempted { by, guaranteeing_queue, node } => {
+            Self::Preempted { by, guaranteeing_queue, node, fails_job } => {
                 write!(f, "Preempted on node {node} by {}, ", job(by))?;
                 match guaranteeing_queue {
                     Some(queue) => write!(f, "which takes back the guarantee of queue {queue}."),
                     None => write!(f, "which has a higher priority."),
+                }?;
+                if *fails_job {
+                    write!(
+                        f,
+                        " The pod's Job has too few retries left, and fails. A podFailurePolicy that ignores DisruptionTarget prevents that."
+                    )?;
                 }
+                Ok(())
             }
             Self::RequestTooLow { node, resource, offenders } => {
                 write!(

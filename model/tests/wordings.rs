@@ -32,6 +32,9 @@ fn reasons() -> Vec<Reason> {
         Cause::Avoided("UnexpectedAdmissionError".into()),
         Cause::Unreadable,
         Cause::Held,
+        Cause::Claimed,
+        Cause::MissingDriver("ebs.csi.aws.com".into()),
+        Cause::MissingFeature("VolumeBindMountOptions"),
         Cause::Retiring,
         Cause::Capped("research".into()),
         Cause::OutsideDomain(zone()),
@@ -57,6 +60,7 @@ fn reasons() -> Vec<Reason> {
         annotation("weir/required-topology", "a b", Form::LabelKey),
         annotation("weir/preferred-topology", ",", Form::LabelKeys),
         annotation("weir/required-topology", "rack", Form::InGang),
+        annotation("firmament-gang-scheduling", "7.5", Form::Percent),
         Obstacle::UnknownQueue("reserch".into()),
         Obstacle::ClosedQueue("research".into()),
     ];
@@ -119,6 +123,7 @@ fn of_gangs_and_queues() -> Vec<Reason> {
         shortfall(0, Some("rack")),
         shortfall(4, None),
         GangTrouble::NoRoomToCome([("cpu", 1500), ("memory", 3 << 29)].into_iter().collect()),
+        GangTrouble::Superseding,
         GangTrouble::Evicted,
     ];
     let over_cap = |asked, is_kept, model: Option<&str>| {
@@ -126,6 +131,21 @@ fn of_gangs_and_queues() -> Vec<Reason> {
         let quota = Quota { resource: gpu(), nodes, guarantee: 0, cap: Some(8) };
         Reason::OverCap { queue: "research".into(), quota, asked, is_kept }
     };
+    let staged = [
+        Staging::Spark,
+        Staging::Mpi,
+        Staging::LeaderWorkerSet,
+        Staging::JobSet,
+        Staging::StatefulSet,
+    ];
+    let remarks = [
+        Remark::Budget("web".into(), "frontend".into()),
+        Remark::NoScaleUp,
+        Remark::NodesRequested("weir-5f1c".into()),
+        Remark::SmallController(GroupKind::Job, 2),
+        Remark::SmallController(GroupKind::ReplicaSet, 2),
+    ];
+    let remarks = remarks.into_iter().chain(staged.map(Remark::Staged));
     let keepings = [
         Reservation::Preemption,
         Reservation::Hold { nodes: 2, expected_start: None },
@@ -137,6 +157,7 @@ fn of_gangs_and_queues() -> Vec<Reason> {
             over_cap(2, true, Some("A100")),
             over_cap(16, false, None),
         ])
+        .chain(remarks.map(|remark| full().with(Some(remark))))
         .chain(keepings.map(|keeping| Reason::Reserved(Box::new(full()), keeping)))
         .collect()
 }
@@ -174,11 +195,13 @@ fn notices() -> Vec<Notice> {
         Notice::RuntimeLimitNear { queue: "research".into(), limit: 5400, time: 1_798_200_000 },
         Notice::RuntimeLimitReached { queue: "research".into(), limit: 5400 },
         Notice::Preempted {
+            fails_job: false,
             by: JobRef::Gang(GangKey::of(group())),
             guaranteeing_queue: None,
             node: node(),
         },
         Notice::Preempted {
+            fails_job: true,
             by: JobRef::Gang(GangKey::of(group())),
             guaranteeing_queue: Some("research".into()),
             node: node(),

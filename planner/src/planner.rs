@@ -122,7 +122,14 @@ impl Planner {
         let reconsiders = chosen.map(|chosen| {
             chosen.saturating_add(RECONSIDER_AFTER).max(self.last_round.saturating_add(1))
         });
-        self.index.jobs.next_retry().into_iter().chain(reconsiders).chain(self.expires).min()
+        self.index
+            .jobs
+            .next_retry()
+            .into_iter()
+            .chain(reconsiders)
+            .chain(self.expires)
+            .chain(self.index.running.next_stuck())
+            .min()
     }
 
     /// One round, within the budget. Its plan has all the preemptions and holds that are in force, and no
@@ -206,6 +213,7 @@ impl Planner {
         ended: &mut dyn FnMut(&str),
     ) -> Plan {
         self.index.jobs.activate_due(now);
+        self.index.write_off_stuck_pods(cache, &self.policy, now);
         self.index.running.renew_estimates(cache, &self.policy, &self.index.queues, now);
         if self.expires.is_some_and(|time| time <= now) {
             self.index.jobs.activate_classes(|_| true);
@@ -265,7 +273,12 @@ impl Planner {
         jobs.active = BTreeSet::from_iter(jobs.active.iter().copied().filter(|&job| {
             jobs.class_of(job).is_some_and(|class| postponed_classes.contains(&class))
         }));
-        outcome.tried.into_iter().for_each(|(job, wait)| jobs.deactivate(job, wait));
+        for (job, wait) in outcome.tried {
+            index
+                .unexplained
+                .extend((jobs.blocking_budget(job) != wait.budget.as_ref()).then_some(job));
+            jobs.deactivate(job, wait);
+        }
         outcome
             .tried_classes
             .into_iter()

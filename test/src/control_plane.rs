@@ -129,7 +129,7 @@ impl ControlPlane {
         let mut command = tool("kube-controller-manager")?;
         command.args([
             "--kubeconfig=kubeconfig",
-            "--controllers=deployment,replicaset,job,statefulset,garbagecollector,namespace,\
+            "--controllers=deployment,replicaset,job,cronjob,daemonset,statefulset,garbagecollector,namespace,\
              persistentvolume-binder,disruption,ephemeral-volume",
             "--leader-elect=false",
             "--secure-port=0",

@@ -39,7 +39,7 @@ pub fn pod(name: &str, cpu: impl ToString) -> Object {
     object("v1", "Pod", name).spec(spec).asks("cpu", cpu)
 }
 
-/// A Deployment, ReplicaSet or Job of such pods, labelled `app` with its name.
+/// A Deployment, ReplicaSet, DaemonSet or Job of such pods, labelled `app` with its name.
 pub fn workload(kind: &str, replicas: usize, pod: Object) -> Object {
     let name = crate::text(&pod.0["metadata"]["name"]).to_owned();
     let Object(mut template) = pod.label("app", &name);
@@ -51,8 +51,13 @@ pub fn workload(kind: &str, replicas: usize, pod: Object) -> Object {
         return object("batch/v1", kind, &name).spec(spec).spec(restart);
     }
     let selector = json!({"matchLabels": {"app": name}});
+    let replicas = (kind != "DaemonSet").then_some(replicas);
     object("apps/v1", kind, &name)
         .spec(json!({"replicas": replicas, "selector": selector, "template": template}))
+}
+
+pub fn priority_class(name: &str, value: i32) -> Object {
+    object("scheduling.k8s.io/v1", "PriorityClass", name).with(json!({"value": value}))
 }
 
 /// A namespaced kind that takes any fields.
@@ -140,6 +145,10 @@ impl Object {
     }
 
     /// A member of a gang in weir's own form.
+    pub fn ranked(self, class: &str) -> Self {
+        self.spec(json!({"priorityClassName": class}))
+    }
+
     pub fn gang(self, name: &str, minimum: usize) -> Self {
         self.label("weir/gang", name).annotation("weir/gang-minimum", minimum)
     }

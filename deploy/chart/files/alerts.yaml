@@ -7,6 +7,18 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: No weir replica is scheduling.
+      - alert: WeirHasLostTheApiServer
+        expr: min(weir_api_server_reachable) == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: A weir replica has lost the API server.
+      - alert: WeirBacklogIsStuck
+        expr: sum(scheduler_pending_pods{queue!="gated"} and on (instance) weir_leader == 1) > 0 and sum(increase(weir_binds_total{outcome="bound"}[5m])) == 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: Pods wait, and weir has bound none for an hour.
       - alert: WeirBindsFail
         expr: sum(rate(weir_binds_total{outcome!~"bound|conflict"}[5m])) > 0.1 * sum(rate(weir_binds_total[5m]))
         for: 10m

@@ -16,9 +16,10 @@ pub struct Budget {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct Spec {
     selector: Option<LabelSelector>,
+    unhealthy_pod_eviction_policy: Text,
 }
 
 #[derive(Default, Deserialize)]
@@ -27,6 +28,7 @@ struct Status {
     observed_generation: i64,
     disruptions_allowed: u32,
     current_healthy: u32,
+    desired_healthy: u32,
 }
 
 impl Kind for Budget {
@@ -49,6 +51,9 @@ impl Kind for Budget {
         let is_current = status.observed_generation >= metadata.generation;
         let budget = model::DisruptionBudget {
             namespace: metadata.namespace(),
+            name: metadata.name.clone(),
+            exempts_unready: spec.unhealthy_pod_eviction_policy == "AlwaysAllow"
+                || (1..=status.current_healthy).contains(&status.desired_healthy),
             pods: spec.selector.map(Into::into),
             allowed: if is_current { status.disruptions_allowed } else { 0 },
             healthy: status.current_healthy,
@@ -65,7 +70,12 @@ impl Kind for Budget {
         let (namespace, pods) = (metadata.namespace(), Some(Selector::default()));
         Change::Budget(
             metadata.path(),
-            Some(model::DisruptionBudget { namespace, pods, allowed: 0, healthy: 0 }),
+            Some(model::DisruptionBudget {
+                namespace,
+                name: metadata.name.clone(),
+                pods,
+                ..Default::default()
+            }),
         )
     }
 

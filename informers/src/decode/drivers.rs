@@ -99,7 +99,9 @@ impl Kind for CsiNode {
 
     fn change(self) -> Change {
         let drivers = self.spec.drivers.into_iter().flatten();
-        let limits = drivers.filter_map(|driver| Some((driver.name, driver.allocatable?.count?)));
+        let limits = drivers.map(|NodeDriver { name, allocatable }| {
+            (name, allocatable.and_then(|most| most.count).unwrap_or(usize::MAX))
+        });
         Change::Storage(self.metadata.name, StorageChange::Limits(Some(limits.collect())))
     }
 
@@ -112,6 +114,7 @@ impl Kind for CsiNode {
 #[serde(default, rename_all = "camelCase")]
 pub struct DriverSpec {
     storage_capacity: bool,
+    prevent_pod_scheduling_if_missing: bool,
 }
 
 impl Kind for CsiDriver {
@@ -124,7 +127,11 @@ impl Kind for CsiDriver {
     }
 
     fn change(self) -> Change {
-        Change::Storage(self.metadata.name, StorageChange::Driver(Some(self.spec.storage_capacity)))
+        let driver = model::Driver {
+            publishes_capacity: self.spec.storage_capacity,
+            must_be_installed: self.spec.prevent_pod_scheduling_if_missing,
+        };
+        Change::Storage(self.metadata.name, StorageChange::Driver(Some(driver)))
     }
 
     fn gone(name: Text) -> Change {

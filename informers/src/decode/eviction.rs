@@ -5,7 +5,7 @@ use model::{Change, Eviction, Starvation, Text, Uid};
 use serde::Deserialize;
 
 use super::quantity::Quantity;
-use super::{Kind, Metadata, Reference};
+use super::{Kind, Metadata, Presence, Reference};
 
 const RESOURCES: [&str; 4] = ["memory", "ephemeral-storage", "inodes", "pids"];
 const MOST_OFFENDERS: usize = 4;
@@ -28,7 +28,7 @@ struct Source {
 impl Kind for Event {
     const KIND: &str = "Event";
     const PLURAL: &str = "events";
-    const IS_NEWS: bool = true;
+    const PRESENCE: Presence = Presence::Optional;
 
     fn metadata(&self) -> &Metadata {
         &self.metadata

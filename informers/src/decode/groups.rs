@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use super::quantity::ResourceList;
 use super::retries::FailurePolicy;
-use super::{Kind, Metadata, Presence};
+use super::{Kind, Metadata, Presence, declaration};
 
 /// On a Volcano PodGroup, which names no scheduler.
 const OPT_IN: &str = "weir/managed";
@@ -42,6 +42,8 @@ pub struct Status {
     phase: Text,
     succeeded: u32,
     failed: u32,
+    /// Such as `1,3-5`.
+    failed_indexes: Text,
     start_time: Option<jiff::Timestamp>,
 }
 
@@ -81,11 +83,15 @@ impl<S: Spec> Kind for Object<S> {
 }
 
 fn change<S: Spec>(metadata: &Metadata, group: Group) -> Change {
+    let (declaration, obstacle) =
+        if S::AS.is_controller() { declaration::of_controller(metadata) } else { (None, None) };
     let group = Group {
         uid: Uid(metadata.uid.clone()),
         generation: metadata.generation,
         created: metadata.creation_timestamp.map_or(i64::MAX, |time| time.as_second()),
-        is_opted_in: metadata.labels.get(OPT_IN).is_some_and(|value| value == "true"),
+        declaration,
+        obstacle: group.obstacle.or(obstacle),
+        is_opted_in: metadata.either(OPT_IN).is_some_and(|value| value == "true"),
         ..group
     };
     let key =
@@ -95,6 +101,15 @@ fn change<S: Spec>(metadata: &Metadata, group: Group) -> Change {
 
 fn count(number: i64) -> u32 {
     number.clamp(0, i32::MAX.into()) as u32
+}
+
+/// How many indexes a list of ranges has.
+fn indexes(list: &str) -> i64 {
+    let size = |range: &str| {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        Some(i64::from(last.parse::<u32>().ok()?.checked_sub(first.parse().ok()?)?) + 1)
+    };
+    list.split(',').filter_map(size).sum()
 }
 
 /// Volcano's Job controller adds the names that a ResourceQuota goes by, which no node offers.
@@ -247,7 +262,7 @@ struct TopologyKey {
 
 impl Spec for Upstream {
     const GROUP: &str = "scheduling.k8s.io";
-    const VERSIONS: &[&str] = &["v1beta1", "v1alpha3", "v1alpha2"];
+    const VERSIONS: &[&str] = &["v1", "v1beta1", "v1alpha3", "v1alpha2"];
     const AS: GroupKind = GroupKind::Upstream;
 
     fn group(self, _: Status) -> Group {
@@ -327,6 +342,8 @@ impl Spec for Job {
         Group {
             size: count(self.parallelism.unwrap_or(1).min(self.completions.unwrap_or(i64::MAX))),
             succeeded: status.succeeded,
+            failed_indexes: count(indexes(&status.failed_indexes)),
+            completions: self.completions.map(count),
             retries: self.pod_failure_policy.retries(
                 self.backoff_limit,
                 self.backoff_limit_per_index,

@@ -60,7 +60,7 @@ impl KindVisitor for Vec<KindInfo> {
             kind: K::KIND,
             plural: K::PLURAL,
             versions: K::VERSIONS,
-            is_required: K::PRESENCE == Presence::Required && !K::IS_NEWS,
+            is_required: K::PRESENCE == Presence::Required,
             is_group: matches!(K::gone(Text::default()), Change::Group(..)),
         });
     }

@@ -1,6 +1,7 @@
 //! The decoder: a file for each kind, holding the fields that weir reads and what they mean.
 
 mod budget;
+mod declaration;
 mod drivers;
 mod duration;
 mod eviction;
@@ -40,8 +41,6 @@ pub trait Kind: DeserializeOwned + 'static {
     /// Those whose shape it reads, the newest first.
     const VERSIONS: &[&str] = &["v1"];
     const PRESENCE: Presence = Presence::Required;
-    /// Its objects are news and not state: each is sent once, and none from before weir started.
-    const IS_NEWS: bool = false;
 
     fn metadata(&self) -> &Metadata;
 
@@ -123,6 +122,11 @@ impl Metadata {
 
     pub fn annotation(&self, key: &str) -> Option<&Text> {
         self.annotations.get(key).filter(|value| !value.is_empty())
+    }
+
+    /// People mix up labels and annotations, and some operators copy only one of the two.
+    pub fn either(&self, key: &str) -> Option<&Text> {
+        self.annotation(key).or(self.label(key))
     }
 
     pub fn labels(&self) -> model::Labels {

@@ -36,6 +36,8 @@ struct Status {
     allocatable: Option<ResourceList>,
     capacity: ResourceList,
     conditions: Vec<Condition>,
+    #[serde(rename = "declaredFeatures")]
+    features: Vec<Text>,
     #[serde(rename = "nodeInfo")]
     info: Info,
 }
@@ -89,6 +91,7 @@ impl Kind for Node {
             readiness,
             pressures: pressures.collect(),
             boot_id: status.info.boot_id,
+            features: status.features,
             allocatable: allocatable.collect(),
             taints: spec.taints.into_iter().map(taint).collect(),
             unschedulable: spec.unschedulable,

@@ -94,7 +94,9 @@ impl Manifest {
         let Workload { kind, namespace, name, uid, .. } = &self.workload;
         let api_version = if kind == "Job" { "batch/v1" } else { "apps/v1" };
         let kind = if kind == "Deployment" { "ReplicaSet" } else { kind };
-        json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name, "namespace": namespace, "uid": uid}, "spec": self.object["spec"]})
+        let [labels, annotations] =
+            ["labels", "annotations"].map(|field| &self.object["metadata"][field]);
+        json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name, "namespace": namespace, "uid": uid, "labels": labels, "annotations": annotations}, "spec": self.object["spec"]})
     }
 
     /// The pods that it lacks beside the named ones, each with the claims that would be made for it.

@@ -32,7 +32,7 @@ impl<K: Kind> Index<K> {
             keys: None,
             list: None,
             version: K::VERSIONS[0],
-            is_awaited: !K::IS_NEWS,
+            is_awaited: true,
             kind: PhantomData,
         }
     }
@@ -46,10 +46,10 @@ impl<K: Kind> Index<K> {
             }
             watcher::Event::InitApply(object) => {
                 let (key, change) = self.finish(object);
-                let is_old = self.keys.as_ref().is_none_or(|keys| keys.contains(&key));
+
                 let (keys, changes) = self.list.as_mut()?;
                 keys.insert(key);
-                changes.extend((!(K::IS_NEWS && is_old)).then_some(change));
+                changes.push(change);
                 None
             }
             watcher::Event::InitDone => {
@@ -61,8 +61,8 @@ impl<K: Kind> Index<K> {
             }
             watcher::Event::Apply(object) => {
                 let (key, change) = self.finish(object);
-                let is_old = !self.keys.as_mut()?.insert(key);
-                single(change).filter(|_| !(K::IS_NEWS && is_old))
+                self.keys.as_mut()?.insert(key);
+                single(change)
             }
             watcher::Event::Delete(object) => {
                 self.keys.as_mut()?.remove(&object.decoded.key);

@@ -9,6 +9,7 @@
 mod discovery;
 mod index;
 mod informer;
+mod news;
 mod object;
 
 use discovery::Served;
@@ -54,14 +55,14 @@ impl Informers {
         starter.tasks.spawn(discovery::discover(client.clone(), discovered));
         // A pod's scheduler name never changes, so no pod moves from one watch to another.
         // Field selectors have no OR, hence a watch for each name.
-        let mut foreign = "spec.nodeName!=".to_owned();
+        let mut foreign = Vec::new();
         let mut relists = Vec::new();
         for name in scheduler_names {
             relists.push(starter.start::<decode::Pod>(&format!("spec.schedulerName={name}")));
-            foreign += &format!(",spec.schedulerName!={name}");
+            foreign.push(format!("spec.schedulerName!={name}"));
         }
-        relists.push(starter.start::<decode::Pod>(&foreign));
-        starter.start::<decode::Event>("reason=Evicted,involvedObject.kind=Pod");
+        relists.push(starter.start::<decode::Pod>(&foreign.join(",")));
+        starter.tasks.spawn(news::follow(client.clone(), starter.sender.clone()));
         decode::visit_kinds(&mut starter);
         Self { batches, unlisted: starter.awaited, tasks: starter.tasks, relists }
     }
@@ -96,7 +97,7 @@ struct Starter<'a> {
     sender: mpsc::Sender<Batch>,
     served: watch::Receiver<Served>,
     tasks: JoinSet<()>,
-    /// How many lists planning must wait for. It can do without news.
+    /// How many lists planning must wait for.
     awaited: usize,
 }
 
@@ -111,7 +112,7 @@ impl Starter<'_> {
         let mut config = watcher::Config::default().timeout(WATCH_SECONDS).page_size(PAGE_SIZE);
         config.field_selector = (!fields.is_empty()).then(|| fields.to_owned());
         let index = Index::<K>::new(self.decoder.clone());
-        self.awaited += usize::from(!K::IS_NEWS);
+        self.awaited += 1;
         let (client, sender) = (self.client.clone(), self.sender.clone());
         let (relist, relists) = mpsc::channel(1);
         let informer = Informer::new(client, config, index, sender);

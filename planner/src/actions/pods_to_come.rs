@@ -58,8 +58,10 @@ pub fn keep_room<'a>(
             }
         }
     }
+    // The members that were placed in this round have chosen the domain.
+    let job = &Job { anchors: round.gangs[id].anchors.clone(), ..job.clone() };
     let checkpoint = round.transaction.checkpoint();
-    to_come::withhold(&mut round.transaction, job, round.gangs[id].to_come.clone());
+    to_come::withhold(&mut round.transaction, job, checkpoint, round.gangs[id].to_come.clone());
     lend_surplus(round, id, checkpoint);
     record(round, job, checkpoint);
 }

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use model::{NodeId, Preemption, Quota, Relocation, Reservation, Text, Uid};
+use model::{NodeId, Preemption, Quota, Relocation, Remark, Reservation, Text, Uid};
 
 use super::floor::Floor;
 use super::moves::Failures;
@@ -166,7 +166,8 @@ impl<'a> Preempt<'a> {
             self.steps + (snapshot.budget.spent() - steps) < THOROUGH_STEPS
                 && (others < found.worst
                     || (others == found.worst
-                        && (found.leaders > 0 || found.pods > job.missing.pods.into())))
+                        && (found.failed_jobs + found.leaders > 0
+                            || found.pods > job.missing.pods.into())))
         };
         let solution = round.transaction.after_evictions(|transaction| {
             let kept = is_nominated.then(|| search.as_nominated(transaction)).flatten();
@@ -275,6 +276,7 @@ impl<'a> Preempt<'a> {
             nominees: Vec::new(),
             victims: Vec::new(),
             borrowers: BTreeSet::new(),
+            failing_jobs: BTreeSet::new(),
             moves,
         };
         for running in round.transaction.vacated(checkpoint) {
@@ -356,10 +358,26 @@ pub fn spare_victims(round: &mut Round<'_>) -> bool {
     !spared.is_empty()
 }
 
+/// Notes which Jobs do not survive all the victims of a plan.
+pub fn note_failing_jobs(round: &mut Round<'_>) {
+    let (snapshot, transaction) = (round.snapshot, &round.transaction);
+    for preemption in &mut round.plan.preemptions {
+        let victims =
+            preemption.victims.iter().filter_map(|(pod, _)| Some(snapshot.cache.pod(&pod.uid)?.0));
+        let fatal =
+            victims.filter(|pod| snapshot.cache.fails_job(pod, transaction.lost_siblings(pod)));
+        preemption.failing_jobs = fatal.filter_map(|pod| pod.controller().cloned()).collect();
+    }
+}
+
 /// What could give a job more victims.
 fn wait_for(victims: &Preemptible<'_, '_>) -> Wait {
-    let hints = victims.has_met_a_budget.get().then_some(QueueingHint::DisruptionBudget);
-    Wait { hints: hints.into_iter().collect(), retry: victims.matures.get() }
+    let budget = victims
+        .blocking_budget
+        .get()
+        .map(|one| Remark::Budget(one.namespace.clone(), one.name.clone()));
+    let hints = budget.iter().map(|_| QueueingHint::DisruptionBudget).collect();
+    Wait { hints, retry: victims.matures.get(), budget }
 }
 
 /// The name of a job, if it has a hold that restartable pods may have borrowed.

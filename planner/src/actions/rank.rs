@@ -58,6 +58,8 @@ pub fn precedence(round: &Round<'_>, task: Task) -> Precedence {
         } else {
             Precedence::Mending
         }
+    } else if gang.pending.is_returning && !has_members {
+        Precedence::Mending
     } else if is_nominated() {
         Precedence::Nominated
     } else if has_members && !gang.to_come.is_empty() {

@@ -13,7 +13,7 @@ use super::cursor::Cursor;
 use super::moves;
 use super::outcome::Outcome;
 use super::pace::Pace;
-use super::preempt::spare_victims;
+use super::preempt::{note_failing_jobs, spare_victims};
 use super::rank::{precedence, rank};
 use super::turn::{Actions, Next};
 use crate::collections::sorted;
@@ -93,6 +93,7 @@ pub fn run<'a>(
     }
     // A pod that stays after all can take its queue beyond a guarantee, or keep its gang going.
     while spare_victims(&mut service.round) && service.retry_all(ended) {}
+    note_failing_jobs(&mut service.round);
     let Service { round, cursors, postponed, served, pace, .. } = service;
     let outcome = Outcome::new(
         round,

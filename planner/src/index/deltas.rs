@@ -204,6 +204,11 @@ impl Index {
                 }
                 return is_read;
             }
+            Delta::Claimed(uid) => {
+                let node = cache.claimant(uid).and_then(|(_, state)| cache.node_id(&state.name));
+                effects.helps_all |= node.is_some_and(|node| self.reserved.contains(&node));
+            }
+            Delta::ClaimsChanged(node) => self.change_node(*node, effects),
             Delta::NamespaceRelabelled(_) => effects.helps_all = true,
             Delta::ClaimInUse | Delta::StorageSupply => {
                 _ = effects.hints.insert(QueueingHint::Storage)
@@ -288,6 +293,8 @@ impl Index {
             return;
         }
         let (queues, lowest) = (&self.queues, self.running.lowest_priority());
+        let has_new_levels =
+            policy.gangs.topology_levels.iter().any(|key| effects.relabelled.contains(key));
         let may_move = policy.preemption.enabled
             && !self.running.with_restartables.is_empty()
             && (has_victims || !effects.gains.is_empty());
@@ -310,7 +317,10 @@ impl Index {
                     && !key.never_preempts
                     && cache.has_free(&class.floor.requests, key.pods))
                 || queues.all[key.queue].binding.iter().any(|quota| freed.contains(quota))
-                || key.within.as_ref().is_some_and(|key| effects.relabelled.contains(key))
+                || key
+                    .within
+                    .as_ref()
+                    .is_some_and(|key| effects.relabelled.contains(key) || has_new_levels)
                 || (key.is_mixed && !(freed.is_empty() && effects.relabelled.is_empty()))
                 || effects.gains.iter().any(can_use)
         });

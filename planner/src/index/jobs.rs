@@ -7,7 +7,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use cache::{Cache, SubjectId};
-use model::{GangKey, PodSetId, Text, Uid};
+use model::{GangKey, PodSetId, Remark, Text, Uid};
 use rustc_hash::FxHashMap;
 use slotmap::{SecondaryMap, SlotMap};
 
@@ -40,11 +40,14 @@ pub enum Waiter {
 pub struct Wait {
     pub hints: BTreeSet<QueueingHint>,
     pub retry: Option<i64>,
+    /// Names a disruption budget that has stopped a preemption.
+    pub budget: Option<Remark>,
 }
 
 impl Wait {
     pub fn absorb(&mut self, other: &Self) {
         self.hints.extend(&other.hints);
+        self.budget = self.budget.take().or_else(|| other.budget.clone());
         other.retry.into_iter().for_each(|time| self.retry_at(time));
     }
 
@@ -190,6 +193,11 @@ impl Jobs {
         }
     }
 
+    /// The disruption budget that stopped a job when it was last tried.
+    pub fn blocking_budget(&self, job: JobId) -> Option<&Remark> {
+        self.waits.get(&Waiter::Job(job))?.budget.as_ref()
+    }
+
     pub fn next_retry(&self) -> Option<i64> {
         self.by_time.first().map(|&(time, _)| time)
     }
@@ -276,6 +284,7 @@ fn is_reserving(pending: &Pending<'_>) -> bool {
     let is_owed_room = pending.gang.as_ref().is_some_and(|pending| {
         let has_started = pending.gang.placed_count() > 0;
         pending.awaits_pods
+            || pending.is_returning
             || (has_started && !(pending.gang.is_whole() && pending.resources_to_come().is_empty()))
     });
     is_owed_room

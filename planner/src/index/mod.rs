@@ -10,10 +10,11 @@ pub mod room;
 pub mod running;
 pub mod runtimes;
 pub mod size_class;
+mod staging;
 
 use std::collections::BTreeSet;
 
-use cache::Cache;
+use cache::{Cache, Returning};
 use jobs::{Jobs, Waiter};
 use model::{NodeId, Policy, QueueName};
 use nodes::{Interests, NodeIndex};
@@ -70,6 +71,13 @@ impl Index {
         self.queues.implied.len() + self.interests.label_keys.len() + self.interests.resources.len()
     }
 
+    /// Stops charging queues for the pods that have got stuck since the last call.
+    pub fn write_off_stuck_pods(&mut self, cache: &Cache, policy: &Policy, now: i64) {
+        if self.running.write_off_stuck(cache, policy, &mut self.queues, now) {
+            self.jobs.activate_classes(|_| true);
+        }
+    }
+
     fn arrive(&mut self, job: JobId) {
         self.jobs.activate(Waiter::Job(job));
         self.unexplained.insert(job);
@@ -87,6 +95,9 @@ impl Index {
                 .extend(set.key.shape.requests.iter().map(|(name, _)| name.clone()));
         }
         let gang = if let JobKey::Gang(key) = key { Some(cache.gangs().get(key)) } else { None };
+        if let Some(Returning { member, .. }) = gang.and_then(|gang| cache.returning(gang.key)) {
+            self.queues.enter(cache, &member.namespace, &member.queue);
+        }
         if let Some(gang) =
             gang.filter(|gang| gang.group.is_some_and(|group| !group.resources.is_empty()))
         {
@@ -113,7 +124,11 @@ impl Index {
 /// All that may be waiting jobs.
 fn all_jobs(cache: &Cache) -> impl Iterator<Item = JobKey> {
     let singles = cache.backlog().sets().filter(|(_, set)| set.key.gang.is_none());
-    let gangs: BTreeSet<_> =
-        cache.gangs().keys().chain(cache.gangs().pod_groups().map(|(key, _)| key)).collect();
+    let gangs: BTreeSet<_> = cache
+        .gangs()
+        .keys()
+        .chain(cache.gangs().pod_groups().map(|(key, _)| key))
+        .chain(cache.returning_gangs())
+        .collect();
     singles.map(|(id, _)| JobKey::Singles(id)).chain(gangs.into_iter().cloned().map(JobKey::Gang))
 }

@@ -77,8 +77,13 @@ impl NodeIndex {
             let labels: Vec<_> =
                 interests.label_keys.iter().map(|key| node.labels.get(key)).collect();
             let has_hostname = node.labels.get(Node::HOSTNAME).is_some();
-            let conditions =
-                (node.unschedulable, node.readiness, &node.pressures, state.is_unreadable());
+            let conditions = (
+                node.unschedulable,
+                node.readiness,
+                &node.pressures,
+                &node.features,
+                state.is_unreadable(),
+            );
             let profile = profiles.insert_full((labels, has_hostname, &node.taints, conditions)).0;
             NodeFacts {
                 profile: Some(profile as u32),

@@ -1,11 +1,13 @@
 //! Reads a waiting job from the cache: which of its pods could start if there were room, and why the others cannot.
 
-use cache::{Cache, Gang, PodSet};
+use cache::{Cache, Gang, PodSet, Returning};
 use model::{
-    GangKey, GangTrouble, Obstacle, PodSetId, Policy, QueueName, Reason, Resources, Text, Usage,
+    GangKey, GangTrouble, Obstacle, Owner, PodSetId, Policy, QueueName, Reason, Resources, Text,
+    Usage,
 };
 
 use super::queues::{QueueId, Queues};
+use super::staging::why_short;
 use crate::rules::volumes::Claims;
 
 /// Like single pods wait as one, and are served the oldest first.
@@ -54,6 +56,8 @@ pub struct PendingGang<'a> {
     pub since: i64,
     /// Its operator waits for a sign before it creates the pods.
     pub awaits_pods: bool,
+    /// It has failed as a whole a moment ago, and so is owed the room that it had.
+    pub is_returning: bool,
     /// What the replacements of its lost members will need, and until when that is kept for them.
     pub owed: Option<(Resources, i64)>,
 }
@@ -66,6 +70,7 @@ impl<'a> PendingGang<'a> {
             priority: cache.priority_of_gang(gang),
             since,
             awaits_pods: false,
+            is_returning: cache.returning(gang.key).is_some(),
             owed: None,
         }
     }
@@ -102,7 +107,9 @@ impl<'a> Reader<'a> {
         if let Some(trouble) =
             (!pending.sets.is_empty()).then(|| trouble(gang, &pending.sets)).flatten()
         {
-            let reason = Reason::Gang(gang.key.group.clone(), trouble);
+            let is_short = matches!(trouble, GangTrouble::TooFew { .. });
+            let remark = is_short.then(|| why_short(self.cache, gang, &pending.sets)).flatten();
+            let reason = Reason::Gang(gang.key.group.clone(), trouble).with(remark);
             pending.blocked.extend(pending.sets.drain(..).map(|set| (set.id, reason.clone())));
         }
         let Some(first) = pending.sets.iter().min_by_key(|set| &set.set.key) else {
@@ -140,6 +147,16 @@ impl<'a> Reader<'a> {
 
     /// A gang whose lost members have not been replaced yet: new work must not get their room first.
     fn owed_replacements(self, gang: Gang<'a>) -> Option<PendingGang<'a>> {
+        if let Some(Returning { member, resources, until }) = self.cache.returning(gang.key) {
+            let (queue, owed) =
+                (self.queues.paying_for(self.cache, member)?, Some((resources.clone(), *until)));
+            let pending = PendingGang::new(self.cache, gang, queue, member.created);
+            return Some(PendingGang {
+                owed,
+                priority: pending.priority.max(member.priority),
+                ..pending
+            });
+        }
         let incomplete = &self.cache.memory.incomplete_gangs;
         let since = (!incomplete.is_empty()).then(|| incomplete.get(&gang.key.id()))??.since;
         let (model, _) = gang.placed().max_by_key(|(pod, _)| (!pod.leads, pod.seniority()))?;
@@ -187,6 +204,18 @@ fn trouble(gang: Gang<'_>, sets: &[PendingSet<'_>]) -> Option<GangTrouble> {
     let (Some(minimum), Some(missing)) = (gang.minimum(), gang.missing()) else {
         return Some(GangTrouble::NoGroup);
     };
+    // A Job that is deleted and made again gets its new pods before the garbage collector comes for the old.
+    let owners = sets.iter().filter_map(|set| set.set.pods().next()?.owner.as_ref());
+    let is_replaced = |old: &Owner| {
+        owners
+            .clone()
+            .any(|new| (&old.kind, &old.name) == (&new.kind, &new.name) && old.uid != new.uid)
+    };
+    if gang.placed_count() > 0
+        && gang.placed().filter_map(|(pod, _)| pod.owner.as_deref()).any(is_replaced)
+    {
+        return Some(GangTrouble::Superseding);
+    }
     let too_few = |role: Option<&Text>, lacking: u32, minimum: u32| {
         let has_role =
             |set: &&PodSet| role.is_none() || set.key.gang.as_ref().map(|gang| &gang.role) == role;

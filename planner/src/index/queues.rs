@@ -25,6 +25,7 @@ pub struct Queues {
     pub quotas: IndexVec<QuotaId, QueueQuota>,
     pub has_guarantees: bool,
     by_name: BTreeMap<Text, QueueId>,
+    labels: Vec<Text>,
     /// For each namespace that some queue lists, the deepest and then first one.
     by_namespace: BTreeMap<Text, QueueId>,
     /// By parent and namespace.
@@ -85,7 +86,15 @@ impl Queues {
         let all =
             index_vec::index_vec![Queue { has_children: true, weight: 1.0, ..Queue::default() }];
         let has_guarantees = policy.has_guarantees();
-        let mut queues = Self { all, quotas, has_guarantees, by_name, by_namespace, implied };
+        let mut queues = Self {
+            all,
+            quotas,
+            has_guarantees,
+            by_name,
+            by_namespace,
+            implied,
+            labels: policy.queue_labels.clone(),
+        };
         for queue in &policy.queues {
             let parent = queue.parent.map_or(ROOT, |parent| QueueId::new(parent + 1));
             let id = queues.add(parent, &queue.name, queue.weight, &queue.quotas);
@@ -206,6 +215,9 @@ impl Queues {
             QueueName::None => (None, false),
             QueueName::Own(name) => (Some(name), false),
             QueueName::Borrowed(name) => (Some(name), true),
+            QueueName::Optional(key, name) => {
+                (self.labels.iter().any(|label| label == key).then_some(name), true)
+            }
             QueueName::OfGroup(key) => {
                 (cache.gangs().group(key).and_then(|group| group.queue.as_ref()), true)
             }

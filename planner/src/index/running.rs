@@ -21,7 +21,7 @@ const MOST_REORDERED: usize = 64;
 pub struct RunningPod<'a> {
     pub pod: &'a Arc<Pod>,
     pub node: NodeId,
-    /// `None` for a foreign pod.
+    /// `None` for a foreign pod, and for one that is stuck.
     pub queue: Option<QueueId>,
 }
 
@@ -35,6 +35,8 @@ struct OnNode {
     /// Those under which the pods were counted.
     labels: Labels,
     weakest: Option<Weakest>,
+    /// When the first pod that counts against a cap gets stuck.
+    stuck: Option<i64>,
     /// The first and the last likely end of the pods that end at all, and how many those are.
     ends: Option<(i64, i64, usize)>,
 }
@@ -44,6 +46,7 @@ pub struct Running {
     nodes: IndexVec<NodeId, OnNode>,
     by_weakest: BTreeSet<(Weakest, NodeId)>,
     by_first_end: BTreeSet<(i64, NodeId)>,
+    by_stuck: BTreeSet<(i64, NodeId)>,
     by_last_end: BTreeSet<(i64, usize, NodeId)>,
     /// The nodes with pods that are declared restartable.
     pub with_restartables: BTreeSet<NodeId>,
@@ -84,6 +87,27 @@ impl Running {
         }
     }
 
+    pub fn next_stuck(&self) -> Option<i64> {
+        self.by_stuck.first().map(|&(time, _)| time)
+    }
+
+    /// Counts the nodes anew on which a pod has got stuck. Returns whether there were any.
+    pub fn write_off_stuck(
+        &mut self,
+        cache: &Cache,
+        policy: &Policy,
+        queues: &mut Queues,
+        now: i64,
+    ) -> bool {
+        let due =
+            Vec::from_iter(self.by_stuck.iter().copied().take_while(|&(time, _)| time <= now));
+        for &(_, node) in &due {
+            self.forget(node, queues);
+            self.refresh(cache, policy, queues, node, now);
+        }
+        !due.is_empty()
+    }
+
     /// Counts out all pods of a node, since their queues may have changed. A refresh counts them in again.
     pub fn forget(&mut self, node: NodeId, queues: &mut Queues) {
         let Some(on) = self.nodes.get_mut(node) else { return };
@@ -116,8 +140,8 @@ impl Running {
                 old.next_if(|(other, _)| !Arc::ptr_eq(other, pod) && other.uid <= pod.uid)
             }));
             pods.push(old.next_if(|(other, _)| Arc::ptr_eq(other, pod)).unwrap_or_else(|| {
-                let queue =
-                    pod.scheduler.as_ref().map(|_| queues.enter(cache, &pod.namespace, &pod.queue));
+                let queue = (pod.scheduler.is_some() && !pod.is_stuck(now))
+                    .then(|| queues.enter(cache, &pod.namespace, &pod.queue));
                 self.count(queues, RunningPod { pod, node, queue }, Sign::Plus);
                 (pod.clone(), queue)
             }));
@@ -166,7 +190,16 @@ impl Running {
         let ends =
             ends.map(|end| (end, end, 1)).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1), a.2 + b.2));
 
+        let capped = self.on(node).filter(|one| {
+            one.pod.terminating && one.queue.is_some_and(|queue| queues.is_capped(queue))
+        });
+        let stuck = capped.filter_map(|one| one.pod.stuck_from()).min();
+
         let on = &mut self.nodes[node];
+        std::mem::replace(&mut on.stuck, stuck)
+            .into_iter()
+            .for_each(|old| _ = self.by_stuck.remove(&(old, node)));
+        self.by_stuck.extend(stuck.map(|new| (new, node)));
         if on.weakest != weakest {
             on.weakest.iter().for_each(|&old| _ = self.by_weakest.remove(&(old, node)));
             self.by_weakest.extend(weakest.map(|new| (new, node)));

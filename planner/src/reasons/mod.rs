@@ -8,7 +8,7 @@ mod sorted_room;
 use std::cell::OnceCell;
 use std::collections::BTreeMap;
 
-use model::{GangTrouble, Quota, Reason, Reservation};
+use model::{GangTrouble, Quota, Reason, Remark, Reservation};
 use nodes::Confinement;
 use sorted_room::SortedRoom;
 
@@ -21,7 +21,8 @@ use crate::round::Round;
 #[derive(Default)]
 struct Known<'a> {
     pods: BTreeMap<Signature<'a>, Reason>,
-    gangs: BTreeMap<Signature<'a>, GangTrouble>,
+    /// Each with whether autoscalers overlook it.
+    gangs: BTreeMap<Signature<'a>, (GangTrouble, bool)>,
     room: OnceCell<SortedRoom>,
 }
 
@@ -89,6 +90,10 @@ fn explain_task<'a>(round: &mut Round<'a>, task: Task, known: &mut Known<'a>) {
         }
         _ => None,
     };
+    // A job that this round has not tried still has what the last search found.
+    let last = round.id(task).filter(|id| !round.snapshot.index.jobs.active.contains(id));
+    let last = last.and_then(|id| round.snapshot.index.jobs.blocking_budget(id)).cloned();
+    let budget = round.wait(task).budget.clone().or(last);
     for id in round.sets_of(task) {
         let set = &round.sets[id];
         let Some(pod) = set.set.pods().next().filter(|_| set.part().pods > 0) else { continue };
@@ -97,7 +102,10 @@ fn explain_task<'a>(round: &mut Round<'a>, task: Task, known: &mut Known<'a>) {
             .or(set.reason.clone().filter(|_| set.head.is_none()))
             .or(yielding(round, Task::Set(id)));
         let reason = noted.unwrap_or_else(|| of_pod(round, &round.single(id, pod), known));
-        round.plan.reasons.insert(set.id, reason);
+        let budget = budget
+            .clone()
+            .filter(|_| !matches!(reason, Reason::Reserved(_, Reservation::Preemption)));
+        round.plan.reasons.insert(set.id, reason.with(budget));
     }
 }
 
@@ -126,12 +134,21 @@ fn of_gang<'a>(round: &mut Round<'a>, id: usize, job: &Job<'a>, known: &mut Know
     let gang = round.gangs[id].pending.gang;
     let signature = job.signature(&round.transaction).filter(|_| gang.present() == 0);
     let room = known.room.get_or_init(|| SortedRoom::new(&round.transaction));
-    let mut explain = || shortfall::explain(&mut round.transaction, room, job, gang.present());
-    let trouble = match signature {
+    let mut explain = || {
+        let trouble = shortfall::explain(&mut round.transaction, room, job, gang.present());
+        let is_hidden =
+            shortfall::is_hidden_from_autoscalers(&mut round.transaction, job, &trouble);
+        (trouble, is_hidden)
+    };
+    let (trouble, is_hidden) = match signature {
         Some(signature) => known.gangs.entry(signature).or_insert_with(explain).clone(),
         None => explain(),
     };
-    Reason::Gang(gang.key.group.clone(), trouble)
+    let remark = || match round.snapshot.cache.memory.node_requests.get(&gang.key.id()) {
+        Some(request) => Remark::NodesRequested(request.name.clone()),
+        None => Remark::NoScaleUp,
+    };
+    Reason::Gang(gang.key.group.clone(), trouble).with(is_hidden.then(remark))
 }
 
 /// A cap comes before any other reason, since new nodes would not help.

@@ -26,7 +26,7 @@ pub fn explain<'a>(
     let trouble = match unplaced.first() {
         None => {
             let rest = to_come::rest(transaction, job, checkpoint);
-            GangTrouble::NoRoomToCome(to_come::withhold(transaction, job, rest))
+            GangTrouble::NoRoomToCome(to_come::withhold(transaction, job, checkpoint, rest))
         }
         Some(next) => {
             let confinement = confinement(transaction.snapshot, next);
@@ -43,6 +43,26 @@ pub fn explain<'a>(
     };
     transaction.rollback(checkpoint);
     trouble
+}
+
+/// Whether a gang lacks nodes though all its pods fit when taken one by one, as autoscalers take them.
+pub fn is_hidden_from_autoscalers<'a>(
+    transaction: &mut Transaction<'a>,
+    job: &Job<'a>,
+    trouble: &GangTrouble,
+) -> bool {
+    match trouble {
+        GangTrouble::NoRoomToCome(lacks) => !lacks.is_empty(),
+        GangTrouble::NoRoom(shortfall) if shortfall.within.is_some() => {
+            let (mut loose, checkpoint) = (job.clone(), transaction.checkpoint());
+            loose.parts.iter_mut().for_each(|part| part.candidate.topology = None);
+            loose.missing.pods = loose.parts.iter().map(|part| part.pods as u32).sum();
+            let fits = partial::place_most(transaction, &loose).is_empty();
+            transaction.rollback(checkpoint);
+            fits
+        }
+        _ => false,
+    }
 }
 
 /// The domain that some members are confined to.

@@ -20,7 +20,7 @@ use crate::index::size_class::{JobId, SizeClassId};
 use crate::job::{Job, Part, Subject, Task};
 use crate::order::shares::Shares;
 use crate::state::class::Candidate;
-use crate::state::disruptions::{STUCK_AFTER, is_leaving_soon};
+use crate::state::disruptions::is_leaving_soon;
 use crate::state::snapshot::Snapshot;
 use crate::state::transaction::{Checkpoint, Transaction};
 use crate::timeline::{End, FIRST_HOLD};
@@ -281,10 +281,7 @@ impl<'a> Round<'a> {
             self.transaction.after_evictions(|transaction| {
                 leaving().for_each(|(pod, node)| transaction.vacate(snapshot.running(pod, node)))
             });
-            leaving()
-                .filter_map(|(pod, _)| pod.gone_by)
-                .min()
-                .map(|time| time.saturating_add(STUCK_AFTER))
+            leaving().filter_map(|(pod, _)| pod.stuck_from()).min()
         })
     }
 

@@ -6,13 +6,16 @@ use model::{Node, NodeId, Pod, PodConstraint, Probe};
 
 use super::inter_pod::{disks, host_ports};
 use super::node::{backoff, objection, retiring};
-use super::volumes;
+use super::{claimants, volumes};
 
 /// Whether a node still takes a pod whose room on it is assumed. Newcomers that a rule
 /// between pods objects to are left to [`clashes`].
 pub fn still_fits(cache: &Cache, pod: &Pod, node: &str) -> bool {
     let Some(state) = cache.node_state(node) else { return false };
     let Some(node) = &state.node else { return false };
+    let yields_to = |other: &Pod| other.scheduler.is_none() && other.priority >= pod.priority;
+    let free_without_it =
+        |name: &str| state.free(name).saturating_add(pod.shape.requests.get(name));
     let is_within = |name| state.taken(name) <= u128::from(node.allocatable.get(name));
     pod.shape.obstacle.is_none()
         && objection(&pod.shape.node_rules, node, state).is_none()
@@ -24,6 +27,7 @@ pub fn still_fits(cache: &Cache, pod: &Pod, node: &str) -> bool {
         .is_none()
         && pod.shape.requests.iter().all(|(name, _)| is_within(name))
         && !(pod.gang.is_some() && retiring::is_going(node))
+        && !claimants::is_in_the_way(state, &pod.shape, yields_to, free_without_it)
         && has_company(cache, pod, node)
         && volumes::still_fit(cache.storage(), &pod.mounts, node)
 }

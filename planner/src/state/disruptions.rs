@@ -6,12 +6,9 @@ use model::{DisruptionBudget, Pod, SelectorIndex};
 
 use super::snapshot::Snapshot;
 
-/// A pod that is still there so long after its grace period may never go.
-pub const STUCK_AFTER: i64 = 300;
-
 /// Whether a pod is leaving, and is not stuck.
 pub fn is_leaving_soon(pod: &Pod, now: i64) -> bool {
-    pod.is_leaving() && pod.gone_by.is_none_or(|time| time.saturating_add(STUCK_AFTER) > now)
+    pod.is_leaving() && !pod.is_stuck(now)
 }
 
 /// Budgets are known by number.
@@ -34,6 +31,15 @@ impl<'a> Disruptions<'a> {
 
     pub fn covering(&self, pod: &Pod) -> impl Iterator<Item = usize> {
         self.index.candidates(&pod.labels).filter(|&id| self.budgets[id].covers(pod))
+    }
+
+    /// Those that the eviction of a pod counts against.
+    pub fn guarding(&self, pod: &Pod) -> impl Iterator<Item = usize> {
+        self.covering(pod).filter(|&id| pod.is_ready || !self.budgets[id].exempts_unready)
+    }
+
+    pub fn get(&self, budget: usize) -> &'a DisruptionBudget {
+        self.budgets[budget]
     }
 
     pub fn allowed(&self, budget: usize) -> u32 {

@@ -76,8 +76,32 @@ impl<'a> Snapshot<'a> {
         self.cache.node_id(name).filter(|&id| self.nodes.exists(id))
     }
 
-    /// The nodes that agree in some labels.
+    /// The nodes that agree in some labels, and in the configured levels above those.
     pub fn domains(&self, keys: impl IntoIterator<Item = Text>) -> Arc<Topology> {
+        let path =
+            keys.into_iter().flat_map(|key| self.levels_above(&key).into_iter().chain([key]));
+        self.divided_by(path)
+    }
+
+    /// Two blocks may each have a `rack-1`. A level is above a label if it is listed before it, has domains that
+    /// span several of the label's, and is on every node that has the label.
+    fn levels_above(&self, key: &Text) -> Vec<Text> {
+        let levels = &self.policy.gangs.topology_levels;
+        let before = &levels[..levels.iter().position(|level| level == key).unwrap_or(0)];
+        let nodes = |topology: &Topology| {
+            topology.domains().map(|one| topology.nodes(one).len()).sum::<usize>()
+        };
+        let is_above = |level: &&Text| {
+            let both = self.divided_by([level, key].map(Text::clone));
+            let own = self.divided_by([key.clone()]);
+            both.size() > own.size()
+                && both.size() > self.divided_by([Text::clone(level)]).size()
+                && nodes(&both) == nodes(&own)
+        };
+        before.iter().filter(is_above).cloned().collect()
+    }
+
+    fn divided_by(&self, keys: impl IntoIterator<Item = Text>) -> Arc<Topology> {
         self.nodes.topology(self.cache, Division::Labels(keys.into_iter().collect()))
     }
 
@@ -94,7 +118,11 @@ impl<'a> Snapshot<'a> {
     }
 
     pub fn running(&self, pod: &'a Arc<Pod>, node: NodeId) -> RunningPod<'a> {
-        RunningPod { pod, node, queue: self.queues.paying_for(self.cache, pod) }
+        RunningPod {
+            pod,
+            node,
+            queue: self.queues.paying_for(self.cache, pod).filter(|_| !pod.is_stuck(self.now)),
+        }
     }
 
     pub fn running_on(&'a self, node: NodeId) -> impl Iterator<Item = RunningPod<'a>> {

@@ -437,6 +437,7 @@ impl Churn {
             pods,
             allowed: rng.u32(..3),
             healthy: rng.u32(..5),
+            ..Default::default()
         };
         let change = match rng.u8(..8) {
             _ if self.live.cache.budgets().is_none() => Change::BudgetsUnknown(false),

@@ -101,8 +101,13 @@ fn a_gang_without_its_group_or_enough_pods_buys_no_nodes() {
 fn succeeded_members_count_and_extra_members_follow_singly() {
     let mut world = World::new(nodes(1, 3, 1), [pod("p", 1).gang(4).times(5)]);
     assert_eq!(count(&world.plan(), "p"), 0);
-    let done =
-        |uid: &str| Change::PodSucceeded(Pod { uid: Uid(uid.into()), ..pod("p", 1).gang(4).0 });
+    let done = |name: &str| {
+        Change::PodSucceeded(Pod {
+            uid: Uid(name.into()),
+            name: name.into(),
+            ..pod("p", 1).gang(4).0
+        })
+    };
     world.others.extend([done("x"), done("y")]);
     assert_eq!(count(&world.plan(), "p"), 3);
 }
@@ -222,7 +227,7 @@ fn min_resources_keep_drivers_from_filling_the_cluster() {
     assert_eq!((count(&plan, "a"), count(&plan, "b")), (1, 0));
     assert_eq!(
         world.says(&plan, "b"),
-        "Unschedulable: Gang b: its pods fit, but its minResources need 2m more cpu."
+        "Unschedulable: Gang b: its pods fit, but its minResources need 2m more cpu. No autoscaler will add a node for this, because each of its pods fits by itself."
     );
 
     world.enact(&plan);

@@ -1,5 +1,6 @@
 //! The planner from outside: small scenarios, and seeded properties. Every plan passes the judge.
 
+mod attempts;
 mod build;
 mod churn;
 mod flow;
@@ -11,6 +12,7 @@ mod judge;
 mod live;
 mod moves;
 mod neighbours;
+mod others;
 mod placement;
 mod preemption;
 mod preferences;

@@ -72,6 +72,7 @@ fn whatever_limits_preemption_or_would_lose_the_pod_stops_a_move() {
         pods: Some(Selector(vec![])),
         allowed: 0,
         healthy: 2,
+        ..Default::default()
     };
     let edited = |edit: &dyn Fn(&mut World)| {
         let mut world = fragmented(small());

@@ -219,7 +219,13 @@ fn a_disruption_budget_counts_the_evictions_that_its_status_has_not() {
     let pods = Some(Selector(vec![Requirement::equals("app", "low")]));
     world.others.push(Change::Budget(
         "ns/b".into(),
-        Some(DisruptionBudget { namespace: "ns".into(), pods, allowed: 2, healthy: 4 }),
+        Some(DisruptionBudget {
+            namespace: "ns".into(),
+            pods,
+            allowed: 2,
+            healthy: 4,
+            ..Default::default()
+        }),
     ));
     assert_eq!(evicted(&world.step()).len(), 2);
     assert_eq!(evicted(&world.step()).len(), 0);
@@ -233,7 +239,13 @@ fn a_pod_that_is_stuck_terminating_is_not_waited_for() {
     let mut world = on_one_node(2, [vec![stuck, pod("low", 1)]], urgent(1));
     // Nor does it count against a budget for good.
     let pods = Some(Selector::default());
-    let budget = DisruptionBudget { namespace: "ns".into(), pods, allowed: 1, healthy: 0 };
+    let budget = DisruptionBudget {
+        namespace: "ns".into(),
+        pods,
+        allowed: 1,
+        healthy: 0,
+        ..Default::default()
+    };
     world.others.push(Change::Budget("ns/b".into(), Some(budget)));
     assert_eq!((evicted(&world.plan()).len(), world.next_wake()), (0, Some(30)));
     assert_eq!(evicted(&world.at(300).plan()), ["low"]);

@@ -32,7 +32,13 @@ fn a_change_that_helps_no_waiting_pod_starts_no_round() {
         ];
         let mut world = World::new(machines, pods).at(if is_held { 40 } else { 0 });
         let pods = Some(Selector::default());
-        let budget = DisruptionBudget { namespace: "other".into(), pods, allowed: 0, healthy: 0 };
+        let budget = DisruptionBudget {
+            namespace: "other".into(),
+            pods,
+            allowed: 0,
+            healthy: 0,
+            ..Default::default()
+        };
         world.others.extend([
             class(Some("csi")),
             claim("ns/own", AccessMode::ReadWriteOnce),

@@ -307,7 +307,7 @@ impl World {
             let started = plan.placements.iter().filter(|one| is_in(&one.pod)).count();
             let size = (earlier().count() + started) as u32;
             let minimum = gang.minimum().or((started == 0).then_some(0)).ok_or("no group")?;
-            if size > 0 && size + gang.succeeded() < minimum {
+            if size > 0 && size + gang.finished() < minimum {
                 return Err(format!("gang {} is left with {size}", member.gang.group.name));
             }
             let is_tied = |pod: &Pod| {
@@ -341,7 +341,7 @@ impl World {
             let group = pod.gang_key().and_then(|key| cache.gangs().get(key).group);
             group.and_then(|group| cache.priority_of(group)).unwrap_or(pod.priority)
         };
-        for Preemption { job, nominees, victims, guaranteeing_queue, borrowers, moves } in
+        for Preemption { job, nominees, victims, guaranteeing_queue, borrowers, moves, .. } in
             &plan.preemptions
         {
             let is_restarted =
@@ -426,7 +426,7 @@ impl World {
                 QueueName::OfGroup(key) => {
                     cache.gangs().group(key).and_then(|group| group.queue.as_ref())
                 }
-                QueueName::None | QueueName::Borrowed(_) => None,
+                QueueName::None | QueueName::Borrowed(_) | QueueName::Optional(..) => None,
             };
             let name = name.unwrap_or(&pod.namespace);
             std::iter::successors(queues.iter().position(|queue| queue.name == *name), |&at| {
@@ -440,7 +440,9 @@ impl World {
                 quota.counts_on(Some(node)) && last.shape.requests.get(&quota.resource) > 0
             }) {
                 let counted = placed.iter().filter(|(pod, node)| {
-                    lineage(pod).contains(&at) && quota.counts_on(Some(node))
+                    lineage(pod).contains(&at)
+                        && !pod.is_stuck(self.now)
+                        && quota.counts_on(Some(node))
                 });
                 let used: u64 =
                     counted.map(|(pod, _)| pod.shape.requests.get(&quota.resource)).sum();

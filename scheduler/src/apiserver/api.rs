@@ -10,8 +10,7 @@ use http::header::{CONTENT_TYPE, RETRY_AFTER, USER_AGENT};
 use http::{HeaderValue, Method, Request};
 use http_body_util::BodyExt;
 use informers::root_cause;
-use kube::config::{KubeConfigOptions, Kubeconfig};
-use kube::{Client, Config};
+use kube::Client;
 use model::Pod;
 use serde_json::Value;
 use tokio::sync::watch;
@@ -23,6 +22,12 @@ use crate::core::Failure;
 const DEADLINE: Duration = Duration::from_secs(15);
 const LONGEST_RETRY_AFTER: u64 = 60;
 
+#[derive(PartialEq)]
+pub enum Purpose {
+    Schedule,
+    Read,
+}
+
 #[derive(Clone)]
 pub struct Api {
     client: Client,
@@ -32,20 +37,43 @@ pub struct Api {
 }
 
 impl Api {
-    pub async fn connect(kubeconfig: Option<&Path>, context: Option<String>) -> Result<Self> {
-        let mut config = config(kubeconfig, context).await?;
+    pub async fn connect(
+        kubeconfig: Option<&Path>,
+        context: Option<String>,
+        purpose: Purpose,
+    ) -> Result<Self> {
+        let mut config = super::kubeconfig::load(kubeconfig, context).await?;
         // kube would repeat a POST by itself, and a bind could land minutes after it was given up.
-        config.default_retry = false;
+        config.default_retry = purpose == Purpose::Read;
         let agent = HeaderValue::from_static(concat!("weir/", env!("CARGO_PKG_VERSION")));
         config.headers.push((USER_AGENT, agent));
         let url = config.cluster_url.clone();
-        let client = Client::try_from(config);
-        let client = client.map_err(|error| anyhow!("cannot use the kubeconfig: {error}"))?;
+        let client = Client::try_from(config).map_err(|error| {
+            if format!("{error:?}").contains("UnsupportedCertVersion") {
+                return anyhow!(
+                    "cannot use the kubeconfig: its client certificate is of X.509 version 1; \
+                     issue one of version 3, with any extension"
+                );
+            }
+            anyhow!("cannot use the kubeconfig: {error}")
+        })?;
         let api = Self { client, mandate: None, is_stopping: watch::Sender::new(false) };
         match api.get("/version").await {
             Ok(_) => Ok(api),
             Err(failure) => Err(anyhow!("cannot reach the API server at {url}: {failure}")),
         }
+    }
+
+    /// Ends when a client certificate from an exec plugin expires, which kube cannot renew.
+    pub async fn await_expiry(self) -> Result<()> {
+        let Some(time) = *self.client.valid_until() else { return std::future::pending().await };
+        tokio::time::sleep(
+            jiff::Timestamp::now().duration_until(time).try_into().unwrap_or_default(),
+        )
+        .await;
+        Err(anyhow!(
+            "the client certificate from the kubeconfig's exec plugin has expired; start weir again for a new one"
+        ))
     }
 
     pub fn under(self, mandate: Option<Mandate>) -> Self {
@@ -154,32 +182,6 @@ fn json(body: impl AsRef<[u8]>) -> Result<Value, Failure> {
 
 pub fn pod_path(pod: &Pod) -> String {
     format!("/api/v1/namespaces/{}/pods/{}", pod.namespace, pod.name)
-}
-
-async fn config(path: Option<&Path>, context: Option<String>) -> Result<Config> {
-    let kubeconfig = match path {
-        Some(path) => Kubeconfig::read_from(path),
-        None if has_default_kubeconfig() || context.is_some() => Kubeconfig::read(),
-        None => {
-            return Config::incluster().map_err(|_| {
-                anyhow!("found no cluster: pass --kubeconfig, set KUBECONFIG, or run weir in a pod")
-            });
-        }
-    };
-    let options = KubeConfigOptions { context, ..KubeConfigOptions::default() };
-    let config = async { Config::from_custom_kubeconfig(kubeconfig?, &options).await };
-    config.await.map_err(|error| {
-        // A parse error goes on to quote the file, which holds credentials.
-        let cause = error.to_string().lines().next().unwrap_or_default().to_owned();
-        let path = path.map(|path| format!(" {}", path.display())).unwrap_or_default();
-        anyhow!("cannot use the kubeconfig{path}: {cause}")
-    })
-}
-
-/// A kubeconfig that is there but broken must not quietly give way to the service account.
-fn has_default_kubeconfig() -> bool {
-    std::env::var_os("KUBECONFIG").is_some_and(|paths| !paths.is_empty())
-        || std::env::home_dir().is_some_and(|home| home.join(".kube/config").exists())
 }
 
 fn from_reply(head: &http::response::Parts, body: &[u8]) -> Failure {

@@ -18,7 +18,7 @@ use super::api::Api;
 use super::election::Role;
 use super::store::history::Delivery;
 use super::store::memory::Saver;
-use super::{binds, deletions, reports};
+use super::{binds, deletions, node_requests, reports};
 use crate::core::health::History;
 use crate::core::{Command, Core, Input, Time};
 use crate::observe::forecasts::{self, Forecasts};
@@ -331,6 +331,13 @@ impl Requests {
                 self.tasks.spawn(async move {
                     let result = reports::write(&api, &report).await;
                     Input::Reported(report, result)
+                });
+            }
+            Command::RequestNodes(write) => {
+                let api = self.api.clone();
+                self.tasks.spawn(async move {
+                    let result = node_requests::write(&api, &write).await;
+                    Input::NodesRequested(write, result)
                 });
             }
             Command::WritePhase(write) => {

@@ -3,10 +3,13 @@
 
 pub mod api;
 mod binds;
+pub mod contact;
 mod deletions;
 pub mod driver;
 pub mod election;
+mod kubeconfig;
 pub mod mandate;
+mod node_requests;
 pub mod permissions;
 mod reports;
 pub mod snapshot;

@@ -69,6 +69,10 @@ fn needed(home: &Home, elects: bool) -> Vec<Permission> {
         ("create", "events.k8s.io", "events"),
         ("patch", "events.k8s.io", "events"),
         ("patch", "scheduling.volcano.sh", "podgroups"),
+        ("create", "autoscaling.x-k8s.io", "provisioningrequests"),
+        ("delete", "autoscaling.x-k8s.io", "provisioningrequests"),
+        ("create", "", "podtemplates"),
+        ("delete", "", "podtemplates"),
     ];
     needed.extend(writes.map(|(verb, group, resource)| anywhere(verb, group, resource, false)));
     let at_home = |permission| Permission { namespace: Some(home.namespace.clone()), ..permission };

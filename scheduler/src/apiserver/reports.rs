@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use model::{Condition, Pod};
+use model::{Condition, Pod, Text};
 use serde_json::{Value, json};
 
 use super::api::{Api, pod_path};
@@ -17,7 +17,9 @@ static INSTANCE: LazyLock<String> = LazyLock::new(|| {
 
 pub async fn write(api: &Api, report: &Report) -> Result<(), Failure> {
     match report {
-        Report::Condition { pod, condition, .. } => write_condition(api, pod, condition).await,
+        Report::Condition { pod, condition, nominated, .. } => {
+            write_condition(api, pod, condition, nominated).await
+        }
         Report::Event(event) => write_event(api, event).await,
     }
 }
@@ -28,7 +30,12 @@ pub async fn write_phase(api: &Api, write: &PhaseWrite) -> Result<(), Failure> {
     api.merge(&write.path, &patch).await
 }
 
-async fn write_condition(api: &Api, pod: &Pod, condition: &Condition) -> Result<(), Failure> {
+async fn write_condition(
+    api: &Api,
+    pod: &Pod,
+    condition: &Condition,
+    nominated: &Option<Text>,
+) -> Result<(), Failure> {
     let mut entry = json!({
         "type": "PodScheduled",
         "status": "False",
@@ -43,8 +50,8 @@ async fn write_condition(api: &Api, pod: &Pod, condition: &Condition) -> Result<
         "metadata": {"resourceVersion": pod.resource_version},
         "status": {"conditions": [entry]},
     });
-    if pod.nominated != pod.nominated_in_status {
-        patch["status"]["nominatedNodeName"] = json!(pod.nominated);
+    if *nominated != pod.nominated_in_status {
+        patch["status"]["nominatedNodeName"] = json!(nominated);
     }
     api.patch(&format!("{}/status", pod_path(pod)), &patch).await
 }

@@ -11,7 +11,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use model::{GangPolicy, HoldPolicy, Policy, PreemptionPolicy, Release, Strategy, Text};
 use serde::Deserialize;
 use serde_saphyr::Spanned;
-use values::{Percent, Positive, PositiveSeconds, Seconds, Whole};
+use values::{Percent, Positive, PositiveSeconds, QueueLabel, Seconds, Whole};
 
 const VERSION: u32 = 1;
 /// As much as a ConfigMap holds, and some more.
@@ -32,6 +32,7 @@ struct Config {
     gangs: Option<Gangs>,
     holds: Option<Holds>,
     queues: Option<Vec<queues::Queue>>,
+    queue_labels: Option<Vec<QueueLabel>>,
     usage_half_life: Option<PositiveSeconds>,
     preemption: Option<Preemption>,
     reservations: Option<Vec<reservations::Reservation>>,
@@ -44,6 +45,7 @@ struct Gangs {
     release: Option<Release>,
     topology_levels: Option<Vec<Text>>,
     all_volcano_groups: Option<bool>,
+    provisioning_requests: Option<bool>,
 }
 
 #[derive(Default, Deserialize)]
@@ -99,6 +101,7 @@ pub fn parse(text: &str) -> Result<Policy> {
         holds: config.holds.unwrap_or_default().over(HoldPolicy::default()),
         reservations: reservations.collect::<Result<_>>()?,
         queues,
+        queue_labels: config.queue_labels.into_iter().flatten().map(|label| label.0).collect(),
         usage_half_life: config.usage_half_life.map(|time| time.0),
         preemption: config.preemption.unwrap_or_default().over(PreemptionPolicy::default()),
         ..Policy::default()
@@ -110,6 +113,7 @@ impl Gangs {
         GangPolicy {
             mend_timeout: self.mend_timeout.map_or(usual.mend_timeout, |time| time.0),
             release: self.release.unwrap_or(usual.release),
+            requests_nodes: self.provisioning_requests.unwrap_or(usual.requests_nodes),
             topology_levels: self.topology_levels.unwrap_or(usual.topology_levels),
             takes_all_volcano_groups: self
                 .all_volcano_groups
@@ -189,6 +193,7 @@ mod tests {
             release: Release::All,
             topology_levels: vec!["example.com/block".into()],
             takes_all_volcano_groups: true,
+            requests_nodes: false,
         };
         let holds = HoldPolicy {
             enabled: false,
@@ -233,6 +238,13 @@ mod tests {
             (1_799_481_600, 1_799_496_000, Some("batch"))
         );
         assert!(reservation.nodes.matches(&[("rack", "r7")].into_iter().collect()));
+    }
+
+    #[test]
+    fn version_1_opens_with_queue_labels_and_provisioning_requests() {
+        let policy = parse(include_str!("../../tests/formats/config-v1-neighbours.yaml")).unwrap();
+        assert_eq!(policy.queue_labels, ["kueue.x-k8s.io/queue-name"]);
+        assert!(policy.gangs.requests_nodes);
     }
 
     #[test]

@@ -36,6 +36,11 @@ value!(Percent(u8), "a whole number from 0 to 100", |text| text
 value!(Weight(f64), "a weight from 0.001 to 1000000", |text| {
     text.parse().ok().filter(|weight| (1e-3..=1e6).contains(weight))
 });
+value!(
+    QueueLabel(model::Text),
+    "kueue.x-k8s.io/queue-name, yunikorn.apache.org/queue or runai/queue",
+    |text| { model::QueueName::OPTIONAL_LABELS.contains(&text).then(|| text.into()) }
+);
 value!(Moment(i64), "a time with its zone, such as 2027-01-31T18:00:00Z", |text| {
     text.parse().ok().map(jiff::Timestamp::as_second)
 });

@@ -21,7 +21,7 @@ const START: i64 = 1_800_000_000;
 const MOST_WAVES: usize = 1000;
 
 pub struct Harness {
-    core: Core,
+    pub core: Core,
     now: Time,
     pods: BTreeMap<Text, Pod>,
     version: u64,
@@ -114,6 +114,29 @@ impl Harness {
         }
     }
 
+    /// Replaces the core by a new one, which has the same objects and what the old one would have stored.
+    pub fn restart(&mut self, others: impl IntoIterator<Item = Change>) -> &mut Self {
+        let stored = serde_json::to_string(&self.run().core.cache().memory).unwrap();
+        let nodes = self.core.cache().nodes().map(|(node, _)| Change::Node(node.clone()));
+        let mut core = Core::new(self.core.policy().clone(), Arc::default());
+        nodes
+            .chain(self.pods.values().cloned().map(Change::Pod))
+            .chain(others)
+            .for_each(|change| core.follow(change));
+        core.handle(Input::Memory(serde_json::from_str(&stored).unwrap()), self.now);
+        self.core = core;
+        self
+    }
+
+    pub fn second(&self) -> i64 {
+        self.now.second
+    }
+
+    /// Those that have not finished, and whose name has this prefix.
+    pub fn pods(&self, prefix: &str) -> Vec<Pod> {
+        self.named(prefix).cloned().collect()
+    }
+
     pub fn node_of(&self, pod: &str) -> Option<&str> {
         self.pods.get(pod)?.node.as_deref()
     }
@@ -196,7 +219,9 @@ impl Harness {
             }
             Command::Report(report) => {
                 let result = match &report {
-                    Report::Condition { pod, condition, .. } => self.patch(pod, condition),
+                    Report::Condition { pod, condition, nominated, .. } => {
+                        self.patch(pod, condition, nominated)
+                    }
                     Report::Event(event) => {
                         self.events.push(event.first.1.heading()[1]);
                         Ok(())
@@ -205,6 +230,7 @@ impl Harness {
                 Input::Reported(report, result)
             }
             Command::WritePhase(write) => Input::PhaseWritten(write, Ok(())),
+            Command::RequestNodes(write) => Input::NodesRequested(write, Ok(())),
             Command::Measure(_) => return,
         };
         self.core.handle(answer, self.now);
@@ -233,7 +259,12 @@ impl Harness {
         }
     }
 
-    fn patch(&mut self, pod: &Pod, condition: &Condition) -> Result<(), Failure> {
+    fn patch(
+        &mut self,
+        pod: &Pod,
+        condition: &Condition,
+        nominated: &Option<Text>,
+    ) -> Result<(), Failure> {
         let stored = self.pods.get(&pod.name).ok_or(refusal(404))?.clone();
         if stored.resource_version != pod.resource_version {
             return Err(refusal(409));
@@ -241,8 +272,8 @@ impl Harness {
         self.conditions_written += 1;
         self.store(Change::Pod(Pod {
             condition: Some(Box::new(condition.clone())),
-            nominated: pod.nominated.clone(),
-            nominated_in_status: pod.nominated.clone(),
+            nominated: nominated.clone(),
+            nominated_in_status: nominated.clone(),
             ..stored
         }));
         Ok(())

@@ -18,7 +18,11 @@ mod gangs;
 #[cfg(test)]
 mod harness;
 pub mod health;
+#[cfg(test)]
+mod lives;
 mod measurement;
+pub mod node_requests;
+mod others;
 mod planning;
 mod pod_groups;
 pub mod reporter;
@@ -40,6 +44,8 @@ use gangs::GangController;
 use health::{Health, History, Record};
 pub use measurement::Measurement;
 use model::{Change, Memory, Notice, Policy, QueueStatus, Text};
+use node_requests::{NodeRequestWrite, NodeRequests};
+use others::Others;
 pub use planning::round_phases;
 use planning::{Planning, Purpose, Round};
 pub use pod_groups::PhaseWrite;
@@ -62,6 +68,7 @@ pub enum Input {
     Deleted(Deletion, Result<(), Failure>),
     Reported(Report, Result<(), Failure>),
     PhaseWritten(PhaseWrite, Result<(), Failure>),
+    NodesRequested(NodeRequestWrite, Result<(), Failure>),
 }
 
 /// What the core asks of a driver. All but a measurement get an answer.
@@ -71,6 +78,7 @@ pub enum Command {
     Delete(Deletion),
     Report(Report),
     WritePhase(PhaseWrite),
+    RequestNodes(NodeRequestWrite),
     Measure(Measurement),
 }
 
@@ -82,6 +90,8 @@ pub struct Core {
     gangs: GangController,
     health: Health,
     runtimes: RuntimeWatch,
+    /// `None` in a simulation, which has no other schedulers and no watches that lag.
+    others: Option<Others>,
     /// `None` if nobody reads what they would write.
     reporters: Option<Reporters>,
     commands: Vec<Command>,
@@ -90,12 +100,22 @@ pub struct Core {
 struct Reporters {
     pods: Reporter,
     pod_groups: PodGroups,
+    node_requests: NodeRequests,
 }
 
 impl Core {
     pub fn new(policy: Policy, history: Arc<History>) -> Self {
-        let reporters = Reporters { pods: Reporter::new(), pod_groups: PodGroups::default() };
-        Self { reporters: Some(reporters), health: Health::new(history), ..Self::silent(policy) }
+        let reporters = Reporters {
+            pods: Reporter::new(),
+            pod_groups: PodGroups::default(),
+            node_requests: NodeRequests::default(),
+        };
+        Self {
+            reporters: Some(reporters),
+            others: Some(Others::default()),
+            health: Health::new(history),
+            ..Self::silent(policy)
+        }
     }
 
     /// A core that spends nothing on conditions, events and the phases of PodGroups.
@@ -109,6 +129,7 @@ impl Core {
             health: Health::new(Arc::default()),
             runtimes: RuntimeWatch::default(),
             reporters: None,
+            others: None,
             commands: Vec::new(),
         }
     }
@@ -130,6 +151,9 @@ impl Core {
                 self.cache.restore(stored);
                 self.runtimes.touch_all(&self.cache);
                 self.gangs.reconcile_all(&mut self.cache, now.second);
+                self.others
+                    .iter_mut()
+                    .for_each(|others| others.time_all_claims(&self.cache, now.second));
                 self.planning.restart();
             }
             Input::NodeHistory(records) => self.health.restore(&self.cache, records, now.wall),
@@ -138,6 +162,11 @@ impl Core {
             Input::Reported(report, result) => {
                 let attempt = self.reporter().and_then(|pods| pods.on_reply(report, result, now));
                 self.measure(attempt);
+            }
+            Input::NodesRequested(write, result) => {
+                if let Some(Reporters { node_requests, .. }) = &mut self.reporters {
+                    node_requests.on_reply(&mut self.cache, write, result, now.second);
+                }
             }
             Input::PhaseWritten(write, result) => {
                 if let Some(pod_groups) = self.pod_groups() {
@@ -187,7 +216,9 @@ impl Core {
 
     /// Commands the conditions, events and phases that there is room for.
     pub fn report(&mut self, now: Time) {
-        let Some(Reporters { pods, pod_groups }) = &mut self.reporters else { return };
+        let Some(Reporters { pods, pod_groups, node_requests }) = &mut self.reporters else {
+            return;
+        };
         let sources = Sources { cache: &self.cache, binder: &self.binder };
         while let Some(report) = pods.next_report(sources, now.instant) {
             self.commands.push(Command::Report(report));
@@ -198,6 +229,8 @@ impl Core {
         {
             self.commands.push(Command::WritePhase(write));
         }
+        let writes = node_requests.take_writes(&self.cache, &self.policy, now.second);
+        self.commands.extend(writes.into_iter().map(Command::RequestNodes));
         let dropped = pods.take_dropped();
         self.measure((dropped > 0).then_some(Measurement::EventsDropped(dropped)));
     }
@@ -224,7 +257,17 @@ impl Core {
     /// The second at which time alone could change the plan, or the time of a gang or a pod is up.
     pub fn next_deadline(&self) -> Option<i64> {
         let check = self.gangs.next_check().filter(|_| !self.planning.is_due());
-        self.planning.next_wake().into_iter().chain(check).chain(self.runtimes.next_check()).min()
+        let others = self.others.as_ref().and_then(Others::next_check);
+        [
+            self.planning.next_wake(),
+            check,
+            self.gangs.next_expiry(),
+            self.runtimes.next_check(),
+            others,
+        ]
+        .into_iter()
+        .flatten()
+        .min()
     }
 
     /// In place of a step while stopping: commands only the binds of gangs that have begun to bind.
@@ -288,10 +331,13 @@ impl Core {
     fn apply(&mut self, change: Change, now: Time) {
         let uid = change.pod().cloned();
         self.health.observe(&self.cache, &change, now.wall);
-        self.gangs.observe(&self.cache, &change);
+        self.gangs.observe(&self.cache, &change, now.second);
         self.binder.observe(&change);
         runtimes::learn(&mut self.cache, &change, now.second);
-        self.cache.apply(change);
+        match &mut self.others {
+            Some(others) => others.apply(&mut self.cache, change, now.second),
+            None => self.cache.apply(change),
+        }
         let Some(uid) = uid else { return };
         let is_over = matches!(self.cache.pod(&uid), None | Some((_, PodState::Bound(_))));
         if is_over {
@@ -360,6 +406,7 @@ impl Core {
                 shunned.iter().any(|(job, other)| other == node && pod.controller() == Some(job))
             });
         }
+        self.gangs.expire(&mut self.cache, now.second);
         let mut deltas = self.cache.take_deltas();
         loop {
             self.binder.review(&mut self.cache, &self.policy, &deltas, now.instant);
@@ -373,7 +420,11 @@ impl Core {
             }
             self.health.update(&mut self.cache, now.wall);
             self.runtimes.review(&self.policy, &deltas);
-            if let Some(Reporters { pods, .. }) = &mut self.reporters {
+            self.others
+                .iter_mut()
+                .for_each(|others| others.review(&mut self.cache, &deltas, now.second));
+            if let Some(Reporters { pods, node_requests, .. }) = &mut self.reporters {
+                node_requests.review(&self.cache, &self.policy, &deltas);
                 pods.review(&self.cache, &deltas, now.instant);
             }
             self.planning.observe(std::mem::replace(&mut deltas, self.cache.take_deltas()));

@@ -108,7 +108,7 @@ impl PodGroups {
         let (has_pods, has_bound) = (gang.members().next().is_some(), has_bound_member(gang));
         let is_whole = has_minimum_among(gang, |pod| pod.node.is_some());
         let is_new = matches!(&*group.phase, "" | "Pending");
-        if !has_pods && gang.succeeded() > 0 && is_whole {
+        if !has_pods && gang.finished() > 0 && is_whole {
             Some("Completed")
         } else if has_bound && is_whole {
             Some("Running")

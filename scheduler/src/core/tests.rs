@@ -129,7 +129,13 @@ fn rounds_for(change: impl Fn(Pod) -> Change) -> usize {
     let mut weir = cluster([node("gpu", 8, &[]), node("cpu", 0, &[])]);
     let claim = Claim { state: ClaimState::Bound("pv".into()), ..Claim::default() };
     let pods = Some(Selector::default());
-    let budget = DisruptionBudget { namespace: "other".into(), pods, allowed: 0, healthy: 0 };
+    let budget = DisruptionBudget {
+        namespace: "other".into(),
+        pods,
+        allowed: 0,
+        healthy: 0,
+        ..Default::default()
+    };
     weir.apply([
         Change::Storage("pv".into(), StorageChange::Volume(Some(Volume::default()))),
         Change::Storage("default/data".into(), StorageChange::Claim(Some(claim))),

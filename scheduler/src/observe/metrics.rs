@@ -21,6 +21,7 @@ pub struct Metrics {
     /// Held while series are replaced or read, so that no scrape sees half of them.
     rendering: Mutex<()>,
     pub leader: IntGauge,
+    pub api_reachable: IntGauge,
     pub config_valid: IntGauge,
     pub tracked: IntGaugeVec,
     pub pending_pods: IntGaugeVec,
@@ -100,6 +101,10 @@ impl Metrics {
 
         let metrics = Self {
             leader: gauge("weir_leader", "1 if this replica schedules.")?,
+            api_reachable: gauge(
+                "weir_api_server_reachable",
+                "0 once the API server has not answered for a while.",
+            )?,
             config_valid: gauge("weir_config_valid", "0 while the config file is refused.")?,
             tracked: gauges(
                 "weir_tracked_objects",

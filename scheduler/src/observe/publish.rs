@@ -17,6 +17,8 @@ const INTERVAL: Duration = Duration::from_secs(1);
 /// In seconds, between the points of the page's plots.
 const SAMPLE_GAP: i64 = 30;
 
+const CUT_OFF: &str = "weir has lost the API server or cannot renew its lease. It schedules nothing, and this page is out of date.";
+
 pub struct Publisher {
     metrics: Arc<Metrics>,
     views: watch::Sender<Arc<View>>,
@@ -56,12 +58,17 @@ impl Publisher {
     }
 
     /// Sets the gauges that cost nothing to find.
-    pub fn count(&self, core: &Core) {
+    pub fn count(&mut self, core: &Core) {
+        self.is_stale |= self.is_cut_off() != self.views.borrow().caveat.is_some();
         let backlog = core.cache().backlog();
         let (waiting, gated) = (backlog.pod_count(), backlog.gated_count());
         let counts = [core.binder().queued(), core.binder().backing_off(), waiting - gated, gated];
         self.pending.iter().zip(counts).for_each(|(gauge, pods)| gauge.set(pods as i64));
         self.metrics.avoided_nodes.set(core.avoided_nodes() as i64);
+    }
+
+    fn is_cut_off(&self) -> bool {
+        self.metrics.leader.get() == 0
     }
 
     /// Sets the other gauges, and publishes a view.
@@ -88,7 +95,9 @@ impl Publisher {
                     + memory.preemptors.len()
                     + memory.backfilled.len()
                     + memory.moves.len()
-                    + memory.moved.len(),
+                    + memory.moved.len()
+                    + memory.finished.len()
+                    + memory.node_requests.len(),
             ),
         ];
         let gangs = ["waiting", "incomplete", "started"].into_iter().zip(gang_counts);
@@ -106,6 +115,7 @@ impl Publisher {
         view.waiting
             .extend(core.binder().reasons().map(|(pod, reason)| (reason, vec![pod.clone()])));
         view.forecasts = self.forecasts.clone();
+        view.caveat = self.is_cut_off().then(|| CUT_OFF.into());
         self.views.send_replace(Arc::new(view));
     }
 }

@@ -46,6 +46,7 @@ fn the_json_has_the_cause_the_counts_the_miss_and_the_place() {
         "expectedStart": null,
         "forecast": {"earliest": null, "likely": null, "latest": null, "neverFits": true},
         "overruns": [],
+        "notes": [],
         "remedies": ["request at most 2 cpu"],
     });
     assert_eq!(ask(&["explain", "p"], documents(&objects)), expected);

@@ -1,5 +1,6 @@
 //! The commands as users run them, without a cluster.
 
+mod declarations;
 mod explain;
 mod files;
 mod replay;

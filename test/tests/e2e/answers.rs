@@ -12,7 +12,7 @@ use crate::health::broken_gpus;
 use crate::scene::{FORBIDDEN, Scene, forbid, several};
 
 /// The output, or the messages if it fails.
-async fn run(kubeconfig: &Path, args: &[&str]) -> Result<String, String> {
+pub async fn run(kubeconfig: &Path, args: &[&str]) -> Result<String, String> {
     let mut command = Command::new(weir::binary().unwrap());
     command.args(args).env("KUBECONFIG", kubeconfig);
     let output = tokio::task::spawn_blocking(move || command.output()).await.unwrap().unwrap();

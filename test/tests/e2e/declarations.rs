@@ -107,8 +107,9 @@ async fn volcanos_phases_are_written_for_weirs_groups_only() {
         object(VOLCANO, "PodGroup", name)
             .spec(json!({"minMember": 2, "minResources": {"cpu": cpu}}))
     };
-    let managed = |name, cpu| group(name, cpu).label("weir/managed", "true");
-    scene.create([group("theirs", 1), managed("first", 3), managed("second", 3)]).await;
+    let first = group("first", 3).label("weir/managed", "true");
+    let second = group("second", 3).annotation("weir/managed", "true");
+    scene.create([group("theirs", 1), first, second]).await;
     let flag = scene.configure("holds: {after: 1h}");
     scene.start_weir(None, &[&flag, "--scheduler-name=weir", "--scheduler-name=volcano"]);
     phase_becomes(&scene, "first", "Inqueue").await;

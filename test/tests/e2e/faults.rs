@@ -94,7 +94,7 @@ async fn watch_order() {
     let proxy = Proxy::start(&scene.control_plane).await.unwrap();
 
     // Whichever list comes last, nothing is planned before it.
-    for late in ["/nodes", "spec.nodeName"] {
+    for late in ["/nodes", "schedulerName%21%3D"] {
         let watches = proxy.requests("watch=true");
         proxy.hold(late);
         let weir = scene.start_weir(Some(&proxy), &[]);

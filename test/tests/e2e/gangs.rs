@@ -71,7 +71,7 @@ async fn two_schedulers_and_a_gang() {
             [node("n1", 4), node("n2", 4)].into_iter().chain(has_spare.then(|| node("n3", 5)));
         let (scene, proxy) =
             Scene::configured(if has_spare { "" } else { "gangs: {mendTimeout: 2s}" }, nodes).await;
-        proxy.hold("spec.nodeName");
+        proxy.hold("schedulerName%21%3D");
         scene.create([pod("theirs", 3).foreign_on("n2")]).await;
         scene.runs("theirs").await;
         scene.create(gang("ours", 2, 3)).await;

@@ -21,7 +21,7 @@ async fn two_schedulers() {
     scene.create([ours("first")]).await;
     assert_eq!(scene.runs("first").await, "n1");
     // The other scheduler's pod lands on n2, and weir has not seen it yet.
-    proxy.hold("spec.nodeName");
+    proxy.hold("schedulerName%21%3D");
     scene.create([pod("theirs", 3).foreign_on("n2"), ours("second")]).await;
     assert_eq!(scene.fate("second").await, "OutOfcpu on n2");
     scene.create([ours("replacement")]).await;

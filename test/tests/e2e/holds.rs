@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde_json::json;
-use weir_test::api::{NODES, PODS};
+use weir_test::api::NODES;
 use weir_test::kubelet::RUNS_FOR;
 use weir_test::objects::*;
 use weir_test::{items, text, until, until_within};
@@ -25,12 +25,6 @@ fn gpu_pod(name: &str, gpus: usize) -> Object {
 /// A Job whose pods each need a whole node, and start together.
 fn whole_nodes(name: &str, count: usize) -> Object {
     workload("Job", count, gpu_pod(name, 8).annotation("weir/gang-minimum", "all"))
-}
-
-async fn first_of(scene: &Scene, app: &str, is_wanted: fn(&serde_json::Value) -> bool) -> String {
-    let query = format!("{PODS}?labelSelector=app={app}");
-    let found = async || scene.api.list(&query).await.ok()?.into_iter().find(is_wanted);
-    text(&until(&format!("a pod of {app}"), found).await.unwrap()["metadata"]["name"]).into()
 }
 
 #[tokio::test]
@@ -150,8 +144,8 @@ async fn gang_waits_for_itself() {
         .patch(&format!("{NODES}/n00"), json!({"spec": {"unschedulable": true}}))
         .await
         .unwrap();
-    scene.delete(&first_of(&scene, "train", |pod| pod["spec"]["nodeName"] == "n00").await).await;
-    let replacement = first_of(&scene, "train", |pod| !is_bound(pod)).await;
+    scene.delete(&scene.first_of("train", |pod| pod["spec"]["nodeName"] == "n00").await).await;
+    let replacement = scene.first_of("train", |pod| !is_bound(pod)).await;
     let said = scene.waits(&replacement, "cannot fit these nodes").await;
     assert!(!text(&said["message"]).contains("Room is held"), "{said}");
     let admin = &scene.control_plane.kubeconfig();
@@ -171,10 +165,10 @@ async fn overrun() {
     scene.runs("soon").await;
     scene.runs("late").await;
     scene.create([workload("Job", 1, gpu_pod("big", 8))]).await;
-    scene.waits(&first_of(&scene, "big", |_| true).await, "Room is held").await;
+    scene.waits(&scene.first_of("big", |_| true).await, "Room is held").await;
 
     scene.create([workload("Job", 6, stating("liar", 2, "1s"))]).await;
-    let liar = first_of(&scene, "liar", is_bound).await;
+    let liar = scene.first_of("liar", is_bound).await;
     scene.event(&liar, "RuntimeOverrun").await;
     explains(&scene.control_plane.kubeconfig(), "job/big", "/overruns/0/pod", json!(liar)).await;
 
@@ -206,7 +200,7 @@ async fn suspended_group() {
     scene.create([pod("blocker", 4)]).await;
     scene.runs("blocker").await;
     scene.create([members(2)]).await;
-    scene.waits(&first_of(&scene, "member", |_| true).await, "Gang group").await;
+    scene.waits(&scene.first_of("member", |_| true).await, "Gang group").await;
     scene.api.patch(&format!("{JOBS}/member"), json!({"spec": {"suspend": true}})).await.unwrap();
     scene.app_reaches("member", "Pending", 0).await;
 
@@ -250,7 +244,7 @@ async fn a_whole_node_job_starts_by_moves() {
         .create([sweep.spec(json!({"backoffLimit": 0, "podFailurePolicy": {"rules": [ignores]}}))])
         .await;
     assert_eq!(scene.app_reaches("sweep", "Running", 2).await, ["n00"; 2]);
-    let moved = first_of(&scene, "sweep", is_bound).await;
+    let moved = scene.first_of("sweep", is_bound).await;
     scene.delete("brief").await;
 
     let manifest = scene.control_plane.file("big.json");

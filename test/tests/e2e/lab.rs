@@ -62,6 +62,12 @@ fn a_short_soak_finds_no_violation() {
 }
 
 #[test]
+fn a_short_soak_beside_kube_scheduler_finds_no_loop() {
+    let report = output(lab(&["beside", "--nodes=4", "--seconds=20"]));
+    assert!(report.ends_with(" overcommits\n") && !report.contains("of which 0 "), "{report}");
+}
+
+#[test]
 fn failover_is_measured() {
     let report = output(lab(&["failover", "--pods=16", "--lease=4", "--times=1"]));
     assert_eq!(report.matches("scheduling again").count(), 2, "{report}");

@@ -3,6 +3,7 @@
 mod accounting;
 mod answers;
 mod availability;
+mod client;
 mod declarations;
 mod differential;
 mod faults;
@@ -11,8 +12,10 @@ mod health;
 mod history;
 mod holds;
 mod lab;
+mod lives;
 mod monitoring;
 mod neighbours;
+mod others;
 mod page;
 mod reports;
 mod rules;

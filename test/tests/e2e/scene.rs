@@ -142,6 +142,21 @@ impl Scene {
         pods.into_iter().filter(passes).count()
     }
 
+    /// Waits for a pod of an app that passes a test, and returns its name.
+    pub async fn first_of(&self, app: &str, passes: impl Fn(&Value) -> bool) -> String {
+        let query = format!("{PODS}?labelSelector=app={app}");
+        let found = async || self.api.list(&query).await.ok()?.into_iter().find(&passes);
+        checker::name(&until(&format!("a pod of {app}"), found).await.unwrap()).into()
+    }
+
+    /// Ends a pod as its kubelet would.
+    pub async fn end(&self, pod: &str, phase: &str) {
+        self.api
+            .patch(&format!("{}/status", path(pod)), json!({"status": {"phase": phase}}))
+            .await
+            .unwrap();
+    }
+
     /// Deletes every pod of the namespace `default` at once.
     pub async fn clear(&self) {
         self.api.delete_now("/api/v1/namespaces/default/pods").await.unwrap();

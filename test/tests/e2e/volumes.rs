@@ -43,6 +43,7 @@ async fn late_volume() {
     scene.create([claim("data", "dynamic", 1)]).await;
     let chosen = selected_node(&scene, "data").await;
     scene.waits("late", "waits for its volumes").await;
+    assert_eq!(scene.pod("late").await["status"]["nominatedNodeName"], chosen);
 
     // The wait holds the pod's room, and holds up nobody else.
     scene.create([pod("other", 3)]).await;

@@ -1,13 +1,11 @@
 //! Annotations that the API server does not check, and that must be right before a pod is bound.
 
-use model::{Form, Obstacle, StartLink, Text};
+use model::{Form, Obstacle, StartLink};
 
+use crate::decode::declaration::{GANG_MINIMUM, PREFERRED_TOPOLOGY, REQUIRED_TOPOLOGY, invalid};
 use crate::decode::quantity::Quantity;
 use crate::decode::{Metadata, parse_duration};
 
-pub const GANG_MINIMUM: &str = "weir/gang-minimum";
-pub const REQUIRED_TOPOLOGY: &str = "weir/required-topology";
-pub const PREFERRED_TOPOLOGY: &str = "weir/preferred-topology";
 pub const RUNTIME: &str = "weir/runtime";
 pub const DO_NOT_PREEMPT: &str = "weir/do-not-preempt";
 pub const RESTARTABLE: &str = "weir/restartable";
@@ -30,10 +28,6 @@ pub fn obstacle(metadata: &Metadata) -> Option<Obstacle> {
         };
         (!is_right).then(|| invalid(key, value, expected))
     })
-}
-
-pub fn invalid(key: &str, value: &Text, expected: Form) -> Obstacle {
-    Obstacle::Annotation { key: key.into(), value: value.clone(), expected }
 }
 
 fn is_label_key(key: &str) -> bool {

@@ -1,26 +1,37 @@
 //! The ways in which a pod says which gang it is in, and what it is to that gang.
 
-use model::{
-    Form, GangKey, GroupKey, GroupKind, Membership, Minimum, Obstacle, Text, TopologyConstraint,
-};
+use std::sync::Arc;
+
+use model::{Form, GangKey, GroupKey, GroupKind, Membership, Minimum, Obstacle, Text};
 use serde::Deserialize;
 
 use super::Spec;
-use super::annotations::{self, invalid};
+use crate::decode::declaration::{
+    self, GANG_MINIMUM, PREFERRED_TOPOLOGY, REQUIRED_TOPOLOGY, invalid,
+};
 use crate::decode::{Metadata, Reference};
 
 const NATIVE: &str = "weir/gang";
-const VOLCANO: &str = "scheduling.k8s.io/group-name";
+const VOLCANO: [&str; 2] = ["scheduling.k8s.io/group-name", "scheduling.volcano.sh/group-name"];
 const VOLCANO_ROLE: &str = "volcano.sh/task-spec";
 const COSCHEDULING: [&str; 2] =
     ["scheduling.x-k8s.io/pod-group", "pod-group.scheduling.sigs.k8s.io"];
-/// Prefixes of `/name` and `/min-available`.
-const COSCHEDULING_LABELS: [&str; 2] =
-    ["pod-group.scheduling.sigs.k8s.io/", "pod-group.scheduling.x-k8s.io/"];
+/// The keys of a name and a minimum, with no object behind them.
+const PAIRS: [[&str; 2]; 5] = [
+    ["pod-group.scheduling.sigs.k8s.io/name", "pod-group.scheduling.sigs.k8s.io/min-available"],
+    ["pod-group.scheduling.x-k8s.io/name", "pod-group.scheduling.x-k8s.io/min-available"],
+    ["kueue.x-k8s.io/pod-group-name", "kueue.x-k8s.io/pod-group-total-count"],
+    ["gang.scheduling.koordinator.sh/name", "gang.scheduling.koordinator.sh/min-available"],
+    ["armadaproject.io/gangId", "armadaproject.io/gangCardinality"],
+];
 const POSEIDON: &str = "firmament-gang-scheduling";
-const KUEUE_REQUIRED: &str = "kueue.x-k8s.io/podset-required-topology";
-const KUEUE_PREFERRED: &str = "kueue.x-k8s.io/podset-preferred-topology";
-const KUEUE_SET: &str = "kueue.x-k8s.io/podset";
+/// Gangs whose minimum is in a place that weir does not read.
+const UNSUPPORTED: [(&str, &str); 2] = [
+    ("pod-group-name", "a PodGroup of KAI"),
+    ("yunikorn.apache.org/task-group-name", "a task group of YuniKorn"),
+];
+/// In seconds: how long after its scheduled time a CronJob's run may still make pods.
+const LONGEST_RUN: i64 = 366 * 86_400;
 
 /// The labels by which operators mark the pod that a job cannot do without.
 const LEADERS: [(&str, &[&str]); 6] = [
@@ -47,26 +58,36 @@ pub struct WorkloadRef {
 }
 
 /// Kind, name, instance and minimum.
-type Declaration = (GroupKind, Text, Text, Minimum);
+type Declared = (GroupKind, Text, Text, Minimum);
 
 pub fn membership(metadata: &Metadata, spec: &Spec) -> Result<Option<Membership>, Obstacle> {
-    let declared = match native(metadata)?.or_else(|| of_group(metadata, spec)) {
-        Some(declared) => Some(declared),
-        None => of_labels(metadata)?.or_else(|| of_poseidon(metadata)),
-    };
-    let Some((kind, name, instance, minimum)) = declared else {
-        let mut own = [annotations::REQUIRED_TOPOLOGY, annotations::PREFERRED_TOPOLOGY].into_iter();
-        let stray =
-            own.find_map(|key| Some(invalid(key, metadata.annotations.get(key)?, Form::InGang)));
-        return stray.map_or(Ok(None), Err);
-    };
-    let role = metadata.annotation(VOLCANO_ROLE).or(metadata.label(VOLCANO_ROLE));
-    Ok(Some(Membership {
+    unsupported_topology(metadata).map_or(Ok(()), Err)?;
+    let member = |(kind, name, instance, minimum): Declared| Membership {
         gang: GangKey { group: GroupKey { kind, namespace: metadata.namespace(), name }, instance },
         minimum,
-        role: role.filter(|_| kind == GroupKind::Volcano).cloned().unwrap_or_default(),
-        topology: topology(metadata),
-    }))
+        role: metadata
+            .either(VOLCANO_ROLE)
+            .filter(|_| kind == GroupKind::Volcano)
+            .cloned()
+            .unwrap_or_default(),
+        topology: declaration::topology(metadata),
+        ..Membership::default()
+    };
+    if metadata.label(NATIVE).is_some() || metadata.either(GANG_MINIMUM).is_some() {
+        return Ok(of_minimum(metadata)?.map(member));
+    }
+    let other = of_others(metadata).and_then(|declared| match declared {
+        Some(declared) => Ok(Some(member(declared))),
+        None => Ok(of_topology(metadata)?
+            .map(|declared| Membership { is_implied: true, ..member(declared) })),
+    });
+    match of_upstream(spec) {
+        Some(declared) => Ok(Some(Membership {
+            otherwise: other.ok().flatten().map(Arc::new),
+            ..member(declared)
+        })),
+        None => other,
+    }
 }
 
 pub fn leads(metadata: &Metadata) -> bool {
@@ -75,88 +96,118 @@ pub fn leads(metadata: &Metadata) -> bool {
     })
 }
 
-fn native(metadata: &Metadata) -> Result<Option<Declaration>, Obstacle> {
-    let (label, minimum) =
-        (metadata.label(NATIVE), metadata.annotations.get(annotations::GANG_MINIMUM));
-    if label.is_none() && minimum.is_none() {
-        return Ok(None);
-    }
-    let value = minimum.cloned().unwrap_or_default();
-    let wrong = |expected| Err(invalid(annotations::GANG_MINIMUM, &value, expected));
-    let count = value.parse().ok().map(Minimum::Count);
-    match (label, metadata.controller().map(|owner| (controller_kind(owner), owner)), count) {
-        (Some(name), _, Some(count)) => {
-            Ok(Some((GroupKind::Label, name.clone(), Text::default(), count)))
-        }
-        (Some(_), _, None) | (None, Some((GroupKind::Controller, _)), None) => wrong(Form::Count),
-        (None, None, _) => wrong(Form::InGang),
-        (None, Some(_), None) if value != "all" => wrong(Form::CountOrAll),
-        (None, Some((kind, owner)), count) => {
-            Ok(Some((kind, owner.name.clone(), owner.uid.clone(), count.unwrap_or(Minimum::All))))
-        }
-    }
+/// A minimum that stands for the gang of a label, or else for that of the pod's controller.
+fn of_minimum(metadata: &Metadata) -> Result<Option<Declared>, Obstacle> {
+    let (label, none) = (metadata.label(NATIVE), Text::default());
+    let stated = declaration::minimum(metadata).or(label.map(|_| (GANG_MINIMUM, &none)));
+    let Some(stated @ (key, value)) = stated else { return Ok(None) };
+    let count = || value.parse().map(Minimum::Count).map_err(|_| invalid(key, value, Form::Count));
+    Ok(Some(match (label, metadata.controller()) {
+        (Some(name), _) => named(metadata, name, count()?),
+        (None, None) => return Err(invalid(key, value, Form::InGang)),
+        (None, Some(owner)) if kind_of(owner) == GroupKind::Controller => owned(owner, count()?),
+        (None, Some(owner)) => owned(owner, declaration::count_or_all(stated)?),
+    }))
 }
 
-fn of_group(metadata: &Metadata, spec: &Spec) -> Option<Declaration> {
+fn of_upstream(spec: &Spec) -> Option<Declared> {
     if let Some(WorkloadRef { name, pod_group, pod_group_replica_key }) = &spec.workload_ref {
         let instance = format!("{pod_group}/{pod_group_replica_key}").into();
         return Some((GroupKind::Workload, name.clone(), instance, Minimum::Of(pod_group.clone())));
     }
-    let names = [
-        (GroupKind::Upstream, spec.scheduling_group.as_ref().map(|group| &group.pod_group_name)),
-        (GroupKind::Volcano, metadata.annotation(VOLCANO)),
-        (GroupKind::Coscheduling, COSCHEDULING.iter().find_map(|key| metadata.label(key))),
-    ];
-    names
-        .into_iter()
-        .find_map(|(kind, name)| Some((kind, name?.clone(), Text::default(), Minimum::All)))
+    Some((
+        GroupKind::Upstream,
+        spec.scheduling_group.as_ref()?.pod_group_name.clone(),
+        Text::default(),
+        Minimum::All,
+    ))
 }
 
-fn of_labels(metadata: &Metadata) -> Result<Option<Declaration>, Obstacle> {
-    let mut labels = metadata.labels.iter().filter(|(key, _)| key.ends_with("/min-available"));
-    let found = labels.find_map(|(key, value)| {
-        let prefix = COSCHEDULING_LABELS.into_iter().find(|prefix| key.starts_with(prefix))?;
-        Some((metadata.label(&format!("{prefix}name"))?, key, value))
-    });
-    let Some((name, key, value)) = found else { return Ok(None) };
-    let count = value.parse().map_err(|_| invalid(key, value, Form::CountLabel))?;
-    Ok(Some((GroupKind::Label, name.clone(), Text::default(), Minimum::Count(count))))
-}
-
-/// What Poseidon would not have made a gang of is none here either.
-fn of_poseidon(metadata: &Metadata) -> Option<Declaration> {
-    let percent = metadata
-        .annotation(POSEIDON)?
-        .parse()
-        .ok()
-        .filter(|percent| (1..=100).contains(percent))?;
-    let owner = metadata.owner_references.first()?;
-    let kind = Some(controller_kind(owner)).filter(|&kind| kind != GroupKind::Controller)?;
-    Some((kind, owner.name.clone(), owner.uid.clone(), Minimum::Percent(percent)))
-}
-
-fn controller_kind(owner: &Reference) -> GroupKind {
-    match (&*owner.api_version, &*owner.kind) {
-        ("batch/v1", "Job") => GroupKind::Job,
-        ("apps/v1", "ReplicaSet") => GroupKind::ReplicaSet,
-        _ => GroupKind::Controller,
+/// In the words of another scheduler.
+fn of_others(metadata: &Metadata) -> Result<Option<Declared>, Obstacle> {
+    for (kind, keys) in [(GroupKind::Volcano, VOLCANO), (GroupKind::Coscheduling, COSCHEDULING)] {
+        if let Some(name) = keys.into_iter().find_map(|key| metadata.either(key)) {
+            return Ok(Some((kind, name.clone(), Text::default(), Minimum::All)));
+        }
+    }
+    for [name_key, key] in PAIRS {
+        match (metadata.either(name_key), metadata.either(key)) {
+            (None, None) => {}
+            (None, Some(value)) => return Err(invalid(key, value, Form::InGang)),
+            (Some(name), value) => {
+                let value = value.cloned().unwrap_or_default();
+                let form =
+                    if metadata.annotation(key).is_some() { Form::Count } else { Form::CountLabel };
+                let count = value.parse().map_err(|_| invalid(key, &value, form))?;
+                return Ok(Some(named(metadata, name, Minimum::Count(count))));
+            }
+        }
+    }
+    let declared =
+        of_minimum(metadata)?.map_or_else(|| of_poseidon(metadata), |one| Ok(Some(one)))?;
+    match UNSUPPORTED
+        .iter()
+        .find(|(key, _)| declared.is_none() && metadata.annotation(key).is_some())
+    {
+        Some(&(_, what)) => Err(Obstacle::Unsupported(what.into())),
+        None => Ok(declared),
     }
 }
 
-fn topology(metadata: &Metadata) -> TopologyConstraint {
-    let either = |own, kueue| metadata.annotation(own).or(metadata.annotation(kueue));
-    let preferred = either(annotations::PREFERRED_TOPOLOGY, KUEUE_PREFERRED);
-    let is_kueues =
-        [KUEUE_REQUIRED, KUEUE_PREFERRED].iter().any(|key| metadata.annotation(key).is_some());
-    TopologyConstraint {
-        required: either(annotations::REQUIRED_TOPOLOGY, KUEUE_REQUIRED).cloned(),
-        preferred: preferred
-            .iter()
-            .flat_map(|keys| keys.split(','))
-            .map(|key| key.trim().into())
-            .collect(),
-        set: metadata.label(KUEUE_SET).filter(|_| is_kueues).cloned().unwrap_or_default(),
-    }
+fn of_poseidon(metadata: &Metadata) -> Result<Option<Declared>, Obstacle> {
+    let Some(value) = metadata.annotation(POSEIDON).filter(|&value| value != "0") else {
+        return Ok(None);
+    };
+    let percent = value.parse().ok().filter(|&percent| percent <= 100);
+    let owner =
+        metadata.owner_references.first().filter(|owner| kind_of(owner) != GroupKind::Controller);
+    let (percent, owner) =
+        percent.zip(owner).ok_or_else(|| invalid(POSEIDON, value, Form::Percent))?;
+    Ok(Some(owned(owner, Minimum::Percent(percent))))
+}
+
+/// The pods of a controller that only ask for a topology keep to it together. A required domain must hold
+/// them all, so they also start together where weir knows how many they are.
+fn of_topology(metadata: &Metadata) -> Result<Option<Declared>, Obstacle> {
+    let topology = declaration::topology(metadata);
+    let Some(owner) = metadata.controller().filter(|_| !topology.is_none()) else {
+        let mut own = [REQUIRED_TOPOLOGY, PREFERRED_TOPOLOGY].into_iter();
+        let stray = own.find_map(|key| Some(invalid(key, metadata.either(key)?, Form::InGang)));
+        return stray.map_or(Ok(None), Err);
+    };
+    let is_whole = topology.required.is_some() && kind_of(owner) != GroupKind::Controller;
+    Ok(Some(owned(owner, if is_whole { Minimum::All } else { Minimum::Count(1) })))
+}
+
+/// Kueue has chosen the nodes of a pod that names its workload.
+fn unsupported_topology(metadata: &Metadata) -> Option<Obstacle> {
+    let has_slices = metadata.annotation("kueue.x-k8s.io/podset-slice-required-topology").is_some()
+        && metadata.annotation("kueue.x-k8s.io/workload").is_none();
+    let has_tiers =
+        metadata.annotation("volcano.sh/network-topology-mode").is_some_and(|mode| mode == "hard");
+    let what = has_slices
+        .then_some("Kueue's pod set slices")
+        .or(has_tiers.then_some("a hard network topology of Volcano"));
+    Some(Obstacle::Unsupported(what?.into()))
+}
+
+/// Each run of a CronJob is a gang of its own. Its Job's name ends in its scheduled time, in minutes.
+fn named(metadata: &Metadata, name: &Text, minimum: Minimum) -> Declared {
+    let run = || {
+        let job = metadata.controller().filter(|owner| kind_of(owner) == GroupKind::Job)?;
+        let (minutes, created) = (job.name.rsplit_once('-')?.1, metadata.creation_timestamp?);
+        let age = created.as_second() - 60 * i64::from(minutes.parse::<u32>().ok()?);
+        (-60..LONGEST_RUN).contains(&age).then(|| Text::from(minutes))
+    };
+    (GroupKind::Label, name.clone(), run().unwrap_or_default(), minimum)
+}
+
+fn owned(owner: &Reference, minimum: Minimum) -> Declared {
+    (kind_of(owner), owner.name.clone(), owner.uid.clone(), minimum)
+}
+
+fn kind_of(owner: &Reference) -> GroupKind {
+    GroupKind::of_controller(&owner.api_version, &owner.kind)
 }
 
 #[cfg(test)]
@@ -195,11 +246,14 @@ mod tests {
             declared(json!({"annotations": {"weir/required-topology": "rack"}})),
             Err(Form::InGang)
         );
-        assert_eq!(declared(json!({"annotations": {KUEUE_REQUIRED: "rack"}})), Ok(None));
+        assert_eq!(
+            declared(json!({"annotations": {"kueue.x-k8s.io/podset-required-topology": "rack"}})),
+            Ok(None)
+        );
     }
 
     #[test]
-    fn a_percentage_that_poseidon_ignores_makes_no_gang() {
+    fn a_percentage_that_poseidon_would_ignore_is_refused() {
         let of = |kind, value| declared(owned("apps/v1", kind, POSEIDON, value));
         assert_eq!(of("ReplicaSet", "75"), Ok(Some((GroupKind::ReplicaSet, Minimum::Percent(75)))));
         for (kind, value) in [
@@ -208,7 +262,7 @@ mod tests {
             ("ReplicaSet", "-5"),
             ("StatefulSet", "75"),
         ] {
-            assert_eq!(of(kind, value), Ok(None), "{kind} {value}");
+            assert_eq!(of(kind, value), Err(Form::Percent), "{kind} {value}");
         }
     }
 }

@@ -1,10 +1,9 @@
 //! A finished pod as it was submitted, for a replay.
 
-use jiff::Timestamp;
 use model::Change;
 use serde_json::Value;
 
-use super::{Pod, Status, is_finished, text_at};
+use super::{ContainerStatus, Pod, Status, is_finished, text_at};
 use crate::decode::Kind;
 
 impl Pod {
@@ -12,16 +11,12 @@ impl Pod {
     /// finished and says when.
     pub fn as_submitted(mut object: Value) -> Option<model::Pod> {
         is_finished(&text_at(&object, "/status/phase")).then_some(())?;
-        let time = |value: &Value, pointer| {
-            Some(text_at(value, pointer).parse::<Timestamp>().ok()?.as_second())
-        };
-        let containers = object["status"]["containerStatuses"].as_array()?;
-        let ended =
-            containers.iter().filter_map(|one| time(one, "/state/terminated/finishedAt")).max()?;
-        let started = time(&object, "/status/startTime").filter(|&started| started <= ended)?;
-
         crate::decode::drop_nulls(&mut object);
-        let mut pod = Self { status: Status::default(), ..serde_json::from_value(object).ok()? };
+        let Self { metadata, spec, status } = serde_json::from_value(object).ok()?;
+        let ended = status.container_statuses.iter().filter_map(ContainerStatus::ended).max()?;
+        let started = Some(status.start_time?.as_second()).filter(|&started| started <= ended)?;
+
+        let mut pod = Self { metadata, spec, status: Status::default() };
         (pod.spec.node_name, pod.metadata.deletion_timestamp) = Default::default();
         let Change::Pod(pod) = pod.change() else { return None };
         Some(model::Pod {

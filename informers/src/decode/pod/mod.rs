@@ -1,6 +1,7 @@
 //! Pods.
 
 mod annotations;
+mod features;
 mod gang;
 mod history;
 mod mounts;
@@ -46,6 +47,7 @@ struct Spec {
     tolerations: Vec<Toleration>,
     topology_spread_constraints: Vec<SpreadConstraint>,
     host_network: bool,
+    host_users: Option<bool>,
     os: Option<Named>,
     scheduling_gates: Vec<Named>,
     resource_claims: Vec<IgnoredAny>,
@@ -63,6 +65,8 @@ struct Container {
     resources: Requirements,
     restart_policy: Text,
     ports: Vec<Port>,
+    restart_policy_rules: Vec<features::RestartRule>,
+    volume_mounts: Vec<features::VolumeMount>,
 }
 
 impl Container {
@@ -127,7 +131,7 @@ impl Kind for Pod {
 
     fn change(self) -> Change {
         let Self { metadata, spec, status } = self;
-        if status.phase == "Failed" && !status.reason.is_empty() && !spec.node_name.is_empty() {
+        if status.phase == "Failed" && !spec.node_name.is_empty() {
             let Status { reason, message, .. } = status;
             let (uid, starvation) = (Uid(Self::key(&metadata)), eviction::from_message(&message));
             return Change::PodFailed(Failure {
@@ -143,8 +147,10 @@ impl Kind for Pod {
             Err(obstacle) => (None, Some(obstacle)),
         };
         let pod = model::Pod { gang, ..outline(&metadata, &spec.scheduler_name, &spec.node_name) };
-        if status.phase == "Succeeded" && pod.gang.is_some() {
-            return Change::PodSucceeded(pod);
+        // A pod that exits well only because it is being deleted has not done its work.
+        if status.phase == "Succeeded" && pod.gang.is_some() && !pod.terminating {
+            let ended = status.container_statuses.iter().filter_map(ContainerStatus::ended).max();
+            return Change::PodSucceeded(model::Pod { ended, ..pod });
         }
         if is_finished(&status.phase) {
             return Self::gone(Self::key(&metadata));
@@ -185,7 +191,8 @@ impl Kind for Pod {
             obstacle: pod.node.is_none().then(obstacle).flatten(),
             ..rules::shape(spec, &status, &metadata)
         };
-        Change::Pod(model::Pod { shape: Arc::new(shape), mounts: mounts.into(), ..pod })
+        let only_node = pod.node.is_none().then(|| rules::only_node(&shape.node_rules)).flatten();
+        Change::Pod(model::Pod { only_node, shape: Arc::new(shape), mounts: mounts.into(), ..pod })
     }
 
     fn gone(uid: Text) -> Change {
@@ -249,7 +256,11 @@ fn queue(metadata: &Metadata, gang: Option<&Membership>) -> QueueName {
         (Some(name), ..) => QueueName::Own(name.clone()),
         (None, Some(group), _) => QueueName::OfGroup(Box::new(group.clone())),
         (None, None, Some(name)) => QueueName::Borrowed(name.clone()),
-        (None, None, None) => QueueName::None,
+        (None, None, None) => {
+            let mut keys = QueueName::OPTIONAL_LABELS.into_iter();
+            keys.find_map(|key| Some(QueueName::Optional(key, metadata.either(key)?.clone())))
+                .unwrap_or_default()
+        }
     }
 }
 

@@ -19,6 +19,24 @@ pub struct ContainerStatus {
     name: Text,
     resources: Option<Requirements>,
     allocated_resources: ResourceList,
+    state: State,
+}
+
+#[derive(Debug, Default, Deserialize)]
+struct State {
+    terminated: Option<Terminated>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Terminated {
+    finished_at: Option<jiff::Timestamp>,
+}
+
+impl ContainerStatus {
+    pub fn ended(&self) -> Option<i64> {
+        Some(self.state.terminated.as_ref()?.finished_at?.as_second())
+    }
 }
 
 pub fn effective(spec: &Spec, status: &Status) -> Resources {

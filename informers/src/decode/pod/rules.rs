@@ -103,8 +103,23 @@ pub struct Port {
     protocol: Text,
 }
 
+/// The node that some rules name as their only one, by its name or its hostname.
+pub fn only_node(rules: &NodeRules) -> Option<Text> {
+    let term =
+        rules.affinity.as_deref().and_then(|terms| terms.first().filter(|_| terms.len() == 1));
+    let on_labels = rules.selector.0.iter().chain(term.into_iter().flat_map(|term| &term.labels.0));
+    let on_hostname = on_labels.filter(|one| one.key == model::Node::HOSTNAME);
+    let mut naming = term.into_iter().flat_map(|term| &term.fields).chain(on_hostname);
+    naming
+        .find(|one| one.operator == Operator::In && one.values.len() == 1)?
+        .values
+        .first()
+        .cloned()
+}
+
 pub fn shape(spec: Spec, status: &Status, owner: &Metadata) -> Shape {
-    let is_best_effort = requests::is_best_effort(&spec, status);
+    let (is_best_effort, features) =
+        (requests::is_best_effort(&spec, status), super::features::needed(&spec));
     let sidecars = spec.init_containers.iter().filter(|container| container.is_sidecar());
     let ports = sidecars.chain(&spec.containers).flat_map(|container| &container.ports);
     let Affinity { node_affinity, pod_affinity, pod_anti_affinity } = spec.affinity;
@@ -131,6 +146,7 @@ pub fn shape(spec: Spec, status: &Status, owner: &Metadata) -> Shape {
         preferred: preferred.map(|wish| (wish.weight.into(), wish.preference.into())).collect(),
         tolerations: spec.tolerations.into_iter().filter_map(Toleration::resolve).collect(),
         os: spec.os.map(|os| os.name),
+        features,
         is_best_effort,
         is_critical: spec.priority >= NodeRules::CRITICAL_PRIORITY,
     };

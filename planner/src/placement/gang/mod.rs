@@ -56,6 +56,12 @@ fn place_group<'a>(
     open: &[NodeId],
 ) -> bool {
     let (snapshot, member) = (transaction.snapshot, &group[0]);
+    // The pods to come must join this group in its domain.
+    let within = member.candidate.topology.and_then(|topology| topology.required.clone());
+    let whole = within
+        .filter(|_| !job.resources.is_empty() && job.anchors.is_empty())
+        .map(|key| snapshot.domains([key]));
+    let (has_more, start) = (whole.is_some(), transaction.checkpoint());
     let preferred = domains::preferred(snapshot, group);
     let levels = preferred.iter().map(|level| domains::around(level, job, member, open));
     let required =
@@ -63,6 +69,12 @@ fn place_group<'a>(
     levels.chain(required).any(|domains| {
         let mut rated: Vec<_> = domains
             .into_iter()
+            .filter(|nodes| {
+                let around = whole
+                    .as_ref()
+                    .and_then(|whole| Some(whole.nodes(whole.domain(*nodes.first()?)?)));
+                around.is_none_or(|around| to_come::is_free_in(transaction, &job.resources, around))
+            })
             .filter_map(|nodes| Some((rate(transaction, job, group, &nodes)?, nodes)))
             .collect();
         rated.sort();
@@ -71,7 +83,10 @@ fn place_group<'a>(
                 Some(finest) => tiers(transaction, job, member, finest, nodes),
                 None => nodes.iter().map(|&node| (0, node)).collect(),
             };
-            fit::place_all(transaction, group, &nodes)
+            transaction.attempt(|transaction| {
+                fit::place_all(transaction, group, &nodes)
+                    && (!has_more || to_come::would_fit(transaction, job, start))
+            })
         })
     })
 }

@@ -5,7 +5,7 @@
 
 use std::cmp::Reverse;
 
-use model::{NodeId, NodeRules, Quota, Resources, TaintEffect, Text, TopologyConstraint, Usage};
+use model::{NodeId, NodeRules, Quota, Resources, TaintEffect, Text, Usage};
 
 use crate::collections::sorted;
 use crate::job::Job;
@@ -43,13 +43,31 @@ pub fn withhold_rest(
             sum >= amount
         })
     };
-    rest.iter().all(is_there) && withhold(transaction, job, rest).is_empty()
+    rest.iter().all(is_there) && withhold(transaction, job, checkpoint, rest).is_empty()
 }
 
-/// Withholds what it can, and returns what it could not.
+/// The same, without withholding anything.
+pub fn would_fit(transaction: &mut Transaction<'_>, job: &Job<'_>, checkpoint: Checkpoint) -> bool {
+    let before = transaction.checkpoint();
+    let fits = withhold_rest(transaction, job, checkpoint);
+    transaction.rollback(before);
+    fits
+}
+
+/// Whether some nodes have some amounts free in sum.
+pub fn is_free_in(transaction: &Transaction<'_>, amounts: &Resources, nodes: &[NodeId]) -> bool {
+    amounts.iter().all(|(name, amount)| {
+        nodes.iter().map(|&node| u128::from(free(transaction, node, name))).sum::<u128>()
+            >= amount.into()
+    })
+}
+
+/// Withholds what it can beside the members that are placed or were assumed since a checkpoint, and returns
+/// what it could not.
 pub fn withhold(
     transaction: &mut Transaction<'_>,
     job: &Job<'_>,
+    checkpoint: Checkpoint,
     mut rest: Resources,
 ) -> Resources {
     let (snapshot, mut nodes) = (transaction.snapshot, Vec::new());
@@ -67,6 +85,16 @@ pub fn withhold(
         parts.min().unwrap_or(0)
     };
     snapshot.budget.spend(20 * nodes.len());
+    let assumed =
+        transaction.assumed(checkpoint).filter_map(|(member, node)| Some((member.topology?, node)));
+    let mut anchors = job.anchors.iter().copied().chain(assumed);
+    if let Some((key, anchor)) =
+        anchors.find_map(|(topology, node)| Some((topology.required.clone()?, node)))
+    {
+        let domains = snapshot.domains([key]);
+        nodes.retain(|&node| domains.domain(node) == domains.domain(anchor));
+    }
+    drop(anchors);
     let mut nodes: Vec<_> = sorted(nodes)
         .into_iter()
         .filter_map(|node| Some((liking(snapshot, job, &rest, node)?, node)))
@@ -115,13 +143,7 @@ fn nodes_with(
 /// Lower is better. `None` if the pods to come could hardly use the node.
 fn liking(snapshot: &Snapshot<'_>, job: &Job<'_>, rest: &Resources, id: NodeId) -> Option<u8> {
     let (node, state, facts) = (snapshot.node(id)?, snapshot.state(id), snapshot.nodes.facts[id]);
-    let is_astray = |&(topology, anchor): &(&TopologyConstraint, NodeId)| {
-        let differs = |key: &Text| {
-            snapshot.node(anchor).and_then(|anchor| anchor.labels.get(key)) != node.labels.get(key)
-        };
-        topology.required.as_ref().is_some_and(differs)
-    };
-    if job.anchors.first().is_some_and(is_astray) || facts.is_going || facts.has_exclusions {
+    if facts.is_going || facts.has_exclusions {
         return None;
     }
     if job.member_rules.iter().any(|rules| node::objection(rules, node, state).is_none()) {

@@ -10,17 +10,21 @@ use crate::state::transaction::Transaction;
 pub struct Cost {
     /// The highest priority, or the latest end.
     pub worst: i64,
+    /// The Jobs that fail for good.
+    pub failed_jobs: u64,
     pub leaders: u64,
     pub pods: u64,
     pub seconds_lost: u64,
 }
 
 impl Cost {
-    pub const FREE: Self = Self { worst: i64::MIN, leaders: 0, pods: 0, seconds_lost: 0 };
+    pub const FREE: Self =
+        Self { worst: i64::MIN, failed_jobs: 0, leaders: 0, pods: 0, seconds_lost: 0 };
 
     pub fn plus(self, other: Self) -> Self {
         Self {
             worst: self.worst.max(other.worst),
+            failed_jobs: self.failed_jobs + other.failed_jobs,
             leaders: self.leaders + other.leaders,
             pods: self.pods + other.pods,
             seconds_lost: self.seconds_lost.saturating_add(other.seconds_lost),
@@ -44,6 +48,16 @@ pub trait Departures<'a> {
         false
     }
 
+    /// Whether a pod's Job would fail for good with it, and has not yet.
+    fn fails_job(&self, _transaction: &Transaction<'a>, _pod: &'a Pod) -> bool {
+        false
+    }
+
+    /// How many Jobs the pods that have left since a checkpoint make fail.
+    fn failed_jobs(&self, _transaction: &Transaction<'a>, _checkpoint: usize) -> u64 {
+        0
+    }
+
     /// Takes a pod out with all that must go with it, or returns false and leaves no trace.
     fn remove(&self, transaction: &mut Transaction<'a>, running: RunningPod<'a>) -> bool {
         transaction.vacate(running);
@@ -52,10 +66,10 @@ pub trait Departures<'a> {
 
     /// What the pods that have left since a checkpoint cost together.
     fn cost_since(&self, transaction: &Transaction<'a>, checkpoint: usize) -> Cost {
-        transaction
-            .vacated(checkpoint)
-            .filter_map(|running| self.cost(running))
-            .fold(Cost::FREE, Cost::plus)
+        transaction.vacated(checkpoint).filter_map(|running| self.cost(running)).fold(
+            Cost { failed_jobs: self.failed_jobs(transaction, checkpoint), ..Cost::FREE },
+            Cost::plus,
+        )
     }
 
     /// Like [`Self::remove`], for a pod that may have gone with another already.

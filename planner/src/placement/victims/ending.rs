@@ -54,7 +54,11 @@ impl<'a> Departures<'a> for Ending<'_, 'a> {
             pod.gang_key().is_some_and(|gang| Some(gang) == self.gang) && !pod.is_leaving();
         if self.is_borrower(running) {
             return Some(Cost { worst: self.snapshot.now, ..Cost::FREE });
-        } else if is_own || pod.never_ends() || self.outlasting.contains(&pod.uid) {
+        } else if is_own
+            || pod.never_ends()
+            || pod.is_stuck(self.snapshot.now)
+            || self.outlasting.contains(&pod.uid)
+        {
             return None;
         }
         let end = || self.snapshot.now.saturating_add(self.remaining(running, Estimate::LIKELY));

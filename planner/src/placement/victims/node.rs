@@ -9,8 +9,8 @@ use crate::index::running::RunningPod;
 use crate::state::class::Candidate;
 use crate::state::transaction::Transaction;
 
-/// Who is asked to leave first: by priority or end, those that take no others along, the youngest.
-type Order = (i64, bool, u64);
+/// Who is asked to leave first: by priority or end, those that fail no Job and take no others along, the youngest.
+type Order = (i64, (bool, bool), u64);
 
 /// The pods of a node that may leave.
 pub fn may_leave<'a>(
@@ -23,7 +23,14 @@ pub fn may_leave<'a>(
     let pods = pods.filter(|running| !transaction.is_gone(running.pod)).filter_map(|running| {
         let cost = departures.cost(running)?;
         let is_grave = cost.leaders > 0 || departures.takes_others(transaction, running.pod);
-        Some(((cost.worst, is_grave, cost.seconds_lost), running))
+        Some((
+            (
+                cost.worst,
+                (departures.fails_job(transaction, running.pod), is_grave),
+                cost.seconds_lost,
+            ),
+            running,
+        ))
     });
     pods.collect()
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use cache::Gang;
-use model::{GangKey, NodeId, Pod, Quota, Text};
+use model::{DisruptionBudget, GangKey, NodeId, Pod, Quota, Text};
 
 use super::departures::{Cost, Departures};
 use crate::collections::sorted;
@@ -41,7 +41,8 @@ pub struct Preemptible<'s, 'a> {
     gangs: RefCell<BTreeMap<&'a GangKey, (i32, bool)>>,
     /// When the first pod that was too young has run for long enough.
     pub matures: Cell<Option<i64>>,
-    pub has_met_a_budget: Cell<bool>,
+    /// One that has stopped an eviction.
+    pub blocking_budget: Cell<Option<&'a DisruptionBudget>>,
 }
 
 impl<'s, 'a> Preemptible<'s, 'a> {
@@ -50,8 +51,8 @@ impl<'s, 'a> Preemptible<'s, 'a> {
         rights: Option<Rights<'a>>,
         growing: &'s BTreeSet<&'a GangKey>,
     ) -> Self {
-        let (gangs, matures, has_met_a_budget) = Default::default();
-        Self { snapshot, rights, growing, gangs, matures, has_met_a_budget }
+        let (gangs, matures, blocking_budget) = Default::default();
+        Self { snapshot, rights, growing, gangs, matures, blocking_budget }
     }
 
     /// The queue whose guarantee entitles the job to a pod's room.
@@ -108,10 +109,7 @@ impl<'s, 'a> Preemptible<'s, 'a> {
         } else {
             u32::MAX
         };
-        let is_lost = |other: &RunningPod<'_>| {
-            other.pod.controller() == running.pod.controller() && transaction.is_gone(other.pod)
-        };
-        survived == u32::MAX || transaction.vacated(0).filter(is_lost).count() < survived as usize
+        transaction.lost_siblings(running.pod) < survived
     }
 
     /// A gang defends its members with the priority that it would preempt with.
@@ -188,6 +186,7 @@ impl<'a> Departures<'a> for Preemptible<'_, 'a> {
         }
         Some(Cost {
             worst: if is_borrower { i32::MIN } else { self.priority_of(pod) }.into(),
+            failed_jobs: 0,
             leaders: pod.leads.into(),
             pods: 1,
             seconds_lost: now.abs_diff(started),
@@ -240,6 +239,24 @@ impl<'a> Departures<'a> for Preemptible<'_, 'a> {
         pod.leads || self.facts(key).1 || breaks_it(self.snapshot.gang(key))
     }
 
+    fn fails_job(&self, transaction: &Transaction<'a>, pod: &'a Pod) -> bool {
+        let (cache, lost) = (self.snapshot.cache, transaction.lost_siblings(pod));
+        cache.fails_job(pod, lost + 1) && !cache.fails_job(pod, lost)
+    }
+
+    fn failed_jobs(&self, transaction: &Transaction<'a>, checkpoint: usize) -> u64 {
+        let (cache, mut jobs) = (self.snapshot.cache, BTreeMap::new());
+        for RunningPod { pod, .. } in transaction.vacated(checkpoint) {
+            if cache.fails_job(pod, transaction.lost_siblings(pod)) {
+                jobs.entry(pod.controller()).or_insert((pod, 0)).1 += 1;
+            }
+        }
+        let had_failed = |&(pod, since): &(&'a Arc<Pod>, u32)| {
+            cache.fails_job(pod, transaction.lost_siblings(pod).saturating_sub(since))
+        };
+        jobs.values().filter(|job| !had_failed(job)).count() as u64
+    }
+
     fn remove(&self, transaction: &mut Transaction<'a>, running: RunningPod<'a>) -> bool {
         let (snapshot, mut all) = (self.snapshot, vec![running]);
         if let Some(gang) =
@@ -260,10 +277,10 @@ impl<'a> Departures<'a> for Preemptible<'_, 'a> {
             && self.is_survived(transaction, running)
             && transaction.attempt(|transaction| {
                 all.iter().all(|&member| {
-                    let is_allowed = transaction.may_disrupt(member.pod);
-                    self.has_met_a_budget.set(self.has_met_a_budget.get() || !is_allowed);
+                    let budget = transaction.exhausted_budget(member.pod);
+                    self.blocking_budget.set(self.blocking_budget.get().or(budget));
                     transaction.vacate(member);
-                    is_allowed
+                    budget.is_none()
                 })
             })
     }

@@ -3,6 +3,7 @@
 pub mod affinity;
 pub mod backoff;
 mod conditions;
+mod features;
 mod os;
 pub mod retiring;
 pub mod taints;
@@ -19,6 +20,7 @@ pub fn objection(rules: &NodeRules, node: &Node, state: &NodeState) -> Option<Ca
         .or_else(|| conditions::check(rules, node))
         .or_else(|| affinity::check(rules, node))
         .or_else(|| os::check(rules, node))
+        .or_else(|| features::check(rules, node))
 }
 
 /// All such causes. A cordon's taint is not one of its own.
@@ -27,7 +29,8 @@ pub fn objections(rules: &NodeRules, node: &Node, state: &NodeState) -> Vec<Caus
         [state.is_unreadable().then_some(Cause::Unreadable), unschedulable::check(rules, node)];
     let taints = taints::check_each(rules, node)
         .filter(|cause| !node.unschedulable || *cause != Cause::Taint(Taint::CORDON.into()));
-    let last = [conditions::check, affinity::check, os::check].map(|check| check(rules, node));
+    let last = [conditions::check, affinity::check, os::check, features::check]
+        .map(|check| check(rules, node));
     first.into_iter().flatten().chain(taints).chain(last.into_iter().flatten()).collect()
 }
 

@@ -17,6 +17,8 @@ pub fn check(
     choices: &[VolumeChoice],
     node: &Text,
 ) -> Result<(), Cause> {
+    missing_driver(assumed, mounts, choices, node)
+        .map_or(Ok(()), |driver| Err(Cause::MissingDriver(driver.clone())))?;
     let of_round = assumed.on_nodes.get(node).map_or(0, |on| on.mounts.len() + on.unshared.len());
     if is_far_from_limits(assumed.storage, node, of_round + mounts.len()) {
         return Ok(());
@@ -27,12 +29,34 @@ pub fn check(
 
 /// The same, for a pod that already counts on the node.
 pub fn are_kept(storage: &Storage, mounts: &[Mount], node: &Text) -> bool {
+    if missing_driver(&Assumed::new(storage), mounts, &[], node).is_some() {
+        return false;
+    }
     if is_far_from_limits(storage, node, mounts.len()) {
         return true;
     }
     // A volume that other pods there have as well takes no slot on this pod's account.
     let own = mounts.iter().filter(|mount| storage.mounters(node, mount) <= 1);
     exceeded(&Assumed::new(storage), &own.cloned().collect::<Vec<_>>(), &[], node, true).is_none()
+}
+
+/// A driver of some mounts that must be installed on a node, and is not.
+fn missing_driver<'a>(
+    assumed: &'a Assumed<'_>,
+    mounts: &'a [Mount],
+    choices: &'a [VolumeChoice],
+    node: &Text,
+) -> Option<&'a Text> {
+    let Storage { drivers, limits, .. } = assumed.storage;
+    let is_missing = |name: &Text| {
+        drivers.get(name).is_some_and(|driver| driver.must_be_installed)
+            && limits.get(node).is_none_or(|installed| !installed.contains_key(name))
+    };
+    drivers.keys().find(|name| is_missing(name))?;
+    mounts
+        .iter()
+        .filter_map(|mount| Some(slot(assumed, mount, choices)?.0))
+        .find(|name| is_missing(name))
 }
 
 /// Spares most nodes the exact count.

@@ -73,7 +73,7 @@ impl<'a> Stock<'a> {
         let class = self.storage.classes.get(&claim.wants.class);
         let class = class.filter(|class| reach::is_selected(&class.nodes, node));
         let driver = class.and_then(|class| class.provisioner.as_ref()).ok_or(Cause::NoVolume)?;
-        if self.storage.publishes_capacity.get(driver) != Some(&true) {
+        if self.storage.drivers.get(driver).is_none_or(|driver| !driver.publishes_capacity) {
             return Ok(());
         }
         let lists =

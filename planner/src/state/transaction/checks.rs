@@ -1,10 +1,11 @@
 //! What a transaction allows: which nodes take a pod, how many, and how well they suit it.
 
-use model::{Cause, NodeId, Probe, Quota, Text};
+use model::{Cause, NodeId, Pod, Probe, Quota, Text};
 
 use super::Transaction;
 use crate::index::queues::{QueueId, QuotaId, ROOT};
 use crate::index::room::{Need, covers};
+use crate::rules::claimants;
 use crate::rules::inter_pod::Preference;
 use crate::rules::inter_pod::spread::Skew;
 use crate::rules::node::backoff;
@@ -162,7 +163,7 @@ impl<'a> Transaction<'a> {
         backoff::check(class.shape, self.snapshot.state(node), admits)
     }
 
-    /// Why a pod's gang, its queue or a reservation keeps it off a node.
+    /// Why a pod's gang, its queue, a reservation or a claimant keeps it off a node.
     pub fn objection(&self, candidate: Candidate<'_>, node: NodeId) -> Option<Cause> {
         let (snapshot, queues) = (self.snapshot, self.snapshot.queues);
         if candidate.is_in_gang && snapshot.nodes.facts[node].is_going {
@@ -170,6 +171,9 @@ impl<'a> Transaction<'a> {
         }
         if let Some(name) = self.reservation(candidate, node) {
             return Some(Cause::Reserved(name.clone()));
+        }
+        if snapshot.cache.has_claims() && self.is_claimed(candidate, node) {
+            return Some(Cause::Claimed);
         }
         queues.all[candidate.queue].binding.first()?;
         let more =
@@ -216,6 +220,22 @@ impl<'a> Transaction<'a> {
     pub(super) fn would_probe(&self, class: &Class<'_>, node: NodeId) -> bool {
         self.snapshot.nodes.facts[node].has_exclusions
             && backoff::check(class.shape, self.snapshot.state(node), |_| false).is_some()
+    }
+
+    /// Whether a node has the room for a pod, and keeps it for pods that can go nowhere else.
+    fn is_claimed(&self, candidate: Candidate<'_>, node: NodeId) -> bool {
+        let (snapshot, class, stages) =
+            (self.snapshot, candidate.class, self.reach(candidate, node));
+        let (state, has_choice) = (snapshot.state(node), !class.filter.admits_only_named);
+        let yields_to = |other: &Pod| {
+            other.priority >= class.priority && (has_choice || other.scheduler.is_none())
+        };
+        let free = |name: &str| {
+            snapshot.nodes.column(name).map_or(0, self.room.free(node, stages.clone()))
+        };
+        self.has_room(class, node, stages.clone())
+            && ((has_choice && snapshot.cache.awaits_daemons(&state.name))
+                || claimants::is_in_the_way(state, class.shape, yields_to, free))
     }
 
     /// The name of a reservation that a pod is not sure to have ended before.

@@ -18,7 +18,10 @@ use cache::Gang;
 use classes::Classes;
 pub use holds::Due;
 use holds::Holder;
-use model::{GangKey, Multiset, NodeId, Pod, Quota, Resources, Text, Uid, Usage, VolumeChoice};
+use model::{
+    DisruptionBudget, GangKey, Multiset, NodeId, Pod, Quota, Resources, Text, Uid, Usage,
+    VolumeChoice,
+};
 use rustc_hash::FxHashMap;
 
 use super::class::Candidate;
@@ -75,8 +78,9 @@ pub struct Transaction<'a> {
     withheld: BTreeMap<NodeId, Usage>,
     /// The first stage without each pod that leaves.
     gone: FxHashMap<&'a Uid, Stage>,
-    /// Of the victims: their roles by gang, and their disruption budgets.
+    /// Of the victims: their roles by gang, their controllers, and their disruption budgets.
     lost_members: BTreeMap<&'a GangKey, Multiset<Text>>,
+    lost_pods: Multiset<&'a Uid>,
     disrupted: Multiset<usize>,
     disruptions: OnceCell<Disruptions<'a>>,
     holders: Vec<Holder>,
@@ -100,6 +104,7 @@ impl<'a> Transaction<'a> {
             withheld: BTreeMap::new(),
             gone: FxHashMap::default(),
             lost_members: BTreeMap::new(),
+            lost_pods: Multiset::EMPTY,
             disrupted: Multiset::EMPTY,
             disruptions: OnceCell::new(),
             holders: Vec::new(),
@@ -283,17 +288,24 @@ impl<'a> Transaction<'a> {
     }
 
     pub fn has_disruption_budget(&self, pod: &Pod) -> bool {
-        self.disruptions
-            .get_or_init(|| Disruptions::new(self.snapshot))
-            .covering(pod)
-            .next()
-            .is_some()
+        self.disruptions().covering(pod).next().is_some()
     }
 
-    /// Whether every disruption budget of a pod allows one more eviction.
-    pub fn may_disrupt(&self, pod: &Pod) -> bool {
-        let disruptions = self.disruptions.get_or_init(|| Disruptions::new(self.snapshot));
-        disruptions.covering(pod).all(|id| self.disrupted.count(&id) < disruptions.allowed(id))
+    /// A disruption budget of a pod that allows no more evictions.
+    pub fn exhausted_budget(&self, pod: &Pod) -> Option<&'a DisruptionBudget> {
+        let all = self.disruptions();
+        all.guarding(pod)
+            .find(|id| self.disrupted.count(id) >= all.allowed(*id))
+            .map(|id| all.get(id))
+    }
+
+    /// How many pods of a pod's controller are evicted, which that has yet to count.
+    pub fn lost_siblings(&self, pod: &'a Pod) -> u32 {
+        pod.controller().map_or(0, |uid| self.lost_pods.count(&uid))
+    }
+
+    fn disruptions(&self) -> &Disruptions<'a> {
+        self.disruptions.get_or_init(|| Disruptions::new(self.snapshot))
     }
 
     fn perform(&mut self, operation: Operation<'a>, stages: Stages) {
@@ -385,6 +397,11 @@ impl<'a> Transaction<'a> {
             END => self.gone.remove(&pod.uid),
             stage => self.gone.insert(&pod.uid, stage),
         };
+        if let Some(controller) =
+            pod.controller().filter(|_| !pod.terminating && stages.start == AFTER_EVICTIONS)
+        {
+            self.lost_pods.tally(&controller, is_leaving);
+        }
         if pod.is_leaving() || stages.start > AFTER_EVICTIONS {
             return;
         }
@@ -392,7 +409,7 @@ impl<'a> Transaction<'a> {
         if let Some(gang) = pod.gang_key().filter(|_| stages.start == AFTER_EVICTIONS) {
             self.lost_members.entry(gang).or_default().tally(pod.role(), is_leaving);
         }
-        for budget in self.disruptions.get_or_init(|| Disruptions::new(self.snapshot)).covering(pod)
+        for budget in self.disruptions.get_or_init(|| Disruptions::new(self.snapshot)).guarding(pod)
         {
             self.disrupted.tally(&budget, is_leaving);
         }

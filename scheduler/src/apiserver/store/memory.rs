@@ -63,6 +63,7 @@ impl Saver {
             let is_due = (&old.holds, &old.incomplete_gangs, &old.preemptors)
                 != (&new.holds, &new.incomplete_gangs, &new.preemptors)
                 || (&old.moves, &old.moved) != (&new.moves, &new.moved)
+                || (&old.finished, &old.node_requests) != (&new.finished, &new.node_requests)
                 || old.runtimes.time != new.runtimes.time
                     && new.runtimes.time.abs_diff(old.runtimes.time) >= usage_interval
                 || (usage_interval == 0 && old != new)
@@ -157,6 +158,7 @@ fn encode(memory: Memory) -> String {
             backfilled,
             moves,
             moved,
+            finished,
             ..
         } = &mut stored.memory;
         if text.len() <= MOST_BYTES {
@@ -168,6 +170,8 @@ fn encode(memory: Memory) -> String {
             (*runtimes, *moves, *moved) = Default::default();
         } else if holds.values().any(|hold| hold.nodes.len() > 1) {
             holds.values_mut().for_each(|hold| hold.nodes.truncate(1));
+        } else if !finished.is_empty() {
+            finished.clear();
         } else if !incomplete_gangs.is_empty() || !holds.is_empty() {
             incomplete_gangs.clear();
             holds.clear();
@@ -211,6 +215,13 @@ mod tests {
             model::Pod { namespace: "ml".into(), name: "nightly-7".into(), ..Default::default() };
         assert_eq!(memory.runtimes.estimate(&pod, 1, 0).remaining(0.5), 600);
         assert_eq!(json(&encode(memory)), json(sample));
+    }
+
+    #[test]
+    fn version_1_opens_whole_with_attempts_and_node_requests() {
+        let sample = include_str!("../../../tests/formats/memory-v1-attempts.json");
+        let json = |text: &str| serde_json::from_str::<Value>(text).unwrap();
+        assert_eq!(json(&encode(decode(sample).unwrap())), json(sample));
     }
 
     #[test]

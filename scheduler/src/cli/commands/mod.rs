@@ -78,6 +78,8 @@ fn namespace(name: &str) -> Result<String, &'static str> {
 /// Also takes `localhost:9347`, and `:9347` for every interface, as Kubernetes components do.
 fn address(text: &str) -> Result<SocketAddr, &'static str> {
     let text = match text.split_once(':') {
+        // An IPv6 socket takes both families, where the machine has IPv6 at all.
+        Some(("", port)) if tokio::net::TcpSocket::new_v6().is_ok() => format!("[::]:{port}"),
         Some(("", port)) => format!("0.0.0.0:{port}"),
         Some(("localhost", port)) => format!("127.0.0.1:{port}"),
         _ => text.to_owned(),

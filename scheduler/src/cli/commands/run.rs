@@ -16,15 +16,15 @@ use tokio::task::JoinSet;
 use tracing::{error, info};
 
 use super::{Common, address, exit_code, namespace};
-use crate::apiserver::api::Api;
+use crate::apiserver::api::{Api, Purpose};
 use crate::apiserver::driver::{Driver, Shared, Stored};
 use crate::apiserver::election::{Election, Role};
 use crate::apiserver::mandate::Mandate;
-use crate::apiserver::permissions;
 use crate::apiserver::store::Home;
 use crate::apiserver::store::history::Store;
 use crate::apiserver::store::memory;
 use crate::apiserver::store::settings::{self, Settings};
+use crate::apiserver::{contact, permissions};
 use crate::cli::reload;
 use crate::observe::http::site::Site;
 use crate::observe::http::{admin, ui};
@@ -101,7 +101,9 @@ async fn schedule(args: Args) -> Result<()> {
     let (policy, policies) = watch::channel(settings.policy()?);
     let (settings, to_publish) = watch::channel(settings);
     let mandate = args.leader_elect.then(Mandate::default);
-    let api = Api::connect(args.kubeconfig.as_deref(), None).await?.under(mandate.clone());
+    let api = Api::connect(args.kubeconfig.as_deref(), None, Purpose::Schedule)
+        .await?
+        .under(mandate.clone());
     let own_namespace = || namespace(std::fs::read_to_string(OWN_NAMESPACE).ok()?.trim()).ok();
     let namespace = args.namespace.clone().or_else(own_namespace).unwrap_or("kube-system".into());
     let home = Home::new(namespace, &args.common.first_name());
@@ -129,6 +131,11 @@ async fn schedule(args: Args) -> Result<()> {
         std::future::pending().await
     });
 
+    let (leads, is_leading) = watch::channel(false);
+    let contact = contact::watch(api.clone(), mandate.clone(), is_leading, shared.metrics.clone());
+    services.spawn(async { match contact.await {} });
+    services.spawn(api.clone().await_expiry());
+
     let (resign, resigns) = oneshot::channel();
     let (mut role, mut election) = elect(&args, &home, mandate, resigns)?;
     let has_waited = tokio::select! {
@@ -146,6 +153,7 @@ async fn schedule(args: Args) -> Result<()> {
     let (mut stores, (stop_history, history_stops)) = (JoinSet::new(), oneshot::channel());
     let lead = async {
         driver.stand_by(role, has_waited).await?;
+        leads.send_replace(true);
         shared.metrics.leader.set(1);
         let ((to_history, history), (to_memory, memory)) = (mpsc::channel(2), mpsc::channel(2));
         let store = Store::new(api.clone(), shared.history.clone(), shared.metrics.clone(), &home);
@@ -193,7 +201,7 @@ async fn serve(
         shared.probes.clone(),
         shared.history.clone(),
     );
-    services.spawn(async { bail!("the metrics server stopped: {:?}", admin.await) });
+    services.spawn(async { match admin.await {} });
     services.spawn(async { bail!("the page's server stopped: {:?}", page.await) });
     Ok((listen, ui))
 }
@@ -214,7 +222,7 @@ fn elect(
             _ = resigns.await;
             return Ok(());
         };
-        let api = Api::connect(kubeconfig.as_deref(), None).await?;
+        let api = Api::connect(kubeconfig.as_deref(), None, Purpose::Schedule).await?;
         Election::new(api, &home, duration, mandate).run(role, resigns).await
     };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use model::{Change, Pod, Policy, Text};
 
 use super::{Common, note};
-use crate::apiserver::api::Api;
+use crate::apiserver::api::{Api, Purpose};
 use crate::apiserver::snapshot::{self, Context};
 use crate::apiserver::store::Home;
 use crate::apiserver::store::history::Stored;
@@ -70,8 +70,11 @@ pub struct Session {
 impl Connection {
     pub fn open(&self) -> Result<Session> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let api =
-            runtime.block_on(Api::connect(self.kubeconfig.as_deref(), self.context.clone()))?;
+        let api = runtime.block_on(Api::connect(
+            self.kubeconfig.as_deref(),
+            self.context.clone(),
+            Purpose::Read,
+        ))?;
         Ok(Session {
             api,
             runtime,

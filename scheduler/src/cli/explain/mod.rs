@@ -1,5 +1,6 @@
 //! Answers to "why?", in words and as JSON. Programs read the JSON: fields may be added, and never changed.
 
+mod notes;
 mod places;
 mod pods;
 mod times;

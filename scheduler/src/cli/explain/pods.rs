@@ -75,6 +75,7 @@ impl Facts {
         let planned = nodes.len() - pods.iter().filter(|pod| pod.node.is_some()).count();
         let mut answer = outline(subject, namespace, &pods, &nodes, planned);
         self.add_estimated_end(&mut answer, &pods);
+        self.add_notes(&mut answer, &pods);
         // A member that cannot be placed at all is what the others wait for.
         let waiting = pods.iter().filter(|pod| node_of(pod).is_none());
         let reasons = waiting.filter_map(|pod| Some((pod, committed.reason(&pod.uid)?)));
@@ -101,13 +102,14 @@ impl Facts {
             Some(cause) if is_single => format!("The node that comes closest is one {cause}."),
             _ => reason.core().to_string(),
         };
+        let words = [words].into_iter().chain(reason.remarks().map(ToString::to_string));
         answer.add("reason", reason.code(), "", []);
         answer.add("message", reason.to_string(), "", []);
         answer.add(
             "cause",
             cause.as_ref().map(Cause::name).or(reason.causes().first().copied()),
             "Because",
-            [words],
+            words,
         );
         let rows = counts.iter().map(|(cause, nodes)| json!({"cause": cause.name(), "text": cause.to_string(), "nodes": nodes}));
         answer.add(

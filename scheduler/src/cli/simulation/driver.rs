@@ -227,7 +227,10 @@ impl Driver {
                 self.delete(&deletion);
                 Input::Deleted(deletion, Ok(()))
             }
-            Command::Report(_) | Command::WritePhase(_) | Command::Measure(_) => return,
+            Command::Report(_)
+            | Command::WritePhase(_)
+            | Command::RequestNodes(_)
+            | Command::Measure(_) => return,
         };
         if let Scheduler::Weir(core) = &mut self.scheduler {
             core.handle(answer, self.now);
@@ -266,7 +269,9 @@ impl Driver {
         {
             self.end_of.remove(&uid);
             match self.cache().pod(&uid).map(|(pod, _)| Pod::clone(pod)) {
-                Some(pod @ Pod { gang: Some(_), .. }) => self.apply(Change::PodSucceeded(pod)),
+                Some(pod @ Pod { gang: Some(_), .. }) => {
+                    self.apply(Change::PodSucceeded(Pod { ended: Some(self.now.second), ..pod }))
+                }
                 _ => self.apply(Change::PodGone(uid)),
             }
         }

@@ -179,8 +179,13 @@ impl Binder {
         let picks_other_pods = |pods: &PodSelector| {
             has_namespaces && pods.namespace_labels.as_ref().is_some_and(|one| !one.0.is_empty())
         };
-        let by_key =
-            keys.iter().flat_map(|key| self.dependents.of(&Dependency::NodeLabel(key.clone())));
+        // A domain at one configured level is told apart by the levels above it too.
+        let levels = &policy.gangs.topology_levels;
+        let below = levels.iter().skip_while(|level| !keys.contains(*level));
+        let by_key = keys
+            .iter()
+            .chain(below)
+            .flat_map(|key| self.dependents.of(&Dependency::NodeLabel(key.clone())));
         let mut wrong: BTreeSet<_> =
             by_key.chain(self.dependents.of_terms(picks_other_pods)).cloned().collect();
         let terms = cache.affinity().imposed_anti_affinity();

@@ -67,7 +67,7 @@ impl Binder {
         // More members than the minimum may mean that the watch has not shown a larger minimum yet.
         let gang = cache.gangs().get(key);
         let has_extras = gang.minimum().is_some_and(|minimum| {
-            gang.members().count() + gang.succeeded() as usize > minimum as usize
+            gang.members().count() + gang.finished() as usize > minimum as usize
         });
         if let Some(group) = gang.group.filter(|group| !group.path.is_empty())
             && has_extras

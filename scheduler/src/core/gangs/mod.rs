@@ -9,6 +9,7 @@
 //! Deleting a pod that has done work cannot be undone, so a gang that is first seen with bound pods
 //! counts as having run unless something proves that it has not.
 
+mod comebacks;
 #[cfg(test)]
 mod tests;
 
@@ -16,6 +17,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use cache::{Cache, Gang};
+use comebacks::Comebacks;
 use model::{Change, GangKey, IncompleteGang, Notice, Pod, Policy, Release};
 
 /// One gang's release may be all that another needs, so the next waits for its pods to go, for at
@@ -35,6 +37,7 @@ pub struct GangController {
     /// The gangs under their minimum, which have a [`IncompleteGang`] in the cache's memory.
     incomplete: BTreeSet<GangKey>,
     releasing: Option<(GangKey, i64)>,
+    comebacks: Comebacks,
     /// When [`GangController::check_timeouts`] must next be called.
     next_check: Option<i64>,
 }
@@ -48,11 +51,16 @@ pub struct Verdicts {
 
 impl GangController {
     /// Learns from a change that the cache is about to apply.
-    pub fn observe(&mut self, cache: &Cache, change: &Change) {
+    pub fn observe(&mut self, cache: &Cache, change: &Change, now: i64) {
         let is_loss = !matches!(change, Change::Pod(pod) if !pod.terminating);
         let lost = change.pod().filter(|_| is_loss).and_then(|uid| cache.pod(uid));
         let Some(key) = lost.and_then(|(pod, _)| Some(&pod.gang.as_ref()?.gang)) else { return };
         let is_rejection = matches!(change, Change::PodFailed(failure) if failure.message.starts_with("Pod was rejected"));
+        if let Some((pod, _)) =
+            lost.filter(|_| !is_rejection && self.lifecycles.get(key) == Some(&Lifecycle::Ran))
+        {
+            self.comebacks.note_loss(cache, pod, change, now);
+        }
         match self.lifecycles.get_mut(key) {
             Some(lifecycle @ Lifecycle::Bound) if is_rejection => *lifecycle = Lifecycle::Unstarted,
             // A slow watch can bring a gang's binds and its first loss at once.
@@ -67,6 +75,7 @@ impl GangController {
 
     /// Catches up with a gang that has changed.
     pub fn reconcile(&mut self, cache: &mut Cache, key: &GangKey, now: i64) {
+        self.comebacks.reconcile(cache, key, now);
         let gang = cache.gangs().get(key);
         let stored = (!cache.memory.incomplete_gangs.is_empty())
             .then(|| cache.memory.incomplete_gangs.get(&key.id()))
@@ -76,7 +85,7 @@ impl GangController {
         let has_bound = has_bound_member(gang);
         let lifecycle = match self.lifecycles.get(key) {
             _ if !gang.is_own() => None,
-            _ if !has_bound && gang.succeeded() == 0 => Some(Lifecycle::Unstarted),
+            _ if !has_bound && gang.finished() == 0 => Some(Lifecycle::Unstarted),
             _ if has_minimum_among(gang, |pod| pod.admitted) => Some(Lifecycle::Ran),
             Some(Lifecycle::Unstarted) if has_minimum_among(gang, is_bound) => {
                 Some(Lifecycle::Bound)
@@ -129,6 +138,16 @@ impl GangController {
         }
         let ids: BTreeSet<_> = self.incomplete.iter().map(GangKey::id).collect();
         cache.memory.incomplete_gangs.retain(|id, _| ids.contains(id));
+        self.comebacks.time_remembered(cache, now);
+    }
+
+    /// When something that is kept for a gang to come back is next given up.
+    pub fn next_expiry(&self) -> Option<i64> {
+        self.comebacks.next_expiry()
+    }
+
+    pub fn expire(&mut self, cache: &mut Cache, now: i64) {
+        self.comebacks.expire(cache, now);
     }
 
     pub fn next_check(&self) -> Option<i64> {

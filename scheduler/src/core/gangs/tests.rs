@@ -48,7 +48,7 @@ impl Scene {
 
     fn then(mut self, changes: impl IntoIterator<Item = Change>) -> Self {
         for change in changes {
-            self.controller.observe(&self.cache, &change);
+            self.controller.observe(&self.cache, &change, 0);
             self.cache.apply(change);
             for key in self.cache.take_deltas().iter().filter_map(Delta::gang) {
                 self.controller.reconcile(&mut self.cache, key, 0);

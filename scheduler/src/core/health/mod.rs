@@ -110,6 +110,7 @@ impl Health {
                 self.admitted(pod, node, now);
             }
             Change::PodGone(uid) => self.left(uid),
+            Change::PodFailed(failure) if failure.reason.is_empty() => self.left(&failure.uid),
             Change::PodFailed(failure) => {
                 self.left(&failure.uid);
                 self.failed(cache, failure, now);

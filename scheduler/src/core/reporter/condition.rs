@@ -1,12 +1,30 @@
-//! The `PodScheduled=False` condition.
+//! The `PodScheduled=False` condition, and the nominated node that is written with it.
 
-use model::{Condition, Reason};
+use cache::Cache;
+use model::{Condition, Pod, Reason, Text};
 
 /// An event's note may have no more bytes, and the condition says the same.
 const LONGEST_MESSAGE: usize = 1024;
 
 pub fn of(reason: &Reason) -> Condition {
     Condition { reason: reason.code().into(), message: within_limit(reason.to_string()).into() }
+}
+
+/// Autoscalers keep a nominated node, and add none for its pod. So a pod that merely waits behind pods which
+/// happen to be leaving, and which kube-scheduler would not have preempted for it, names none.
+pub fn nomination(cache: &Cache, pod: &Pod, reason: &Reason) -> Option<Text> {
+    if *reason == Reason::Provisioning {
+        return cache.pod(&pod.uid)?.1.node().cloned();
+    }
+    let (node, preemptors) = (pod.nominated.as_ref()?, &cache.memory.preemptors);
+    let has_evicted = preemptors.contains_key(&pod.uid.0)
+        || pod.gang_key().is_some_and(|key| preemptors.contains_key(&key.id()));
+    let is_victim =
+        |other: &std::sync::Arc<Pod>| other.is_leaving() && other.priority < pod.priority;
+    let is_earned = has_evicted
+        || pod.nominated == pod.nominated_in_status
+        || cache.node_state(node)?.pods().any(is_victim);
+    is_earned.then(|| node.clone())
 }
 
 pub fn within_limit(mut message: String) -> String {

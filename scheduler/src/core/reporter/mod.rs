@@ -14,6 +14,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use cache::{Cache, Delta};
+use condition::nomination;
 pub use condition::within_limit;
 pub use events::Event;
 use events::Events;
@@ -48,6 +49,7 @@ pub enum Report {
         pod: Arc<Pod>,
         reason: Reason,
         condition: Condition,
+        nominated: Option<Text>,
     },
     Event(Event),
 }
@@ -245,7 +247,7 @@ impl Reporter {
     ) -> Option<Measurement> {
         self.in_flight = self.in_flight.saturating_sub(1);
         match (report, result) {
-            (Report::Condition { pod, reason, condition }, Ok(())) => {
+            (Report::Condition { pod, reason, condition, .. }, Ok(())) => {
                 if pod.condition.as_ref().is_some_and(|old| condition::same_cause(old, &condition))
                 {
                     return None;
@@ -291,8 +293,8 @@ impl Reporter {
         while let Some(uid) = self.due.pop_back() {
             let Some((pod, reason)) = self.waiting(sources, &uid) else { continue };
             let has_code = pod.condition.as_ref().is_some_and(|old| old.reason == reason.code());
-            if !has_code || pod.nominated != pod.nominated_in_status {
-                return Some(self.write(pod, condition::of(&reason), reason));
+            if !has_code || nomination(sources.cache, pod, &reason) != pod.nominated_in_status {
+                return Some(self.write(sources.cache, pod, condition::of(&reason), reason));
             }
             self.rewordings.pods.replace(uid);
         }
@@ -320,7 +322,7 @@ impl Reporter {
             let Some((pod, reason)) = self.waiting(sources, &uid) else { continue };
             let new = condition::of(&reason);
             if pod.condition.as_ref().is_none_or(|old| is_worth_writing(old, &new, &reason)) {
-                return Some(self.write(pod, new, reason));
+                return Some(self.write(sources.cache, pod, new, reason));
             }
         }
         None
@@ -362,9 +364,20 @@ impl Reporter {
         (!matches!(reason, Reason::Obstacle(Obstacle::Gated(_)))).then_some((pod, reason))
     }
 
-    fn write(&mut self, pod: &Arc<Pod>, condition: Condition, reason: Reason) -> Report {
+    fn write(
+        &mut self,
+        cache: &Cache,
+        pod: &Arc<Pod>,
+        condition: Condition,
+        reason: Reason,
+    ) -> Report {
         self.patched.insert(pod.uid.clone(), pod.resource_version.clone());
-        Report::Condition { pod: pod.clone(), reason, condition }
+        Report::Condition {
+            nominated: nomination(cache, pod, &reason),
+            pod: pod.clone(),
+            reason,
+            condition,
+        }
     }
 
     fn retry(&mut self, report: Report, failure: &Failure, now: Instant) {

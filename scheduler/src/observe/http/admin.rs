@@ -64,7 +64,7 @@ pub async fn serve(
     metrics: Arc<Metrics>,
     probes: Arc<Probes>,
     history: Arc<History>,
-) -> std::io::Result<()> {
+) -> std::convert::Infallible {
     let liveness = get(async |State(probes): State<Arc<Probes>>| probes.liveness(Instant::now()));
     let metrics =
         async move || ([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], metrics.render(&history));
@@ -74,7 +74,7 @@ pub async fn serve(
         .route("/livez", liveness)
         .route("/readyz", get(async |State(probes): State<Arc<Probes>>| probes.readiness()))
         .with_state(probes);
-    axum::serve(listener, routes).await
+    super::connections::serve(listener, routes).await
 }
 
 #[cfg(test)]

@@ -43,7 +43,9 @@ pub fn serve(
     }
     let (runtime, (ended, ends)) =
         (tokio::runtime::Builder::new_current_thread().enable_all().build()?, oneshot::channel());
-    let serving = async { axum::serve(tokio::net::TcpListener::from_std(listener)?, routes).await };
+    let serving = async {
+        match super::connections::serve(tokio::net::TcpListener::from_std(listener)?, routes).await {}
+    };
     std::thread::Builder::new()
         .name("page".into())
         .spawn(move || _ = ended.send(runtime.block_on(serving)))?;

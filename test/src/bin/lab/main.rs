@@ -1,5 +1,6 @@
 //! The playground and the benchmarks. `test/lab` builds and runs this.
 
+mod beside;
 mod bound;
 mod busy;
 mod failover;
@@ -44,6 +45,8 @@ enum Command {
     Failover(failover::Args),
     /// Mix faults under churn, and check the cluster after each
     Soak(soak::Args),
+    /// Count overcommits and evictions beside kube-scheduler and DaemonSets, as nodes come and go
+    Beside(beside::Args),
     /// Test the weir that is installed in any cluster
     Portable(portable::Args),
 }
@@ -62,6 +65,7 @@ async fn main() -> anyhow::Result<()> {
         Command::Rejections(args) => rejections::run(args).await,
         Command::Failover(args) => failover::run(args).await,
         Command::Soak(args) => soak::run(args).await,
+        Command::Beside(args) => beside::run(args).await,
         Command::Portable(args) => portable::run(args).await,
     }
 }
