@@ -10,6 +10,7 @@ use model::{
 };
 use slotmap::SlotMap;
 
+use crate::devices::DeviceNeed;
 use crate::storage::VolumeNeed;
 
 /// Label keys that no pod selects on any more are remembered, up to this many, so that a job that
@@ -31,6 +32,8 @@ pub struct PodSetKey {
     pub shape: Arc<Shape>,
     /// In the order of each pod's mounts.
     pub volumes: Vec<VolumeNeed>,
+    /// In the order of each pod's resource claims.
+    pub devices: Vec<DeviceNeed>,
     pub advice: Option<Arc<Advice>>,
 }
 
@@ -151,7 +154,12 @@ impl Backlog {
         &self.pod_reasons
     }
 
-    pub(crate) fn key_of(&self, pod: &Pod, volumes: Vec<VolumeNeed>) -> PodSetKey {
+    pub(crate) fn key_of(
+        &self,
+        pod: &Pod,
+        volumes: Vec<VolumeNeed>,
+        devices: Vec<DeviceNeed>,
+    ) -> PodSetKey {
         let labels = pod.labels.iter().filter(|(key, _)| self.keys.contains_key(*key));
         PodSetKey {
             priority: Reverse(pod.priority),
@@ -164,6 +172,7 @@ impl Backlog {
             labels: labels.map(|(key, value)| (key.clone(), value.clone())).collect(),
             shape: pod.shape.clone(),
             volumes,
+            devices,
             advice: pod.controller().and_then(|uid| self.advice.get(uid)).cloned(),
         }
     }

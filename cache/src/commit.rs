@@ -46,9 +46,12 @@ impl Cache {
         self.holds.clone_from(&plan.holds);
     }
 
-    /// Holds the room and the volumes of one placement.
-    pub fn assume(&mut self, Placement { pod, node, volumes, .. }: &Placement) {
+    /// Holds the room, the volumes and the devices of one placement.
+    pub fn assume(&mut self, Placement { pod, node, volumes, devices, .. }: &Placement) {
         self.storage.forget(&pod.uid);
+        if self.is_unplaced(&pod.uid) {
+            self.assume_devices(devices);
+        }
         if self.set_state(&pod.uid, PodState::Assumed(node.clone())) {
             self.storage.assume(&pod.uid, node, volumes);
         }
@@ -140,7 +143,13 @@ mod tests {
             cache.commit(&Plan::default(), &policy, 0);
             assert_eq!(cache.memory.preemptors[&pod.uid.0].backs_off_until, Some(backoff));
         }
-        let placement = Placement { pod, node: "n".into(), volumes: vec![], follows_flow: false };
+        let placement = Placement {
+            pod,
+            node: "n".into(),
+            volumes: vec![],
+            devices: vec![],
+            follows_flow: false,
+        };
         cache.commit(&Plan { placements: vec![placement], ..Plan::default() }, &policy, 0);
         assert!(cache.memory.preemptors.is_empty());
     }

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use model::{GangKey, GroupKey, NodeId, Pod, PodSetId, Text, Uid};
+use model::{DeviceId, GangKey, GroupKey, NodeId, Pod, PodSetId, Text, Uid};
 
 use crate::affinity::SubjectId;
 
@@ -69,6 +69,12 @@ pub enum Delta {
     ClaimInUse,
     /// The volumes, capacities or attach slots that are on offer changed.
     StorageSupply,
+    /// The devices on offer have changed, or some that several nodes reach have become free.
+    DeviceSupply,
+    /// Claims hold other devices of this node than they did.
+    NodeDevices(NodeId),
+    /// A new allocation is stored that takes more of this device or of its counters than was left.
+    DeviceOverlap(DeviceId),
     /// A PodDisruptionBudget of this namespace may allow more.
     Budget(Text),
     /// A PriorityClass changed, or whether the PodDisruptionBudgets are known.

@@ -23,6 +23,7 @@ mod backlog;
 mod claimants;
 mod commit;
 mod delta;
+mod devices;
 mod gangs;
 mod membership;
 mod moves;
@@ -38,6 +39,9 @@ pub use affinity::{AffinityCounts, Subject, SubjectId};
 pub use attempts::Returning;
 pub use backlog::{Backlog, PodSet, PodSetKey};
 pub use delta::Delta;
+pub use devices::{
+    Claims as DeviceClaims, DeviceKind, DeviceNeed, Devices, Inventory, PoolDevice, Stock,
+};
 pub use gangs::{Gang, Gangs, MissingMembers, Supposed};
 use index_vec::IndexSlice;
 use model::{
@@ -76,6 +80,7 @@ pub struct Cache {
     backlog: Backlog,
     affinity: AffinityCounts,
     storage: Storage,
+    devices: Devices,
     gangs: Gangs,
     capacity: Usage,
     used: Usage,
@@ -131,6 +136,7 @@ impl Cache {
             Change::Namespace(name, labels) => self.put_namespace(name, Some(labels)),
             Change::NamespaceGone(name) => self.put_namespace(name, None),
             Change::Storage(key, change) => self.put_storage(key, change),
+            Change::Device(key, change) => self.put_device(key, change),
         }
     }
 
@@ -238,7 +244,7 @@ impl Cache {
     }
 
     fn put_node(&mut self, name: &Text, new: Option<Node>) {
-        let id = self.nodes.enter(name);
+        let (id, new) = (self.nodes.enter(name), new.map(|new| self.devices.equipped(new)));
         let state = &mut self.nodes.states[id];
         let old = std::mem::replace(&mut state.node, new);
         old.iter().for_each(|old| self.capacity.subtract(&old.allocatable));
@@ -258,6 +264,7 @@ impl Cache {
             }
         }
         self.review_claims(id, is_changed);
+        self.count_unused_devices(name);
         self.nodes.tidy(id);
     }
 
@@ -321,8 +328,15 @@ impl Cache {
     }
 
     /// The key of the set that a pod would wait in.
-    pub fn key_of(&self, pod: &Pod) -> PodSetKey {
-        self.backlog.key_of(pod, self.storage.needs(pod))
+    pub(crate) fn key_of(&self, pod: &Pod) -> PodSetKey {
+        self.backlog.key_of(pod, self.storage.needs(pod), self.devices.needs(pod))
+    }
+
+    /// The pod that a controller would make in the place of one that runs, with the key of its set.
+    pub fn replacement(&self, old: &Pod) -> (Pod, PodSetKey) {
+        let (pod, devices) = self.devices.replacement(old);
+        let key = self.backlog.key_of(&pod, self.storage.needs(&pod), devices);
+        (pod, key)
     }
 
     /// Why a pod waited when its set was last explained.

@@ -1,6 +1,6 @@
 //! Pods that are moved: whether their controller replaces them, and the room that is kept for the replacement.
 
-use model::{Move, Pod, Relocation, Retries, Uid};
+use model::{Move, Pod, Relocation, Resources, Retries, Text, Uid};
 
 use crate::Cache;
 
@@ -54,7 +54,10 @@ impl Cache {
         if let Some((kept, gone_by)) = self.memory.moves.get_mut(&pod.uid).zip(pod.gone_by) {
             kept.until = kept.until.max(gone_by.saturating_add(REPLACEMENT_TIME));
         }
-        if !self.memory.moves.is_empty() && !self.pods.contains_key(&pod.uid) {
+        // A pod that lacks its claims cannot start, and so would not keep its nomination.
+        let is_ready = |pod: &Pod| pod.claims().iter().all(|claim| claim.key.is_some());
+        let was_ready = || self.pod(&pod.uid).is_some_and(|(old, _)| is_ready(old));
+        if !self.memory.moves.is_empty() && is_ready(pod) && !was_ready() {
             self.hand_over_room(pod);
         }
     }
@@ -84,12 +87,14 @@ impl Cache {
 
     fn move_for(&self, pod: &Pod) -> Option<&Uid> {
         let is_its = |kept: &Move| {
+            let requests = &pod.declared().requests;
+            // The cache may not have counted its devices yet.
+            let is_counted = |name: &Text| {
+                requests.get(name) == 0 && pod.devices.is_some() && Resources::is_extended(name)
+            };
+            let declared = kept.requests.iter().filter(|(name, _)| !is_counted(name));
             pod.controller() == Some(&kept.controller)
-                && pod
-                    .shape
-                    .requests
-                    .iter()
-                    .eq(kept.requests.iter().map(|(name, &amount)| (name, amount)))
+                && requests.iter().eq(declared.map(|(name, &amount)| (name, amount)))
         };
         let waits = pod.node.is_none() && pod.nominated.is_none() && pod.scheduler.is_some();
         self.memory.moves.iter().find(|(_, kept)| waits && is_its(kept)).map(|(uid, _)| uid)

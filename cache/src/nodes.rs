@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use index_vec::IndexVec;
-use model::{Node, NodeBackoff, NodeId, Obstacle, Pod, Text, Uid, Usage};
+use model::{Node, NodeBackoff, NodeId, Obstacle, Pod, Resources, Text, Uid, Usage};
 
 use crate::claimants::Claimant;
 
@@ -19,6 +19,8 @@ pub struct NodeState {
     /// The part of the usage that [never ends](Pod::never_ends).
     pub lasting: Usage,
     pub backoff: NodeBackoff,
+    /// The room of the devices that claims hold which no pod names.
+    pub unused_devices: Resources,
     /// Until then, the node is still starting.
     pub has_been_ready: bool,
     pods: BTreeMap<Uid, Arc<Pod>>,
@@ -40,9 +42,11 @@ impl NodeState {
         u128::from(self.allocatable(resource)).saturating_sub(self.taken(resource)) as u64
     }
 
-    /// What its pods use, and what only its kubelet counts.
+    /// What its pods use, what only its kubelet counts, and the devices that claims keep.
     pub fn taken(&self, resource: &str) -> u128 {
-        self.usage.get(resource) + u128::from(self.backoff.hidden.get(resource))
+        let others =
+            [&self.backoff.hidden, &self.unused_devices].map(|one| u128::from(one.get(resource)));
+        self.usage.get(resource) + others[0] + others[1]
     }
 
     /// Whether its room is unknown, because the node or a pod on it could not be decoded.
@@ -62,13 +66,14 @@ impl NodeState {
         self.unreadable_pods -= usize::from(is_unreadable(pod));
     }
 
-    fn count(&mut self, pod: &Pod, step: fn(&mut Usage, &model::Resources)) {
-        step(&mut self.usage, &pod.shape.requests);
+    fn count(&mut self, pod: &Pod, step: fn(&mut Usage, &Resources)) {
+        let room = &pod.room();
+        step(&mut self.usage, room);
         if pod.node.is_none() {
-            step(&mut self.assumed, &pod.shape.requests);
+            step(&mut self.assumed, room);
         }
         if pod.never_ends() {
-            step(&mut self.lasting, &pod.shape.requests);
+            step(&mut self.lasting, room);
         }
     }
 }

@@ -103,6 +103,9 @@ impl Cache {
     /// Counts a pod's old version out and its new one in, and records how they differ.
     pub(crate) fn replace(&mut self, uid: &Uid, new: Option<(Arc<Pod>, PodState)>) {
         let old = self.pods.remove(uid);
+        let new = new.map(|(pod, state)| (self.devices.with_own_claim(pod), state));
+        let concerned = self.count_device_users(old.as_ref(), new.as_ref());
+        let new = new.map(|(pod, state)| (self.devices.counted(pod, &state), state));
         let (old_pod, new_pod) =
             (old.as_ref().map(|old| &*old.pod), new.as_ref().map(|new| &*new.0));
         if !matches!(new, Some((_, PodState::Assumed(_)))) {
@@ -137,6 +140,7 @@ impl Cache {
             self.regroup_all();
         }
         sharers.iter().for_each(|uid| self.regroup(uid));
+        self.settle_devices(concerned);
     }
 
     /// Returns the pods that may have begun or ceased to be the only one with a claim.
@@ -177,7 +181,7 @@ impl Cache {
             let state = &mut self.nodes.states[*id];
             state.remove(pod);
             self.storage.count_user(pod, &state.name, false);
-            self.used.subtract(&pod.shape.requests);
+            self.used.subtract(&pod.room());
             self.leaving.remove(&pod.uid);
             self.daemons -= usize::from(pod.belongs_to_node());
             fewer = self.affinity.remove(pod, *id);
@@ -186,7 +190,7 @@ impl Cache {
             let state = &mut self.nodes.states[*id];
             state.add(pod);
             self.storage.count_user(pod, &state.name, true);
-            self.used.add(&pod.shape.requests);
+            self.used.add(&pod.room());
             self.leaving.extend(pod.is_leaving().then(|| pod.uid.clone()));
             self.daemons += usize::from(pod.belongs_to_node());
             more = self.affinity.add(pod, *id);

@@ -8,7 +8,7 @@ mod files;
 mod redact;
 mod watch;
 
-pub use decode::{KindInfo, Quantity, kinds, parse_duration, read_group};
+pub use decode::{KindInfo, Quantity, kinds, parse_duration, read_group, snapshot_kinds};
 pub use files::{
     FileError, MOST_BYTES, Reader, Reading, SNAPSHOT_KIND, Workload, line_at, open, read_text,
 };

@@ -17,12 +17,14 @@ enum Keep {
 
 use Keep::{All, Annotations, Condition, Fields, Presence};
 
-const ANNOTATIONS: [&str; 22] = [
+const ANNOTATIONS: [&str; 24] = [
     crate::files::DEFAULT_CLASS,
     "weir/",
     "armadaproject.io/gang",
     "firmament-gang-scheduling",
     "gang.scheduling.koordinator.sh/",
+    "gpu-fraction",
+    "gpu-memory",
     "kai.scheduler/batch-min-member",
     "kai.scheduler/topology",
     "kubernetes.io/egress-bandwidth",
@@ -50,7 +52,7 @@ macro_rules! fields {
 }
 
 const METADATA: Keep = fields!(
-    "name" "namespace" "uid" "generation" "creationTimestamp" "deletionTimestamp" "labels" "ownerReferences";
+    "name" "namespace" "uid" "generation" "creationTimestamp" "deletionTimestamp" "labels" "ownerReferences" "finalizers";
     "annotations": Annotations,
 );
 const SOURCE: Keep = fields!("volumeID" "diskURI" "pdName" "volumePath" "volumeHandle" "iqn" "image" "readOnly" "driver" "pool" "monitors");
@@ -64,11 +66,11 @@ const VOLUME: Keep = fields!(
 const POD: Keep = fields!(;
     "spec": fields!(
         "schedulerName" "nodeName" "priority" "priorityClassName" "preemptionPolicy" "resources" "overhead" "nodeSelector" "affinity" "tolerations"
-        "topologySpreadConstraints" "hostNetwork" "hostUsers" "os" "schedulingGates" "schedulingGroup" "workloadRef" "activeDeadlineSeconds";
-        "containers": CONTAINER, "initContainers": CONTAINER, "resourceClaims": Presence, "volumes": VOLUME,
+        "topologySpreadConstraints" "hostNetwork" "hostUsers" "os" "schedulingGates" "schedulingGroup" "workloadRef" "activeDeadlineSeconds" "resourceClaims";
+        "containers": CONTAINER, "initContainers": CONTAINER, "volumes": VOLUME,
     ),
     "status": fields!(
-        "phase" "qosClass" "startTime" "nominatedNodeName" "resources" "allocatedResources" "resize";
+        "phase" "qosClass" "startTime" "nominatedNodeName" "resources" "allocatedResources" "resize" "resourceClaimStatuses" "extendedResourceClaimStatus";
         "conditions": Condition, "containerStatuses": CONTAINER_STATUS, "initContainerStatuses": CONTAINER_STATUS,
     ),
 );
@@ -77,6 +79,14 @@ const NODE: Keep = fields!(;
     "status": fields!("allocatable" "capacity" "declaredFeatures"; "conditions": fields!("type" "status"), "nodeInfo": fields!("bootID")),
 );
 const PERSISTENT_VOLUME: Keep = fields!(; "spec": VOLUME, "status": fields!("phase"));
+/// What is configured for a driver may be secret, and decides no placement.
+const DEVICE_CLAIM: Keep = fields!(;
+    "spec": fields!(; "devices": fields!("requests" "constraints")),
+    "status": fields!("reservedFor"; "allocation": fields!("nodeSelector"; "devices": fields!("results"))),
+);
+const CLAIM_TEMPLATE: Keep = fields!(; "spec": DEVICE_CLAIM);
+const DEVICE_CLASS: Keep = fields!(; "spec": fields!("selectors" "extendedResourceName"));
+const DEVICES: Keep = fields!("spec");
 /// The other kinds have no field of one name that is harmless in one and not in another.
 const OTHER: Keep = fields!(
     "value" "globalDefault" "preemptionPolicy" "provisioner" "volumeBindingMode" "allowedTopologies" "storageClassName" "nodeTopology"
@@ -100,6 +110,10 @@ pub fn redact(api_version: &str, kind: &str, mut object: Value) -> Value {
         "Pod" => &POD,
         "Node" => &NODE,
         "PersistentVolume" => &PERSISTENT_VOLUME,
+        "ResourceClaim" => &DEVICE_CLAIM,
+        "ResourceClaimTemplate" => &CLAIM_TEMPLATE,
+        "DeviceClass" => &DEVICE_CLASS,
+        "ResourceSlice" | "DeviceTaintRule" => &DEVICES,
         _ => &OTHER,
     };
     let Value::Object(mut fields) = apply(keep, object) else { return Value::Null };

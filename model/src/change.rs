@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use crate::{
-    Attachment, Capacity, Claim, DisruptionBudget, Driver, Eviction, Failure, Group, GroupKey,
-    Labels, Node, Pod, StorageClass, Text, Uid, Volume,
+    Attachment, Capacity, Claim, DeviceClaim, DeviceClass, DeviceSlice, DeviceTaintRule,
+    DisruptionBudget, Driver, Eviction, Failure, Group, GroupKey, Labels, Node, Pod, StorageClass,
+    Text, Uid, Volume,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -25,6 +26,7 @@ pub enum Change {
     Namespace(Text, Labels),
     NamespaceGone(Text),
     Storage(Text, StorageChange),
+    Device(Text, DeviceChange),
     Group(GroupKey, Option<Box<Group>>),
     PriorityClass(Text, Option<i32>),
     Budget(Text, Option<DisruptionBudget>),
@@ -56,4 +58,36 @@ pub enum StorageChange {
     Driver(Option<Driver>),
     Capacity(Option<Capacity>),
     Attachment(Option<Attachment>),
+}
+
+impl Change {
+    /// So many new machines like a node, each with the devices that some slices give that node.
+    pub fn copies<'a>(
+        node: &Node,
+        count: u32,
+        slices: impl Iterator<Item = (&'a Text, &'a DeviceSlice)>,
+    ) -> Vec<Self> {
+        let slices =
+            Vec::from_iter(slices.filter(|(_, slice)| slice.node.as_ref() == Some(&node.name)));
+        let mut changes = Vec::new();
+        for copy in (1..=count).map(|number| node.copy(number)) {
+            changes.extend(slices.iter().map(|(name, slice)| {
+                Self::Device(
+                    format!("{name}/{}", copy.name).into(),
+                    DeviceChange::Slice(Some(slice.copy(&copy.name))),
+                )
+            }));
+            changes.push(Self::Node(copy));
+        }
+        changes
+    }
+}
+
+/// The new state of an object of Dynamic Resource Allocation. `None` if it is gone.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum DeviceChange {
+    Claim(Option<DeviceClaim>),
+    Slice(Option<DeviceSlice>),
+    Class(Option<DeviceClass>),
+    TaintRule(Option<DeviceTaintRule>),
 }

@@ -5,6 +5,7 @@
 mod attempt;
 mod backoff;
 mod change;
+mod devices;
 mod disruption;
 mod estimate;
 mod gang;
@@ -30,7 +31,8 @@ mod wording;
 
 pub use attempt::{Attempt, Finished};
 pub use backoff::{Advice, Concern, Eviction, Exclusion, Failure, NodeBackoff, Probe, Starvation};
-pub use change::{Change, StorageChange};
+pub use change::{Change, DeviceChange, StorageChange};
+pub use devices::*;
 pub use disruption::DisruptionBudget;
 pub use estimate::{Estimate, Evidence, Forecast};
 pub use gang::{
@@ -46,7 +48,7 @@ pub use node::{
     Node, NodeRules, NodeTerm, Pressure, Readiness, Taint, TaintEffect, Tolerates, Toleration,
 };
 pub use notice::Notice;
-pub use obstacle::{ClaimProblem, Form, Obstacle};
+pub use obstacle::{ClaimProblem, DeviceProblem, Form, Obstacle};
 pub use plan::{Hold, JobRef, Placement, Plan, Preemption, Relocation, Work};
 pub use pod::{Condition, Owner, Pod, Shape};
 pub use policy::{
@@ -56,8 +58,8 @@ pub use queue::{Queue, QueueName, QueueStatus, Quota};
 pub use reason::{
     Cause, GangTrouble, Reason, Remark, Reservation, Shortfall, Staging, VolumeTrouble,
 };
-pub use remedy::{Miss, Remedy};
-pub use resources::{Amount, Resources, Usage};
+pub use remedy::{DeviceFlaw, DeviceMiss, Miss, Remedy};
+pub use resources::{Amount, ExactQuantity, Resources, Usage};
 pub use runtimes::Runtimes;
 pub use selector_index::SelectorIndex;
 pub use volumes::{

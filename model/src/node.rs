@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use crate::{Labels, Requirement, Resources, Selector, Text, Uid};
+use crate::{Labels, Operator, Requirement, Resources, Selector, Text, Uid};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Node {
@@ -12,6 +12,8 @@ pub struct Node {
     pub boot_id: Text,
     pub labels: Labels,
     pub allocatable: Resources,
+    /// The extended resources that it does not advertise, and that the cache has counted from its devices.
+    pub backed: Vec<Text>,
     pub taints: Vec<Taint>,
     pub unschedulable: bool,
     pub readiness: Readiness,
@@ -36,6 +38,7 @@ impl Node {
         Self {
             labels: labels.collect(),
             allocatable: self.allocatable.clone(),
+            backed: self.backed.clone(),
             features: self.features.clone(),
             taints: taints.cloned().collect(),
             name,
@@ -132,6 +135,23 @@ impl NodeRules {
 pub struct NodeTerm {
     pub labels: Selector,
     pub fields: Vec<Requirement>,
+}
+
+impl NodeTerm {
+    pub const NAME_FIELD: &str = "metadata.name";
+
+    /// An empty term matches no node.
+    pub fn matches(&self, node: &Node) -> bool {
+        let matches_field = |field: &Requirement| {
+            field.key == Self::NAME_FIELD
+                && matches!(field.operator, Operator::In | Operator::NotIn)
+                && field.values.len() == 1
+                && field.allows(Some(&node.name))
+        };
+        !(self.labels.0.is_empty() && self.fields.is_empty())
+            && self.labels.matches(&node.labels)
+            && self.fields.iter().all(matches_field)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -25,6 +25,11 @@ pub enum Notice {
         resource: Text,
         offenders: Vec<(Text, Option<u64>)>,
     },
+    /// Stored allocations take more of a device or of its counters than there is.
+    DeviceOverlap {
+        device: Text,
+        claim: Text,
+    },
     /// A gang has been under its minimum for too long.
     GangIncomplete {
         gang: Text,
@@ -74,6 +79,7 @@ pub enum Notice {
 
 /// Other tools parse these annotations: docs/reference.md describes them.
 const CAUSE: &str = "weir/cause";
+const DEVICE: &str = "weir/device";
 const GANG: &str = "weir/gang";
 const QUEUE: &str = "weir/queue";
 const NODE: &str = "weir/node";
@@ -88,6 +94,7 @@ impl Notice {
             Self::NodeAvoided { .. } => ["Warning", "NodeAvoided", "Avoiding"],
             Self::NodeRecovered { .. } => ["Normal", "NodeRecovered", "Reopening"],
             Self::RequestTooLow { .. } => ["Warning", "RequestTooLow", "Advising"],
+            Self::DeviceOverlap { .. } => ["Warning", "DeviceOverlap", "Allocating"],
             Self::GangIncomplete { .. } => ["Warning", "GangIncomplete", "Mending"],
             Self::GangReleased { .. } => ["Warning", "GangReleased", "Releasing"],
             Self::Preempted { .. } | Self::HoldDue { .. } => ["Normal", "Preempted", "Preempting"],
@@ -118,6 +125,7 @@ impl Notice {
                 let cause = (CAUSE, reason.causes().join(",").into());
                 [cause].into_iter().chain(lacking).chain(whose).collect()
             }
+            Self::DeviceOverlap { device, .. } => vec![(DEVICE, device.clone())],
             Self::GangIncomplete { gang, .. } => vec![(GANG, gang.clone())],
             Self::GangReleased { gang, node } => vec![(GANG, gang.clone()), (NODE, node.clone())],
             Self::Preempted { guaranteeing_queue, node, .. } => {

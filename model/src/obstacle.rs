@@ -5,13 +5,16 @@ use crate::Text;
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Obstacle {
     Gated(Vec<Text>),
-    ResourceClaims,
     /// A hard rule that weir cannot check.
     Unsupported(Text),
     /// Its object could not be decoded, for this cause.
     Unreadable(Text),
     /// The claim with this key is of no use on any node.
     Claim(Text, ClaimProblem),
+    /// The same for a resource claim, by its key or else by the name that the pod gives it.
+    DeviceClaim(Text, DeviceProblem),
+    /// It asks for a part of a GPU by this annotation or resource, which is private to another scheduler.
+    PrivateShare(Text),
     Annotation {
         key: Text,
         value: Text,
@@ -53,4 +56,19 @@ pub enum ClaimProblem {
     NoClass(Text),
     Unbound,
     Unreadable,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum DeviceProblem {
+    Missing,
+    /// From the template with this name.
+    NotMade(Text),
+    Deleting,
+    NotOwned,
+    NoClass(Text),
+    /// It has as many consumers as it may.
+    Full,
+    /// It is still reserved for the pod, from a bind that did not happen.
+    Stranded,
+    Unsupported(Text),
 }

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use crate::{
-    GangKey, GroupKey, HoldRecord, Notice, Pod, PodSetId, Reason, Text, Uid, VolumeChoice,
+    DeviceChoice, GangKey, GroupKey, HoldRecord, Notice, Pod, PodSetId, Reason, Text, Uid,
+    VolumeChoice,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -51,6 +52,8 @@ pub struct Placement {
     pub pod: Arc<Pod>,
     pub node: Text,
     pub volumes: Vec<VolumeChoice>,
+    /// One for each of its resource claims.
+    pub devices: Vec<DeviceChoice>,
     /// A flow sent the pod to this node's pool. Otherwise the node was found for it alone.
     pub follows_flow: bool,
 }

@@ -1,10 +1,12 @@
 //! A pod that is not finished, reduced to what scheduling needs.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use crate::{
     Disk, GangKey, GroupKey, GroupKind, HostPort, Labels, Membership, Mount, NodeRules, Obstacle,
-    PodConstraint, PodQuery, QueueName, Resources, Spread, StartLink, Term, Text, Uid,
+    PodClaim, PodConstraint, PodDevices, PodQuery, QueueName, Resources, Spread, StartLink, Term,
+    Text, Uid,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -20,6 +22,8 @@ pub struct Pod {
     pub shape: Arc<Shape>,
     /// They are no part of the shape, because pods of one job often have claims of their own.
     pub mounts: Box<[Mount]>,
+    /// `None` without resource claims and extended resources. The cache counts devices among the shape's requests.
+    pub devices: Option<Arc<PodDevices>>,
     /// The name that it calls weir by. `None` for a foreign pod.
     pub scheduler: Option<Text>,
     pub node: Option<Text>,
@@ -74,6 +78,32 @@ impl Pod {
 
     pub fn controller(&self) -> Option<&Uid> {
         self.owner.as_ref().map(|owner| &owner.uid)
+    }
+
+    pub fn claims(&self) -> &[PodClaim] {
+        self.devices.as_ref().map_or(&[], |devices| &devices.claims)
+    }
+
+    /// Its shape without the devices that the cache has counted.
+    pub fn declared(&self) -> Arc<Shape> {
+        let Some(devices) = self.devices.as_ref().filter(|one| !one.added.is_empty()) else {
+            return self.shape.clone();
+        };
+        let requests = self.shape.requests.minus(&devices.added);
+        Arc::new(Shape { requests, ..Shape::clone(&self.shape) })
+    }
+
+    /// Its requests, as far as they take room.
+    pub fn room(&self) -> Cow<'_, Resources> {
+        match self.devices.as_ref().filter(|one| !one.overcharge.is_empty()) {
+            Some(devices) => Cow::Owned(self.shape.requests.minus(&devices.overcharge)),
+            None => Cow::Borrowed(&self.shape.requests),
+        }
+    }
+
+    /// The keys of those of its resource claims that have been made.
+    pub fn claim_keys(&self) -> impl Iterator<Item = &Text> {
+        self.claims().iter().filter_map(|claim| claim.key.as_ref())
     }
 
     pub fn gang_key(&self) -> Option<&GangKey> {

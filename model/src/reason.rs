@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::{GroupKey, GroupKind, Obstacle, Pressure, Quota, Resources, Text};
+use crate::{DeviceProblem, GroupKey, GroupKind, Obstacle, Pressure, Quota, Resources, Text};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Reason {
@@ -18,6 +18,10 @@ pub enum Reason {
     Provisioning,
     /// Its claims were not bound on the node that it had, for this cause.
     ProvisioningFailed(VolumeTrouble),
+    /// Its devices are allocated, and their drivers have yet to say that they are ready.
+    PreparingDevices,
+    /// A driver has reported this condition, or nothing in time.
+    DevicesFailed(Option<Text>),
     Gang(GroupKey, GangTrouble),
     /// The job would take this queue over a cap.
     OverCap {
@@ -127,6 +131,14 @@ pub enum Cause {
     AttachLimit(Text),
     MissingDriver(Text),
     Disk,
+    /// It has too few free devices that match the request with this name.
+    NoDevices(Text),
+    /// Its free devices serve each request, but not all of them together with their constraints.
+    DeviceCombination,
+    /// No device matched, and a selector failed with these words.
+    SelectorError(Text),
+    /// A claim has its devices already, and they cannot be used from there.
+    DeviceReach,
     NodeAffinity,
     Os,
     MissingFeature(&'static str),
@@ -153,10 +165,11 @@ pub enum Cause {
 
 impl Reason {
     /// All that [`Reason::code`] returns.
-    pub const CODES: [&str; 9] = [
+    pub const CODES: [&str; 10] = [
         "Unschedulable",
         "WaitingForGang",
         "WaitingForVolume",
+        "WaitingForDevices",
         "OverQuota",
         "InvalidQueue",
         "InvalidAnnotation",
@@ -164,6 +177,11 @@ impl Reason {
         "SchedulerError",
         "SchedulingGated",
     ];
+
+    /// Whether the pod has its node, and waits only for others to get something ready there.
+    pub fn is_preparation(&self) -> bool {
+        matches!(self, Self::Provisioning | Self::PreparingDevices)
+    }
 
     /// The `reason` of the pod's condition. Autoscalers buy nodes for `Unschedulable`, so that is
     /// kept for waits that a node could end.
@@ -186,7 +204,14 @@ impl Reason {
             | Self::ProvisioningFailed(_) => "WaitingForVolume",
             Self::Obstacle(Obstacle::Annotation { .. }) => "InvalidAnnotation",
             Self::Obstacle(Obstacle::Gated(_)) => "SchedulingGated",
-            Self::Obstacle(Obstacle::ResourceClaims | Obstacle::Unsupported(_)) => "Unsupported",
+            Self::Obstacle(
+                Obstacle::DeviceClaim(_, DeviceProblem::Unsupported(_))
+                | Obstacle::Unsupported(_)
+                | Obstacle::PrivateShare(_),
+            ) => "Unsupported",
+            Self::Obstacle(Obstacle::DeviceClaim(..))
+            | Self::PreparingDevices
+            | Self::DevicesFailed(_) => "WaitingForDevices",
             Self::Obstacle(Obstacle::Unreadable(_)) | Self::BindFailed(_) => "SchedulerError",
         }
     }
@@ -204,7 +229,14 @@ impl Reason {
                     .collect();
             }
             Self::Obstacle(Obstacle::Gated(_)) => "SchedulingGated",
-            Self::Obstacle(Obstacle::ResourceClaims | Obstacle::Unsupported(_)) => "Unsupported",
+            Self::Obstacle(
+                Obstacle::DeviceClaim(_, DeviceProblem::Unsupported(_))
+                | Obstacle::Unsupported(_)
+                | Obstacle::PrivateShare(_),
+            ) => "Unsupported",
+            Self::Obstacle(Obstacle::DeviceClaim(..))
+            | Self::PreparingDevices
+            | Self::DevicesFailed(_) => "Device",
             Self::Obstacle(Obstacle::Unreadable(_)) => "Unreadable",
             Self::Obstacle(Obstacle::Annotation { .. }) => "InvalidAnnotation",
             Self::Obstacle(Obstacle::Claim(..))
@@ -301,6 +333,10 @@ impl Cause {
             | Self::AttachLimit(_)
             | Self::MissingDriver(_)
             | Self::Disk => "Volume",
+            Self::NoDevices(_)
+            | Self::DeviceCombination
+            | Self::SelectorError(_)
+            | Self::DeviceReach => "Device",
             Self::NodeAffinity => "NodeAffinity",
             Self::Os => "OperatingSystem",
             Self::Taint(_) => "Taint",

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::{Amount, Cause, Quota, Text};
+use crate::{Amount, Cause, DeviceId, Quota, Resources, Text};
 
 /// The node that comes closest to taking a pod.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -12,6 +12,34 @@ pub struct Miss {
     pub rules: Vec<Cause>,
     /// Resource, what the pod asks for, and what is free.
     pub shortages: Vec<(Text, u64, u64)>,
+    pub device: Option<DeviceMiss>,
+}
+
+/// Of a request that too few of a node's devices serve: the one that comes closest to being another.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct DeviceMiss {
+    pub request: Text,
+    pub device: DeviceId,
+    pub flaw: DeviceFlaw,
+}
+
+/// Why a device does not serve a request. The later, the closer it comes.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum DeviceFlaw {
+    /// The selector of a class, or else of the request, does not match it or fails.
+    Selector {
+        is_own: bool,
+        place: usize,
+        expression: Text,
+        error: Option<Text>,
+    },
+    TooSmall,
+    Unsupported,
+    Taint(Text),
+    /// Other partitions have used up its counters.
+    Counters,
+    /// By these claims, as far as they are allocated already.
+    InUse(Vec<Text>),
 }
 
 /// A change to a pod applies to all that wait with it in its gang and class.
@@ -70,6 +98,28 @@ impl fmt::Display for Miss {
     }
 }
 
+impl fmt::Display for DeviceMiss {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "for the request {}, {} ", self.request, self.device)?;
+        match &self.flaw {
+            DeviceFlaw::Selector { is_own, expression, error, .. } => {
+                let whose = if *is_own { "the selector" } else { "its class's selector" };
+                let expression = Vec::from_iter(expression.split_whitespace()).join(" ");
+                match error {
+                    Some(words) => write!(f, "makes {whose} `{expression}` fail: {words}"),
+                    None => write!(f, "does not match {whose} `{expression}`"),
+                }
+            }
+            DeviceFlaw::TooSmall => write!(f, "does not offer the capacity that is asked for"),
+            DeviceFlaw::Unsupported => write!(f, "has a field that weir does not know"),
+            DeviceFlaw::Taint(key) => write!(f, "has the taint {key}"),
+            DeviceFlaw::Counters => write!(f, "overlaps a partition that is in use"),
+            DeviceFlaw::InUse(claims) if claims.is_empty() => write!(f, "is in use"),
+            DeviceFlaw::InUse(claims) => write!(f, "is in use by {}", claims.join(", ")),
+        }
+    }
+}
+
 /// Each can follow "It would run if you".
 impl fmt::Display for Remedy {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -78,8 +128,8 @@ impl fmt::Display for Remedy {
             Self::RemoveQueueName => write!(f, "name no queue, and so use its namespace's"),
             Self::CreatePods(pods) => write!(f, "create {pods} more pod(s) of its gang"),
             // Exact, since a rounded amount might not fit.
-            Self::Request { resource, amount } if resource == "cpu" => {
-                write!(f, "request at most {} cpu", Amount(resource, *amount))
+            Self::Request { resource, amount } if Resources::unit(resource) > 1 => {
+                write!(f, "request at most {} {resource}", Amount(resource, *amount))
             }
             Self::Request { resource, amount } if *amount > 0 && amount % (1 << 30) == 0 => {
                 write!(f, "request at most {}Gi {resource}", amount >> 30)

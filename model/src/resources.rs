@@ -1,11 +1,11 @@
-//! Amounts of resources, as integers: millicores for cpu, whole units for all else.
+//! Amounts of resources, as integers: thousandths for cpu and for the devices of a class, whole units for all else.
 
 use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::{Serialize, Serializer};
 
-use crate::Text;
+use crate::{DeviceClass, Text};
 
 /// What a pod asks for or a node offers. An absent resource is zero.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -29,6 +29,25 @@ impl Resources {
     /// What is left after taking some others out, as far as they go.
     pub fn minus(&self, other: &Self) -> Self {
         self.iter().map(|(name, own)| (name.clone(), own.saturating_sub(other.get(name)))).collect()
+    }
+
+    pub fn plus(&self, other: &Self) -> Self {
+        let sum = |name: &Text| (name.clone(), self.get(name).saturating_add(other.get(name)));
+        self.iter().chain(other.iter()).map(|(name, _)| sum(name)).collect()
+    }
+
+    pub fn times(&self, factor: u64) -> Self {
+        self.iter().map(|(name, own)| (name.clone(), own.saturating_mul(factor))).collect()
+    }
+
+    /// The lesser amount of each resource.
+    pub fn least(&self, other: &Self) -> Self {
+        self.iter().map(|(name, own)| (name.clone(), own.min(other.get(name)))).collect()
+    }
+
+    /// The amount that stands for one of a resource, as Kubernetes counts it.
+    pub fn unit(name: &str) -> u64 {
+        if name == "cpu" || DeviceClass::is_resource(name) { 1000 } else { 1 }
     }
 
     /// The amounts above zero, by name.
@@ -140,9 +159,24 @@ impl fmt::Display for Amount<'_> {
                 let tenths = (u128::from(amount) * 10).div_ceil(1 << bits);
                 write!(f, "{}{unit}", tenths as f64 / 10.0)
             }
-            None if resource != "cpu" => write!(f, "{amount}"),
+            None if Resources::unit(resource) == 1 => write!(f, "{amount}"),
             None if amount % 1000 == 0 => write!(f, "{}", amount / 1000),
+            None if resource != "cpu" => write!(f, "{}", amount as f64 / 1000.0),
             None => write!(f, "{amount}m"),
+        }
+    }
+}
+
+/// Thousandths of anything, which print as a quantity without rounding.
+pub struct ExactQuantity(pub u128);
+
+impl fmt::Display for ExactQuantity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let units = [(40, "Ti"), (30, "Gi"), (20, "Mi"), (10, "Ki"), (0, "")];
+        match units.into_iter().find(|(bits, _)| self.0.is_multiple_of(1000 << bits)) {
+            Some((bits, unit)) if self.0 > 0 => write!(f, "{}{unit}", (self.0 / 1000) >> bits),
+            Some(_) => write!(f, "0"),
+            None => write!(f, "{}m", self.0),
         }
     }
 }

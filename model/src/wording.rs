@@ -4,8 +4,9 @@ use std::cmp::Reverse;
 use std::fmt;
 
 use crate::{
-    Amount, Cause, ClaimProblem, Concern, Form, GangTrouble, GroupKey, GroupKind, JobRef, Notice,
-    Obstacle, Reason, Remark, Reservation, Resources, Shortfall, Staging, VolumeTrouble,
+    Amount, Cause, ClaimProblem, Concern, DeviceProblem, Form, GangTrouble, GroupKey, GroupKind,
+    JobRef, Notice, Obstacle, Reason, Remark, Reservation, Resources, Shortfall, Staging,
+    VolumeTrouble,
 };
 
 /// More causes than these are summed up, so that a message stays readable.
@@ -15,12 +16,14 @@ const MOST_QUOTED_CHARACTERS: usize = 60;
 
 const PROVISIONING: &str = "The pod has a node, and waits for its volumes there.";
 const PROVISIONING_FAILED: &str = "The pod did not get its volumes";
+const PREPARING_DEVICES: &str = "The pod has a node, and waits for its devices to become ready.";
+const DEVICES_FAILED: &str = "The pod's devices did not become ready";
 const BIND_FAILED: &str = "The API server did not accept the bind";
 
 impl Reason {
     /// Whether these are the words of a reason that no plan knows, since it arose after one.
     pub fn is_of_binding(message: &str) -> bool {
-        [PROVISIONING, PROVISIONING_FAILED, BIND_FAILED]
+        [PROVISIONING, PROVISIONING_FAILED, PREPARING_DEVICES, DEVICES_FAILED, BIND_FAILED]
             .iter()
             .any(|start| message.starts_with(start))
     }
@@ -46,6 +49,11 @@ impl fmt::Display for Reason {
             }
             Self::Obstacle(obstacle) => obstacle.fmt(f),
             Self::Provisioning => f.write_str(PROVISIONING),
+            Self::PreparingDevices => f.write_str(PREPARING_DEVICES),
+            Self::DevicesFailed(Some(condition)) => {
+                write!(f, "{DEVICES_FAILED}: their driver reports {condition}.")
+            }
+            Self::DevicesFailed(None) => write!(f, "{DEVICES_FAILED} in time."),
             Self::ProvisioningFailed(trouble) => {
                 write!(f, "{PROVISIONING_FAILED}: {trouble}.")
             }
@@ -212,13 +220,34 @@ fn quoted(value: &str) -> String {
     if start.len() < value.len() { start + "..." } else { start }
 }
 
+impl fmt::Display for DeviceProblem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Missing => write!(f, "does not exist"),
+            Self::NotMade(template) => write!(f, "has not been made from the template {template}"),
+            Self::Deleting => write!(f, "is being deleted"),
+            Self::NotOwned => write!(f, "was made for another pod"),
+            Self::NoClass(class) => write!(f, "names the missing DeviceClass {class}"),
+            Self::Full => write!(f, "is reserved for as many pods as it may be"),
+            Self::Stranded => write!(f, "is being released after a bind that did not happen"),
+            Self::Unsupported(cause) => write!(f, "cannot be read by weir: {}", clause(cause)),
+        }
+    }
+}
+
 impl fmt::Display for Obstacle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Gated(gates) => write!(f, "The pod has scheduling gates: {}.", gates.join(", ")),
-            Self::ResourceClaims => write!(
+            Self::DeviceClaim(key, problem) => {
+                let name = key.split_once('/').map_or(key.as_str(), |(_, name)| name);
+                write!(f, "The ResourceClaim {name} {problem}.")
+            }
+            Self::PrivateShare(key) => write!(
                 f,
-                "The pod has DRA resource claims (spec.resourceClaims), which weir does not allocate."
+                "The pod asks for a part of a GPU through {key}, which only another scheduler serves. \
+                 Use a ResourceClaimTemplate whose request has the GPU's deviceClassName and \
+                 capacity.requests, such as memory: 10Gi."
             ),
             Self::Unsupported(rule) => write!(f, "The pod uses {rule}, which weir cannot check."),
             Self::Unreadable(cause) => write!(f, "The pod cannot be read: {}.", clause(cause)),
@@ -276,6 +305,10 @@ impl fmt::Display for Cause {
             Self::AttachLimit(driver) => write!(f, "at the attach limit of {driver}"),
             Self::MissingDriver(driver) => write!(f, "without the CSI driver {driver}"),
             Self::Disk => write!(f, "with the pod's disk in use"),
+            Self::NoDevices(request) => write!(f, "without matching free devices for {request}"),
+            Self::DeviceCombination => write!(f, "without free devices that go together"),
+            Self::SelectorError(words) => write!(f, "where a device selector fails ({words})"),
+            Self::DeviceReach => write!(f, "out of reach of the pod's allocated devices"),
             Self::NodeAffinity => write!(f, "not matching the pod's node affinity or selector"),
             Self::Os => write!(f, "with another operating system"),
             Self::MissingFeature(name) => write!(f, "not declaring the feature {name}"),
@@ -369,6 +402,11 @@ impl fmt::Display for Notice {
                 f,
                 "Gang {} has had only {present} of the {minimum} pods that it needs for {seconds} s.",
                 clause(gang)
+            ),
+            Self::DeviceOverlap { device, claim } => write!(
+                f,
+                "The device {device} of the ResourceClaim {claim} is allocated beyond what it can serve. \
+                 Two schedulers have probably given it out."
             ),
             Self::GangReleased { gang, node } => write!(
                 f,

@@ -23,6 +23,10 @@ fn reasons() -> Vec<Reason> {
         Cause::StorageCapacity,
         Cause::AttachLimit("ebs.csi.aws.com".into()),
         Cause::Disk,
+        Cause::NoDevices("gpu".into()),
+        Cause::DeviceCombination,
+        Cause::SelectorError("No such key: index".into()),
+        Cause::DeviceReach,
         Cause::NodeAffinity,
         Cause::Os,
         Cause::Taint("spot".into()),
@@ -47,7 +51,17 @@ fn reasons() -> Vec<Reason> {
     };
     let obstacles = [
         Obstacle::Gated(vec!["a".into(), "b".into()]),
-        Obstacle::ResourceClaims,
+        Obstacle::DeviceClaim("ml/gpu".into(), DeviceProblem::Missing),
+        Obstacle::DeviceClaim("ml/gpu".into(), DeviceProblem::NotMade("one-gpu".into())),
+        Obstacle::DeviceClaim("ml/gpu".into(), DeviceProblem::Deleting),
+        Obstacle::DeviceClaim("ml/gpu".into(), DeviceProblem::NotOwned),
+        Obstacle::DeviceClaim("ml/gpu".into(), DeviceProblem::NoClass("gpu.nvidia.com".into())),
+        Obstacle::DeviceClaim("ml/gpu".into(), DeviceProblem::Full),
+        Obstacle::DeviceClaim("ml/gpu".into(), DeviceProblem::Stranded),
+        Obstacle::DeviceClaim(
+            "ml/gpu".into(),
+            DeviceProblem::Unsupported("unknown field `derived`".into()),
+        ),
         Obstacle::Unsupported("spec.schedulingGroup".into()),
         Obstacle::Unreadable("spec.priority: invalid type".into()),
         annotation("kubernetes.io/egress-bandwidth", "fast\n", Form::Bandwidth),
@@ -61,6 +75,7 @@ fn reasons() -> Vec<Reason> {
         annotation("weir/preferred-topology", ",", Form::LabelKeys),
         annotation("weir/required-topology", "rack", Form::InGang),
         annotation("firmament-gang-scheduling", "7.5", Form::Percent),
+        Obstacle::PrivateShare("gpu-fraction".into()),
         Obstacle::UnknownQueue("reserch".into()),
         Obstacle::ClosedQueue("research".into()),
     ];
@@ -89,6 +104,9 @@ fn reasons() -> Vec<Reason> {
     reasons.extend([
         Reason::Yielding,
         Reason::Provisioning,
+        Reason::PreparingDevices,
+        Reason::DevicesFailed(Some("AttachFailed".into())),
+        Reason::DevicesFailed(None),
         Reason::BindFailed("denied:\n\tnot today. ".into()),
     ]);
     reasons.extend(of_gangs_and_queues());
@@ -188,6 +206,7 @@ fn notices() -> Vec<Notice> {
         Notice::NodeRecovered { node: node(), cause: "UnexpectedAdmissionError".into() },
         Notice::RequestTooLow { node: node(), resource: "memory".into(), offenders },
         Notice::GangIncomplete { gang: "train".into(), present: 7, minimum: 8, seconds: 120 },
+        Notice::DeviceOverlap { device: "gpu.io/n1/gpu-0".into(), claim: "ml/gpu".into() },
         Notice::GangReleased { gang: "train".into(), node: node() },
         Notice::Moved { by: JobRef::Gang(GangKey::of(group())), node: node(), to: "n2".into() },
         Notice::HoldDue { by: JobRef::Gang(GangKey::of(group())), node: node() },

@@ -37,4 +37,4 @@ pub use inspect::drawing::{Drawing, draw};
 pub use inspect::explain::{Diagnosis, diagnose, restrictions};
 pub use inspect::forecast::forecast;
 pub use planner::{Planner, plan};
-pub use rules::recheck::{clashes, depends_on_domains, still_fits};
+pub use rules::recheck::{are_still_offered, clashes, depends_on_domains, still_fits};

@@ -107,12 +107,13 @@ fn suppose(cache: &Cache, plan: &Plan) -> Supposition {
     // Controllers replace their victims, and what waits has a say in who may be evicted.
     let replacements =
         Vec::from_iter(plan.victims().filter(|(pod, _)| pod.owner.is_some()).map(|(pod, _)| {
-            Arc::new(Pod { uid: Uid(format!("{} again", pod.uid.0).into()), ..pod.replacement() })
+            let (new, key) = cache.replacement(pod);
+            (Arc::new(Pod { uid: Uid(format!("{} again", pod.uid.0).into()), ..new }), key)
         }));
     supposition.gangs = cache.gangs().suppose(
         starters(plan),
         supposition.gone.iter().map(|(pod, _)| pod),
-        replacements.iter(),
+        replacements.iter().map(|(pod, _)| pod),
     );
 
     let (started, sets) =
@@ -138,11 +139,11 @@ fn suppose(cache: &Cache, plan: &Plan) -> Supposition {
         key.into_iter().for_each(|key| _ = sets.entry(key).or_insert_with_key(still_waiting));
     }
     let mut new_sets = BTreeMap::new();
-    for pod in &replacements {
+    for (pod, key) in replacements {
         new_sets
-            .entry(Arc::new(cache.key_of(pod)))
+            .entry(Arc::new(key))
             .or_insert_with_key(|key| PodSet::new(key.clone()))
-            .insert(pod);
+            .insert(&pod);
     }
     for (key, set) in new_sets {
         match &key.gang {

@@ -41,7 +41,9 @@ impl Api {
     /// The status and the body, whatever they are.
     pub async fn send(&self, method: Method, path: &str, body: &Value) -> Result<(u16, String)> {
         let media_type = match method {
-            Method::PATCH if path.contains("/podgroups/") => "application/merge-patch+json",
+            Method::PATCH if path.contains("/podgroups/") || path.contains("/resourceclaims/") => {
+                "application/merge-patch+json"
+            }
             Method::PATCH => "application/strategic-merge-patch+json",
             _ => "application/json",
         };
@@ -160,16 +162,19 @@ impl Watch {
 
 /// Where an object of this kind is created.
 pub fn collection(object: &Value) -> String {
-    const GLOBAL: [&str; 13] = [
+    const GLOBAL: [&str; 16] = [
         "CSIDriver",
         "CSINode",
         "ClusterRole",
         "CustomResourceDefinition",
+        "DeviceClass",
+        "DeviceTaintRule",
         "FlowSchema",
         "Namespace",
         "Node",
         "PersistentVolume",
         "PriorityClass",
+        "ResourceSlice",
         "RuntimeClass",
         "StorageClass",
         "ValidatingAdmissionPolicy",

@@ -18,7 +18,7 @@ pub fn amounts(list: &Value) -> Amounts {
 }
 
 /// Reads the forms that the API server writes: an integer and a suffix.
-fn thousandths(quantity: &str) -> i128 {
+pub fn thousandths(quantity: &str) -> i128 {
     let suffix = quantity.trim_start_matches(|c: char| c.is_ascii_digit());
     let number: i128 = quantity[..quantity.len() - suffix.len()].parse().expect("a quantity");
     let power = |letter: &str| "KMGTPE".find(&letter.to_uppercase()).expect("a suffix") as u32 + 1;
@@ -48,6 +48,10 @@ pub fn footprint(pod: &Value) -> Amounts {
     }
     peak.extend(amounts(&spec["resources"]["requests"]));
     add(&mut peak, &amounts(&spec["overhead"]));
+    // The kubelet leaves out what devices serve.
+    for mapping in items(&pod["status"]["extendedResourceClaimStatus"]["requestMappings"]) {
+        peak.remove(text(&mapping["resourceName"]));
+    }
     peak.insert("pods".into(), 1000);
     peak
 }

@@ -20,10 +20,18 @@ pub struct ControlPlane {
     api_server: Process,
     etcd: Process,
     folder: TempDir,
+    feature_gates: String,
 }
 
 impl ControlPlane {
     pub async fn start() -> Result<Self> {
+        Self::with_features(&[]).await
+    }
+
+    /// With some feature gates on, also for kube-scheduler and the controllers.
+    pub async fn with_features(gates: &[&str]) -> Result<Self> {
+        let feature_gates = Vec::from_iter(gates.iter().map(|gate| format!("{gate}=true")));
+        let feature_gates = format!("--feature-gates={}", feature_gates.join(","));
         let folder = tempfile::Builder::new().prefix("weir-").tempdir()?;
         let file = |name: &str| folder.path().join(name);
         let url = |port| format!("http://127.0.0.1:{port}");
@@ -62,6 +70,12 @@ impl ControlPlane {
                 // These wait for controllers that do not run here.
                 "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition,StorageObjectInUseProtection",
             ]);
+        command.arg(&feature_gates);
+        command.args(
+            gates
+                .contains(&"DRADeviceTaints")
+                .then_some("--runtime-config=resource.k8s.io/v1alpha3=true"),
+        );
         let mut api_server = Process::start(command, file("kube-apiserver.log"))?;
 
         let cluster = json!({
@@ -90,7 +104,7 @@ impl ControlPlane {
         let account = Api::connect(&file("weir-kubeconfig")).await?;
         until("weir's permissions", async || account::is_in_force(&account).await.then_some(()))
             .await?;
-        Ok(Self { api, account, api_server, etcd, folder })
+        Ok(Self { api, account, api_server, etcd, folder, feature_gates })
     }
 
     pub async fn restart_api_server(&mut self) -> Result<()> {
@@ -130,7 +144,7 @@ impl ControlPlane {
         command.args([
             "--kubeconfig=kubeconfig",
             "--controllers=deployment,replicaset,job,cronjob,daemonset,statefulset,garbagecollector,namespace,\
-             persistentvolume-binder,disruption,ephemeral-volume",
+             persistentvolume-binder,disruption,ephemeral-volume,resourceclaim-controller",
             "--leader-elect=false",
             "--secure-port=0",
             "--kube-api-qps=500",
@@ -160,7 +174,7 @@ impl ControlPlane {
     }
 
     fn start_here(&self, mut command: Command, log: &str) -> Result<Process> {
-        command.current_dir(&self.folder);
+        command.current_dir(&self.folder).arg(&self.feature_gates);
         Process::start(command, self.file(log))
     }
 }

@@ -126,7 +126,9 @@ impl State {
                 }
                 Some(pod) = running.next() => {
                     self.held.extend(self.admitted.remove(uid(&pod)).zip(seconds(&pod, HELD_FOR)));
-                    self.set_status(&pod, json!({"phase": "Succeeded"})).await?;
+                    let state = json!({"terminated": {"exitCode": 0, "finishedAt": format!("{:.0}", jiff::Timestamp::now())}});
+                    let container = json!({"name": pod["spec"]["containers"][0]["name"], "state": state});
+                    self.set_status(&pod, json!({"phase": "Succeeded", "containerStatuses": [container]})).await?;
                 }
             }
         }

@@ -3,19 +3,22 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde_json::Value;
 
 use crate::api::{NODES, PODS};
 use crate::control_plane::ControlPlane;
 use crate::kubelet::Kubelet;
 use crate::objects::{Object, node, pod};
+use crate::process::Process;
 use crate::proxy::{Fault, Proxy};
 use crate::weir::Weir;
-use crate::{checker, text, until};
+use crate::{checker, devices, text, until};
 
 pub const GANG_SIZE: usize = 4;
 pub const CPUS_PER_NODE: usize = 8;
+const GPU: &str = "gpu.example.com";
+const SHARED_GPU: &str = "shared.example.com";
 /// What the log says of a crash. The exit status cannot tell one from a lost lease.
 const CRASHES: [&str; 4] = ["a bug in weir", "panicked at", " crashed", "overflowed its stack"];
 
@@ -55,6 +58,7 @@ pub struct Rig {
     pub replicas: Vec<Weir>,
     pub proxy: Proxy,
     pub kubelet: Kubelet,
+    _controllers: Process,
     pub control_plane: ControlPlane,
     flags: Vec<String>,
     jobs: usize,
@@ -62,24 +66,47 @@ pub struct Rig {
 
 impl Rig {
     pub async fn start(nodes: usize, lease: Duration) -> Result<Self> {
-        let control_plane = ControlPlane::start().await?;
+        let control_plane = ControlPlane::with_features(&devices::FEATURES).await?;
+        // Devices of either kind are enough for a pod on each CPU.
+        let machine = |name: String| {
+            let shared = devices::slice(SHARED_GPU, &name, CPUS_PER_NODE / 4).shareable("4Gi");
+            [node(&name, CPUS_PER_NODE), devices::slice(GPU, &name, CPUS_PER_NODE), shared]
+        };
+        let templates =
+            [("whole", devices::exactly(GPU, 1)), ("share", devices::share(SHARED_GPU, "1Gi"))];
+        let templates = templates.map(|(name, devices)| devices::template(name, devices));
+        let machines = (0..nodes).flat_map(|at| machine(format!("n{at}")));
         control_plane
             .api
-            .create_all((0..nodes).map(|at| node(&format!("n{at}"), CPUS_PER_NODE)))
+            .create_all(machines.chain([GPU, SHARED_GPU].map(devices::class)).chain(templates))
             .await?;
+        let _controllers = control_plane.start_controller_manager()?;
         let (kubelet, proxy) =
             (Kubelet::start(&control_plane.api).await?, Proxy::start(&control_plane).await?);
         let flags = vec![format!("--lease-duration={}s", lease.as_secs())];
-        let mut rig = Self { replicas: Vec::new(), proxy, kubelet, control_plane, flags, jobs: 0 };
+        let mut rig = Self {
+            replicas: Vec::new(),
+            proxy,
+            kubelet,
+            _controllers,
+            control_plane,
+            flags,
+            jobs: 0,
+        };
         rig.replenish().await?;
         Ok(rig)
     }
 
     /// The pods of so many new jobs, each of one CPU: by turns a gang, and as many single pods.
+    /// Of three jobs, one has a GPU for each pod, and one a share.
     pub fn jobs(&mut self, count: usize) -> Vec<Object> {
         self.jobs += count;
+        let member = |job: usize, at| match (pod(&format!("job-{job}-{at}"), 1), job % 3) {
+            (pod, 0) => pod,
+            (pod, kind) => pod.uses_template(["whole", "share"][kind - 1]),
+        };
         let job = |job: usize| {
-            (0..GANG_SIZE).map(move |at| match pod(&format!("job-{job}-{at}"), 1) {
+            (0..GANG_SIZE).map(move |at| match member(job, at) {
                 pod if job.is_multiple_of(2) => pod.gang(&format!("gang-{job}"), GANG_SIZE),
                 pod => pod,
             })
@@ -149,22 +176,27 @@ impl Rig {
             Trouble::ServerErrors => {
                 storm(Fault::Status(500), &["/binding", "/binding", "/status", "/leases"])
             }
-            Trouble::LostReplies => {
-                storm(Fault::LoseReply, &["/binding", "/binding", "/binding", "/leases"])
-            }
+            Trouble::LostReplies => storm(
+                Fault::LoseReply,
+                &["/binding", "/binding", "/resourceclaims/", "/binding", "/leases"],
+            ),
             Trouble::HungWatches => self.proxy.hang_watches(),
         }
         self.proxy.release();
         self.replenish().await
     }
 
-    /// Waits until nothing is amiss, and drops the faults that are still queued. A crash fails it at
-    /// once, and a pod that the kubelet has rejected fails it in the end.
+    /// Waits until nothing is amiss, and drops the faults that are still queued. A crash or a device that is
+    /// given out twice fails it at once, and a pod that the kubelet has rejected fails it in the end.
     pub async fn settle(&mut self) -> Result<()> {
         let mut last = Vec::new();
         let is_settled = async || {
             if let Err(crash) = self.remove_ended() {
                 return Some(Err(crash));
+            }
+            let overlaps = devices::overlaps(&self.control_plane.api).await.ok()?;
+            if !overlaps.is_empty() {
+                return Some(Err(anyhow!("{overlaps:?}")));
             }
             self.replenish().await.ok()?;
             last = self.flaws(Some(self.leader(None).await.ok()?)).await.ok()?;
@@ -181,13 +213,14 @@ impl Rig {
         Ok(())
     }
 
-    /// Overcommitted nodes, jobs that wait though they fit, partial gangs, and where a replica's state
+    /// Overcommitted nodes, leaked devices, jobs that wait though they fit, partial gangs, and where a replica's state
     /// differs from a fresh list.
     async fn flaws(&self, replica: Option<usize>) -> Result<Vec<String>> {
         tokio::time::sleep(Duration::from_millis(100)).await;
         let api = &self.control_plane.api;
         let (nodes, pods) = (api.list(NODES).await?, api.list(PODS).await?);
         let mut flaws = checker::violations(&nodes, &pods);
+        flaws.extend(devices::violations(api).await?.into_iter().chain(devices::leaks(api).await?));
         let is_bound = |pod: &&Value| pod["spec"]["nodeName"].is_string();
         let (bound, waiting): (Vec<_>, Vec<_>) =
             pods.iter().filter(|pod| !checker::is_finished(pod)).partition(is_bound);

@@ -3,8 +3,8 @@
 use model::{Change, Text};
 
 use super::{
-    Decoded, Event, Kind, Namespace, Pod, Presence, PriorityClass, budget, decode, drivers, groups,
-    node, volumes,
+    Decoded, Event, Kind, Namespace, Pod, Presence, PriorityClass, budget, decode, devices,
+    drivers, groups, node, volumes,
 };
 
 /// Something to do for each kind.
@@ -23,6 +23,10 @@ pub fn visit_kinds(visitor: &mut impl KindVisitor) {
     visitor.visit::<drivers::CsiDriver>();
     visitor.visit::<drivers::Capacity>();
     visitor.visit::<drivers::Attachment>();
+    visitor.visit::<devices::Class>();
+    visitor.visit::<devices::Slice>();
+    visitor.visit::<devices::TaintRule>();
+    visitor.visit::<devices::Claim>();
     visitor.visit::<PriorityClass>();
     visitor.visit::<budget::Budget>();
     visitor.visit::<groups::Object<groups::Job>>();
@@ -53,6 +57,14 @@ pub fn kinds() -> Vec<KindInfo> {
     kinds
 }
 
+/// Those, and the kinds that only a plan for pods that do not exist yet needs.
+pub fn snapshot_kinds() -> Vec<KindInfo> {
+    let mut kinds = kinds();
+    kinds.retain(|kind| kind.kind != Event::KIND);
+    kinds.visit::<devices::Template>();
+    kinds
+}
+
 impl KindVisitor for Vec<KindInfo> {
     fn visit<K: Kind>(&mut self) {
         self.push(KindInfo {
@@ -79,6 +91,7 @@ struct Lookup<'a> {
 pub fn lookup(group: Option<&str>, kind: &str) -> Option<Decode> {
     let mut lookup = Lookup { group, kind, found: None };
     lookup.visit::<Pod>();
+    lookup.visit::<devices::Template>();
     visit_kinds(&mut lookup);
     lookup.found
 }

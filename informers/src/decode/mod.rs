@@ -2,6 +2,7 @@
 
 mod budget;
 mod declaration;
+mod devices;
 mod drivers;
 mod duration;
 mod eviction;
@@ -20,10 +21,12 @@ mod volumes;
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
+pub use devices::Claim as DeviceClaim;
+pub use devices::Template;
 pub use duration::parse_duration;
 pub use eviction::Event;
 pub use groups::read_group;
-pub use kinds::{Decode, KindInfo, KindVisitor, kinds, lookup, visit_kinds};
+pub use kinds::{Decode, KindInfo, KindVisitor, kinds, lookup, snapshot_kinds, visit_kinds};
 use model::{Change, NodeRules, Shape, Text};
 pub use namespace::Namespace;
 pub use pod::Pod;
@@ -87,6 +90,7 @@ pub struct Metadata {
     pub labels: BTreeMap<Text, Text>,
     pub annotations: BTreeMap<Text, Text>,
     pub owner_references: Vec<Reference>,
+    pub finalizers: Vec<Text>,
 }
 
 /// An owner, or any other object that one refers to.

@@ -85,6 +85,7 @@ impl Kind for Node {
             Pressure::ALL.into_iter().filter(|one| condition(one.name()) == Some("True"));
         let taint = |Taint { key, value, effect }| model::Taint { key, value, effect };
         Change::Node(model::Node {
+            backed: Vec::new(),
             labels: metadata.labels(),
             name: metadata.name,
             uid: Uid(metadata.uid),

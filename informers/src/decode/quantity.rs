@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
 
-use model::Text;
+use model::{Resources, Text};
 use serde::de::{self, Deserialize, Deserializer, Visitor};
 
 /// Thousandths of a unit, rounded up as the API server stores them. Arithmetic saturates.
@@ -20,9 +20,13 @@ impl Quantity {
         Self(self.0.saturating_add(other.0))
     }
 
+    pub fn thousandths(self) -> u128 {
+        self.0
+    }
+
     /// In the model's unit for a resource, rounded up.
     pub fn amount(self, resource: &str) -> u64 {
-        let amount = if resource == "cpu" { self.0 } else { self.0.div_ceil(1000) };
+        let amount = self.0.div_ceil((1000 / Resources::unit(resource)).into());
         amount.try_into().unwrap_or(u64::MAX)
     }
 }

@@ -3,6 +3,7 @@
 //! Hand-written objects get what the API server and its controllers would have given them, as far
 //! as a plan needs it.
 
+mod claims;
 mod documents;
 mod text;
 mod workloads;
@@ -130,6 +131,7 @@ impl Reader {
 
     pub fn finish(mut self, scheduler_names: &[Text]) -> Reading {
         let workloads = self.make_up_pods();
+        self.make_up_claims();
         let (mut changes, mut namespaces) = (Vec::new(), BTreeSet::new());
         let (mut foreign, mut unknown_classes) = (0, BTreeMap::new());
         for Entry { mut change, position, priority_class } in self.objects.into_values() {

@@ -41,7 +41,7 @@ pub struct Informers {
     batches: mpsc::Receiver<Batch>,
     tasks: JoinSet<()>,
     unlisted: usize,
-    /// Of the pod informers, the foreign one last: a message has it list again.
+    /// Of the informers of resource claims and pods, that of foreign pods last: a message has it list again.
     relists: Vec<mpsc::Sender<()>>,
 }
 
@@ -50,8 +50,15 @@ impl Informers {
         let (sender, batches) = mpsc::channel(QUEUED_BATCHES);
         let decoder = Decoder::new(scheduler_names);
         let (discovered, served) = watch::channel(None);
-        let mut starter =
-            Starter { client, decoder, sender, served, tasks: JoinSet::new(), awaited: 0 };
+        let mut starter = Starter {
+            client,
+            decoder,
+            sender,
+            served,
+            tasks: JoinSet::new(),
+            awaited: 0,
+            claims: None,
+        };
         starter.tasks.spawn(discovery::discover(client.clone(), discovered));
         // A pod's scheduler name never changes, so no pod moves from one watch to another.
         // Field selectors have no OR, hence a watch for each name.
@@ -64,10 +71,12 @@ impl Informers {
         relists.push(starter.start::<decode::Pod>(&foreign.join(",")));
         starter.tasks.spawn(news::follow(client.clone(), starter.sender.clone()));
         decode::visit_kinds(&mut starter);
+        relists.splice(..0, starter.claims);
         Self { batches, unlisted: starter.awaited, tasks: starter.tasks, relists }
     }
 
-    /// Has weir's own pods listed afresh, and the others if asked. Call it only once all have listed.
+    /// Has weir's own pods and the resource claims listed afresh, and the other pods if asked.
+    /// Call it only once all have listed.
     pub fn list_pods_again(&mut self, with_foreign: bool) {
         let informers = &self.relists[..self.relists.len() - usize::from(!with_foreign)];
         self.unlisted += informers.iter().filter(|relist| relist.try_send(()).is_ok()).count();
@@ -99,11 +108,15 @@ struct Starter<'a> {
     tasks: JoinSet<()>,
     /// How many lists planning must wait for.
     awaited: usize,
+    claims: Option<mpsc::Sender<()>>,
 }
 
 impl KindVisitor for Starter<'_> {
     fn visit<K: Kind>(&mut self) {
-        self.start::<K>("");
+        let relist = self.start::<K>("");
+        if K::KIND == decode::DeviceClaim::KIND {
+            self.claims = Some(relist);
+        }
     }
 }
 

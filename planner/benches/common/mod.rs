@@ -2,6 +2,8 @@
 
 #![allow(dead_code, reason = "each benchmark uses a part")]
 
+pub mod devices;
+
 use std::sync::Arc;
 
 use cache::Cache;

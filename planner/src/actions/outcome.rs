@@ -78,7 +78,7 @@ impl Outcome {
             Vec::from_iter(round.agenda.explained.iter().copied().filter(has_had_its_turn));
         reasons::explain(&mut round, &explained);
         Self {
-            plan: round.plan,
+            plan: round.take_plan(),
             declined: round.declined,
             tried,
             tried_classes,
@@ -128,6 +128,7 @@ fn wait_of(round: &Round<'_>, task: Task) -> Wait {
             class.terms.required().next().is_some() || set.candidate.topology.is_some();
         wait.hints.extend(has_domains.then_some(QueueingHint::Topology));
         wait.hints.extend(class.has_volume_objection.get().then_some(QueueingHint::Storage));
+        wait.hints.extend(class.has_device_objection.get().then_some(QueueingHint::Devices));
         if round.is_among(Task::Set(id), &round.agenda.withheld) {
             wait.hints.extend([QueueingHint::Victims, QueueingHint::Backlog]);
         }

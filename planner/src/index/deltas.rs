@@ -193,7 +193,11 @@ impl Index {
             Delta::NodeRelabelled(node, keys) => {
                 effects.touched.insert(*node);
                 effects.relabelled.extend(keys.iter().cloned());
-                effects.hints.extend([QueueingHint::Topology, QueueingHint::Storage]);
+                effects.hints.extend([
+                    QueueingHint::Topology,
+                    QueueingHint::Storage,
+                    QueueingHint::Devices,
+                ]);
                 effects.helps_all |= self.queues.label_keys().any(|key| keys.contains(key));
                 let is_read = !self.nodes.relabel(keys);
                 effects.has_new_nodes |=
@@ -213,6 +217,14 @@ impl Index {
             Delta::ClaimInUse | Delta::StorageSupply => {
                 _ = effects.hints.insert(QueueingHint::Storage)
             }
+            Delta::DeviceSupply => {
+                effects.hints.insert(QueueingHint::Devices);
+                effects.helps_all |= !self.reserved.is_empty();
+            }
+            Delta::NodeDevices(node) => {
+                self.touch(*node, effects);
+                effects.gain(*node, Gain::FreeRoom);
+            }
             Delta::Budget(_) => {
                 effects.hints.insert(QueueingHint::DisruptionBudget);
                 return false;
@@ -220,7 +232,10 @@ impl Index {
             Delta::PreemptionRights => {
                 effects.jobs.extend(all_jobs(cache).map(|key| (key, true)));
             }
-            Delta::PodSetExplained(_) | Delta::PodStatus(_) | Delta::GangMemberUpdated(_) => {
+            Delta::PodSetExplained(_)
+            | Delta::DeviceOverlap(_)
+            | Delta::PodStatus(_)
+            | Delta::GangMemberUpdated(_) => {
                 return false;
             }
         }

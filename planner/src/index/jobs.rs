@@ -22,6 +22,7 @@ pub enum QueueingHint {
     /// A node or a namespace changes, which can redraw domains.
     Topology,
     Storage,
+    Devices,
     /// Something changes that bears on who may be preempted. It activates whole size classes too.
     Victims,
     DisruptionBudget,

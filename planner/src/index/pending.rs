@@ -1,6 +1,6 @@
 //! Reads a waiting job from the cache: which of its pods could start if there were room, and why the others cannot.
 
-use cache::{Cache, Gang, PodSet, Returning};
+use cache::{Cache, DeviceNeed, Gang, PodSet, Returning};
 use model::{
     GangKey, GangTrouble, Obstacle, Owner, PodSetId, Policy, QueueName, Reason, Resources, Text,
     Usage,
@@ -139,6 +139,11 @@ impl<'a> Reader<'a> {
 
     fn queue_of(self, set: &PodSet) -> Result<QueueId, Obstacle> {
         set.key.shape.obstacle.clone().map_or(Ok(()), Err)?;
+        for need in &set.key.devices {
+            if let DeviceNeed::Blocked(obstacle) = need {
+                return Err(obstacle.clone());
+            }
+        }
         set.pods()
             .take(1)
             .try_for_each(|pod| Claims::of(self.cache.storage(), &pod.mounts).map(drop))?;

@@ -149,7 +149,7 @@ impl Queues {
         let (requests, mut next) = (&pod.shape.requests, Some(queue));
         while let Some(id) = next.filter(|_| !pod.is_leaving()) {
             let count = if sign == Sign::Plus { Usage::add } else { Usage::subtract };
-            count(&mut self.all[id].usage, requests);
+            count(&mut self.all[id].usage, &pod.room());
             next = self.all[id].parent;
         }
         for &id in &self.all[queue].binding {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use cache::Cache;
 use index_vec::IndexVec;
-use model::{Estimate, Labels, NodeId, Pod, Policy};
+use model::{Estimate, Labels, Multiset, NodeId, Pod, Policy, Shape};
 
 use super::contention::Contention;
 use super::queues::{QueueId, Queues};
@@ -51,6 +51,8 @@ pub struct Running {
     /// The nodes with pods that are declared restartable.
     pub with_restartables: BTreeSet<NodeId>,
     pub contention: Contention,
+    /// Of the pods that have devices through claims.
+    pub device_shapes: Multiset<Arc<Shape>>,
 }
 
 impl Running {
@@ -165,6 +167,9 @@ impl Running {
         sign: Sign,
     ) {
         self.contention.count(pod, node, sign);
+        if pod.devices.as_ref().is_some_and(|devices| !devices.added.is_empty()) {
+            self.device_shapes.tally(&pod.shape, sign == Sign::Plus);
+        }
         queue
             .into_iter()
             .for_each(|queue| queues.count(queue, pod, &self.nodes[node].labels, sign));

@@ -72,7 +72,7 @@ impl Baseline {
             Method::OneAtATime => place_pods(&mut round),
             method => place_jobs(&mut round, method == Method::Easy),
         }
-        round.plan.placements
+        round.take_plan().placements
     }
 }
 

@@ -3,6 +3,7 @@
 
 pub mod batch;
 pub mod finder;
+pub mod fragmentation;
 pub mod gang;
 pub mod score;
 pub mod victims;

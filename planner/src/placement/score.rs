@@ -2,6 +2,7 @@
 
 use model::{NodeId, Strategy};
 
+use super::fragmentation::{self, Mix};
 use crate::index::nodes::NodeIndex;
 use crate::state::class::Class;
 use crate::state::transaction::Transaction;
@@ -13,8 +14,8 @@ pub const LEVELS: f64 = 1024.0;
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Score {
     penalty: i64,
-    /// Of room that other pods could use.
-    loss: u64,
+    /// Of room that other pods could use: whether devices stay idle beside it, how it starves those, and all else.
+    loss: (u64, u64, u64),
     leftover: u64,
     pub node: NodeId,
 }
@@ -22,13 +23,29 @@ pub struct Score {
 /// For a pod that no flow has chosen a pool for, so that what a flow would weigh counts too.
 pub fn lone_score(transaction: &Transaction<'_>, class: &Class<'_>, node: NodeId) -> Score {
     let (snapshot, free) = (transaction.snapshot, transaction.row(node));
-    let mut resources = snapshot.nodes.resources.iter().enumerate();
-    let idles_devices =
-        resources.any(|(at, resource)| resource.is_device && free[at] > 0 && class.need(at) == 0);
+    let idles_devices = idles_devices(snapshot.nodes, class, |at| free[at] > 0);
+    let mix = snapshot.mix.get_or_init(|| Mix::new(snapshot)).as_ref();
+    let loss = match mix {
+        Some(mix) => mix.loss(transaction, class, node) as u64,
+        None => u64::from(snapshot.contention(node)),
+    };
+    let starvation =
+        if idles_devices { fragmentation::starvation(snapshot, class, node, free) } else { 0 };
     Score {
-        loss: u64::from(idles_devices) << 8 | u64::from(snapshot.contention(node)),
+        loss: (u64::from(idles_devices), starvation, loss),
         ..score(transaction, class, node, transaction.penalty(class, node, |_| true), &[])
     }
+}
+
+/// Whether a pod would leave free devices idle beside it. One with claims takes what it needs of them.
+pub fn idles_devices(
+    nodes: &NodeIndex,
+    class: &Class<'_>,
+    is_free: impl Fn(usize) -> bool,
+) -> bool {
+    let mut columns = nodes.resources.iter().enumerate();
+    class.devices.is_empty()
+        && columns.any(|(at, resource)| resource.is_device && is_free(at) && class.need(at) == 0)
 }
 
 /// `mix` is what the pods still to come need together, by resource. Empty if that is not known.
@@ -46,7 +63,7 @@ pub fn score(
     };
     Score {
         penalty,
-        loss: (loss * LEVELS).round() as u64,
+        loss: (0, 0, (loss * LEVELS).round() as u64),
         leftover: (leftover * LEVELS.powi(4)) as u64,
         node,
     }

@@ -8,7 +8,8 @@ use std::sync::Arc;
 
 use cache::MissingMembers;
 use model::{
-    GangKey, NodeId, Placement, Plan, Pod, PodSetId, Reason, Resources, Uid, VolumeChoice,
+    DeviceChoice, GangKey, NodeId, Placement, Plan, Pod, PodSetId, Reason, Resources, Uid,
+    VolumeChoice,
 };
 use waiting::{WaitingGang, WaitingSet};
 
@@ -48,6 +49,8 @@ pub struct Round<'a> {
     pub transaction: Transaction<'a>,
     pub shares: Shares<'a>,
     pub plan: Plan,
+    /// The placements that need devices, each with its checkpoint, in the order of both.
+    with_devices: Vec<(usize, Checkpoint)>,
     pub sets: Vec<WaitingSet<'a>>,
     pub gangs: Vec<WaitingGang<'a>>,
     /// The jobs of the index that it has read. One that cannot start whatever the nodes are like has no task.
@@ -80,6 +83,7 @@ impl<'a> Round<'a> {
             agenda,
             transaction: Transaction::new(snapshot),
             shares,
+            with_devices: Vec::new(),
             plan,
             sets,
             gangs,
@@ -324,6 +328,9 @@ impl<'a> Round<'a> {
             let claim = candidate.class.claims.counterpart(&choice.claim, &pod.mounts)?.clone();
             Some(VolumeChoice { claim, volume: choice.volume.clone() })
         });
+        self.with_devices.extend(
+            candidate.class.devices.first().map(|_| (self.plan.placements.len(), checkpoint)),
+        );
         let (name, volumes) = (self.snapshot.state(node).name.clone(), volumes.collect());
         if self
             .transaction
@@ -343,11 +350,30 @@ impl<'a> Round<'a> {
             pod: pod.clone(),
             node: name,
             volumes,
+            devices: Vec::new(),
             follows_flow,
         });
         self.sets[candidate.set].placed += 1;
-        self.shares.add(candidate.queue, &pod.shape.requests);
+        self.shares.add(candidate.queue, &candidate.class.shape.requests);
         self.grant(candidate, pod, node);
+    }
+
+    /// The plan, with the devices of its placements named.
+    pub fn take_plan(&mut self) -> Plan {
+        let mut allocations = self.transaction.allocations().into_iter().peekable();
+        for &(at, checkpoint) in &self.with_devices {
+            let Placement { pod, devices, .. } = &mut self.plan.placements[at];
+            while allocations.next_if(|one| one.0 < checkpoint).is_some() {}
+            let own = std::iter::from_fn(|| allocations.next_if(|one| one.0 == checkpoint));
+            devices.reserve_exact(pod.claims().len());
+            devices.extend(
+                own.zip(pod.claim_keys()).map(|((_, allocation), claim)| DeviceChoice {
+                    claim: claim.clone(),
+                    allocation,
+                }),
+            );
+        }
+        std::mem::take(&mut self.plan)
     }
 
     /// Notes that a pod gets a node, now or once its victims are gone.

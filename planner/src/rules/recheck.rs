@@ -2,11 +2,11 @@
 //! cluster as it is now, and share no state with the plan.
 
 use cache::{Cache, Subject};
-use model::{Node, NodeId, Pod, PodConstraint, Probe};
+use model::{DeviceChoice, Node, NodeId, Pod, PodConstraint, Probe};
 
 use super::inter_pod::{disks, host_ports};
 use super::node::{backoff, objection, retiring};
-use super::{claimants, volumes};
+use super::{claimants, devices, volumes};
 
 /// Whether a node still takes a pod whose room on it is assumed. Newcomers that a rule
 /// between pods objects to are left to [`clashes`].
@@ -30,6 +30,20 @@ pub fn still_fits(cache: &Cache, pod: &Pod, node: &str) -> bool {
         && !claimants::is_in_the_way(state, &pod.shape, yields_to, free_without_it)
         && has_company(cache, pod, node)
         && volumes::still_fit(cache.storage(), &pod.mounts, node)
+}
+
+/// Whether the devices of a claim that is not allocated yet are still on offer.
+pub fn are_still_offered(cache: &Cache, DeviceChoice { claim, allocation }: &DeviceChoice) -> bool {
+    let (inventory, claim) = (&cache.devices().inventory, cache.devices().claims.get(claim));
+    allocation.devices.iter().all(|one| {
+        let request = claim.and_then(|claim| claim.spec.request(&one.request));
+        inventory.device(&one.device).zip(request).is_some_and(|(device, request)| {
+            inventory.is_on_offer(&one.device)
+                && device.kind.is_of(&request.class)
+                && devices::share_of(device, request).as_ref() == Some(&one.share)
+                && devices::barring_taint(inventory, device, request).is_none()
+        })
+    })
 }
 
 /// Whether a hard rule ties a pod to another, so that a plan made before the other came may be

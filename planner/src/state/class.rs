@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::cmp::Ordering;
 use std::rc::Rc;
 
-use cache::SubjectId;
+use cache::{DeviceNeed, SubjectId};
 use model::{Advice, Shape, TopologyConstraint};
 
 use super::filter::NodeFilter;
@@ -45,6 +45,12 @@ pub struct Class<'a> {
     pub claims: Claims<'a>,
     /// Its volumes have kept it off a node that had the room.
     pub has_volume_objection: Cell<bool>,
+    pub devices: &'a [DeviceNeed],
+    /// The same, for its devices.
+    pub has_device_objection: Cell<bool>,
+    /// It has claims, and any devices of their classes will do, just so many as it requests.
+    pub is_flexible: bool,
+    pub has_alternatives: bool,
 }
 
 impl Class<'_> {
@@ -53,12 +59,18 @@ impl Class<'_> {
         self.terms.is_empty()
             && self.subjects.is_empty()
             && self.claims.mounts.is_empty()
+            && self.devices.is_empty()
             && self.advice.is_none()
+    }
+
+    /// Whether its claims ask more of devices than that they be of some class.
+    pub fn is_picky(&self) -> bool {
+        !self.devices.is_empty() && !self.is_flexible
     }
 
     /// Whether it can prefer one of two nodes that have the same room and profile.
     pub fn has_preferences(&self) -> bool {
-        !self.terms.preferred.is_empty() || self.advice.is_some()
+        !self.terms.preferred.is_empty() || self.advice.is_some() || self.has_alternatives
     }
 
     pub fn counts_in(&self, counter: &Counter) -> bool {

@@ -1,5 +1,6 @@
 //! What a round reads: the cache, the index and the policy, at one time.
 
+use std::cell::OnceCell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -16,6 +17,7 @@ use crate::index::nodes::NodeIndex;
 use crate::index::pending::{JobKey, Pending, Reader};
 use crate::index::queues::{QueueId, Queues};
 use crate::index::running::RunningPod;
+use crate::placement::fragmentation::Mix;
 use crate::rules::inter_pod::topology::{Division, Topology};
 
 pub struct Snapshot<'a> {
@@ -30,6 +32,7 @@ pub struct Snapshot<'a> {
     pub(super) classes: Arena<Class<'a>>,
     /// Those of pods that do not exist.
     pub made_up_sets: Arena<PodSet>,
+    pub mix: OnceCell<Option<Mix<'a>>>,
 }
 
 /// Changes that have not happened, and that a look-ahead takes for granted.
@@ -59,6 +62,7 @@ impl<'a> Snapshot<'a> {
             supposition: Supposition::default(),
             classes: Arena::new(),
             made_up_sets: Arena::new(),
+            mix: OnceCell::new(),
         }
     }
 
@@ -111,6 +115,13 @@ impl<'a> Snapshot<'a> {
             Strategy::Pack => self.index.running.contention.level(node),
             Strategy::Spread => 0,
         }
+    }
+
+    /// Whether a column counts devices of which some are shareable.
+    pub fn is_shareable(&self, column: usize) -> bool {
+        let (name, mut kinds) =
+            (&self.nodes.resources[column].name, self.cache.devices().inventory.kinds());
+        kinds.any(|kind| kind.capacity.is_some() && kind.whole.get(name) > 0)
     }
 
     pub fn gang(&'a self, key: &'a GangKey) -> Gang<'a> {

@@ -3,6 +3,7 @@
 mod attempts;
 mod build;
 mod churn;
+mod devices;
 mod flow;
 mod forecasts;
 mod gangs;

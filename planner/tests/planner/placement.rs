@@ -59,6 +59,15 @@ fn pods_are_packed_and_kept_off_devices_that_they_would_idle() {
 }
 
 #[test]
+fn a_pod_without_devices_leaves_free_ones_half_of_their_cpus() {
+    for (cpus, expected) in [(8, "used"), (20, "empty")] {
+        let nodes = [node("empty", 64).has(GPU, 8), node("used", 64).has(GPU, 8)];
+        let outcome = check(nodes, [pod("old", 20).on("used"), pod("new", cpus)]);
+        assert_eq!(outcome.nodes_of("new"), [expected]);
+    }
+}
+
+#[test]
 fn a_higher_priority_goes_first_even_if_fewer_pods_then_run() {
     let outcome = check(
         [node("n", 4)],

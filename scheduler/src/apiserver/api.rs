@@ -6,7 +6,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
-use http::header::{CONTENT_TYPE, RETRY_AFTER, USER_AGENT};
+use http::header::{ACCEPT, CONTENT_TYPE, RETRY_AFTER, USER_AGENT};
 use http::{HeaderValue, Method, Request};
 use http_body_util::BodyExt;
 use informers::root_cause;
@@ -20,6 +20,7 @@ use crate::core::Failure;
 
 /// Long enough for a slow admission webhook.
 const DEADLINE: Duration = Duration::from_secs(15);
+const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
 const LONGEST_RETRY_AFTER: u64 = 60;
 
 #[derive(PartialEq)]
@@ -101,6 +102,14 @@ impl Api {
         json(self.send(Method::GET, path, "application/json", Vec::new()).await?)
     }
 
+    pub async fn get_protobuf(&self, path: &str) -> Result<Vec<u8>, Failure> {
+        Ok(self.send(Method::GET, path, PROTOBUF, Vec::new()).await?.as_ref().to_vec())
+    }
+
+    pub async fn replace_protobuf(&self, path: &str, object: Vec<u8>) -> Result<(), Failure> {
+        self.send(Method::PUT, path, PROTOBUF, object).await.map(drop)
+    }
+
     /// Posts a question that changes nothing.
     pub async fn ask(&self, path: &str, question: &Value) -> Result<Value, Failure> {
         let anyone = self.clone().under(None);
@@ -158,8 +167,9 @@ impl Api {
                 return Err(Failure::Deferred { pause: Duration::from_millis(500), words });
             }
         };
+        let accepted = if method == Method::GET { media_type } else { "application/json" };
         let request = Request::builder().method(method).uri(uri).header(CONTENT_TYPE, media_type);
-        let request = request.body(body.into());
+        let request = request.header(ACCEPT, accepted).body(body.into());
         let request =
             request.map_err(|error| Failure::Refused { code: 400, words: error.to_string() })?;
         let exchange = async {

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::apiserver::api::{Api, pod_path};
 use crate::core::Failure;
-use crate::core::binder::{Call, Reply, Write};
+use crate::core::binder::{Call, Reply, Verb, Write};
 use crate::observe::metrics::Metrics;
 
 /// After an unclear outcome, so that a server in trouble is not flooded.
@@ -61,8 +61,13 @@ async fn bind(
 }
 
 async fn prepare(api: &Api, writes: &[Write]) -> Reply {
-    for Write { path, patch } in writes {
-        if let Err(failure) = api.patch(path, patch).await {
+    for write in writes {
+        let result = match super::writes::send(api, write).await {
+            // After a conflict on a resource claim, the watch brings the version that the next write needs.
+            Err(Failure::Refused { code: 409, .. }) if write.verb != Verb::Patch => Ok(()),
+            result => result,
+        };
+        if let Err(failure) = result {
             if let Failure::Deferred { pause, .. } = failure {
                 api.pause(pause).await;
             }

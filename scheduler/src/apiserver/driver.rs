@@ -340,6 +340,13 @@ impl Requests {
                     Input::NodesRequested(write, result)
                 });
             }
+            Command::ReleaseClaim(write) => {
+                let api = self.api.clone();
+                self.tasks.spawn(async move {
+                    let result = api.merge(&write.path, &write.body).await;
+                    Input::ClaimReleased(write, result)
+                });
+            }
             Command::WritePhase(write) => {
                 let api = self.api.clone();
                 self.tasks.spawn(async move {

@@ -14,3 +14,4 @@ pub mod permissions;
 mod reports;
 pub mod snapshot;
 pub mod store;
+mod writes;

@@ -95,7 +95,7 @@ pub async fn write(
         &fields[1..fields.len() - 1]
     )?;
     let mut separator = "\n";
-    for kind in informers::kinds().into_iter().filter(|kind| kind.kind != "Event") {
+    for kind in informers::snapshot_kinds() {
         for version in kind.versions {
             let (root, api_version) = if kind.group.is_empty() {
                 ("api", version.to_string())

@@ -231,6 +231,7 @@ impl Harness {
             }
             Command::WritePhase(write) => Input::PhaseWritten(write, Ok(())),
             Command::RequestNodes(write) => Input::NodesRequested(write, Ok(())),
+            Command::ReleaseClaim(write) => Input::ClaimReleased(write, Ok(())),
             Command::Measure(_) => return,
         };
         self.core.handle(answer, self.now);

@@ -35,6 +35,7 @@ pub enum Measurement {
         outcome: &'static str,
     },
     GangReleased,
+    DeviceOverlap,
     EventsDropped(u64),
     /// A kubelet rejected a pod.
     Rejection {

@@ -23,8 +23,10 @@ mod lives;
 mod measurement;
 pub mod node_requests;
 mod others;
+mod overlaps;
 mod planning;
 mod pod_groups;
+mod releases;
 pub mod reporter;
 mod runtimes;
 pub mod subject;
@@ -36,7 +38,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Instant;
 
-use binder::{Binder, Call, Reply};
+use binder::{Binder, Call, Reply, Write};
 use cache::{Cache, Delta, PodState};
 pub use deletions::Deletion;
 pub use failure::Failure;
@@ -50,6 +52,7 @@ pub use planning::round_phases;
 use planning::{Planning, Purpose, Round};
 pub use pod_groups::PhaseWrite;
 use pod_groups::PodGroups;
+use releases::Releases;
 use reporter::{Report, Reporter, Sources};
 use runtimes::RuntimeWatch;
 use subject::Subject;
@@ -69,6 +72,7 @@ pub enum Input {
     Reported(Report, Result<(), Failure>),
     PhaseWritten(PhaseWrite, Result<(), Failure>),
     NodesRequested(NodeRequestWrite, Result<(), Failure>),
+    ClaimReleased(Write, Result<(), Failure>),
 }
 
 /// What the core asks of a driver. All but a measurement get an answer.
@@ -79,6 +83,7 @@ pub enum Command {
     Report(Report),
     WritePhase(PhaseWrite),
     RequestNodes(NodeRequestWrite),
+    ReleaseClaim(Write),
     Measure(Measurement),
 }
 
@@ -87,6 +92,7 @@ pub struct Core {
     cache: Cache,
     planning: Planning,
     binder: Binder,
+    releases: Releases,
     gangs: GangController,
     health: Health,
     runtimes: RuntimeWatch,
@@ -125,6 +131,7 @@ impl Core {
             cache: Cache::default(),
             planning: Planning::default(),
             binder: Binder::default(),
+            releases: Releases::default(),
             gangs: GangController::default(),
             health: Health::new(Arc::default()),
             runtimes: RuntimeWatch::default(),
@@ -158,6 +165,7 @@ impl Core {
             }
             Input::NodeHistory(records) => self.health.restore(&self.cache, records, now.wall),
             Input::BinderReply(call, reply) => self.on_binder_reply(&call, reply, now),
+            Input::ClaimReleased(write, result) => self.releases.on_reply(&write, result),
             Input::Deleted(deletion, result) => self.on_deleted(deletion, result, now),
             Input::Reported(report, result) => {
                 let attempt = self.reporter().and_then(|pods| pods.on_reply(report, result, now));
@@ -185,6 +193,8 @@ impl Core {
             }
             self.commands.push(Command::Binder(call));
         }
+        let releases = self.releases.take_writes(&self.cache, now.instant);
+        self.commands.extend(releases.into_iter().map(Command::ReleaseClaim));
         self.catch_up(now);
         if self.check_runtimes(now) {
             self.catch_up(now);
@@ -247,6 +257,7 @@ impl Core {
             self.next_explanation(now),
             self.next_deadline().map(|second| now.instant_of_second(second)),
             self.binder.next_timer(),
+            self.releases.next_wake(),
             self.health.next_change().map(|time| now.instant_of(time)),
             reporters.and_then(|all| all.pods.next_wake(self.binder.queued() > 0, now.instant)),
             reporters.and_then(|all| all.pod_groups.next_wake()),
@@ -409,6 +420,11 @@ impl Core {
         self.gangs.expire(&mut self.cache, now.second);
         let mut deltas = self.cache.take_deltas();
         loop {
+            for delta in &deltas {
+                if let Delta::DeviceOverlap(device) = delta {
+                    self.report_overlap(device, now);
+                }
+            }
             self.binder.review(&mut self.cache, &self.policy, &deltas, now.instant);
             for uid in &self.binder.take_released() {
                 self.health.left(uid);

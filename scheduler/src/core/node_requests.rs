@@ -5,7 +5,7 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 
 use cache::{Cache, Delta};
-use model::{GangKey, NodeRequest, Pod, Policy, Remark, Resources, Text, Usage};
+use model::{ClaimSource, GangKey, NodeRequest, Pod, Policy, Remark, Resources, Text, Usage};
 use tracing::warn;
 
 use super::Failure;
@@ -120,6 +120,10 @@ fn is_overlooked(set: &cache::PodSet) -> bool {
 
 /// The sizes of the pods to come are unknown. They get a stand-in for each device, or else for each CPU.
 fn request(cache: &Cache, key: &GangKey, now: i64) -> Option<NodeRequestWrite> {
+    // The template of a request cannot stand for a pod with claims.
+    let mut pods = cache.backlog().of_gang(key).filter_map(|(_, set)| set.pods().next());
+    pods.all(|pod| pod.claims().iter().all(|claim| claim.source == ClaimSource::Scheduler))
+        .then_some(())?;
     let sets = cache.backlog().of_gang(key).take(MOST_POD_SETS - 1).filter_map(|(_, set)| {
         let like = set.pods().next()?.clone();
         let within = cache
@@ -127,7 +131,7 @@ fn request(cache: &Cache, key: &GangKey, now: i64) -> Option<NodeRequestWrite> {
             .topology(like.gang.as_deref())
             .and_then(|topology| topology.required.clone());
         Some(WantedPods {
-            requests: like.shape.requests.clone(),
+            requests: like.declared().requests.clone(),
             count: set.count() as u64,
             within,
             like,

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use cache::{Cache, Delta};
 use model::{GangKey, Plan, Pod, Policy, Preemption, QueueStatus, Text, Uid};
 use planner::Planner;
-pub use planner::{clashes, still_fits};
+pub use planner::{are_still_offered, clashes, still_fits};
 use tracing::debug;
 
 use super::measurement::Measurement;

@@ -45,6 +45,7 @@ pub struct Metrics {
     worst_nodes: IntGaugeVec,
     pub gangs: IntGaugeVec,
     released_gangs: IntCounter,
+    device_overlaps: IntCounter,
     pub holds: IntGaugeVec,
     preemptions: IntCounterVec,
     preemption_victims: Histogram,
@@ -200,6 +201,10 @@ impl Metrics {
                 "weir_gangs_released_total",
                 "Gangs whose pods were deleted because they stayed incomplete.",
             )?,
+            device_overlaps: counter(
+                "weir_device_overlaps_total",
+                "Stored allocations that took more of a device or of its counters than was left.",
+            )?,
             holds: gauges(
                 "weir_holds",
                 "Jobs for which room is held.",
@@ -294,6 +299,7 @@ impl Metrics {
                 self.preemption_victims.observe(victims as f64);
             }
             Measurement::Deletion { outcome } => count(&self.deletions, outcome),
+            Measurement::DeviceOverlap => self.device_overlaps.inc(),
             Measurement::GangReleased => self.released_gangs.inc(),
             Measurement::EventsDropped(events) => self.dropped_events.inc_by(events),
             Measurement::Rejection { fault } => count(&self.rejections, fault),
@@ -316,9 +322,8 @@ impl Metrics {
         let Ok(_alone) = self.rendering.try_lock() else { return false };
         let QueueGauges { share, fair_share, used, waiting, guarantee, cap } = &self.queues;
         [share, fair_share, used, waiting, guarantee, cap].into_iter().for_each(GaugeVec::reset);
-        let in_base_units = |resource: &str, amount: u64| {
-            amount as f64 / if resource == "cpu" { 1000.0 } else { 1.0 }
-        };
+        let in_base_units =
+            |resource: &str, amount: u64| amount as f64 / model::Resources::unit(resource) as f64;
         for queue in queue_statuses {
             share.with_label_values(&[&queue.path]).set(queue.share);
             fair_share.with_label_values(&[&queue.path]).set(queue.fair_share);

@@ -217,8 +217,16 @@ impl View {
     /// The resources worth showing: devices first.
     pub fn resources(&self) -> Vec<&Text> {
         let names = || self.capacity.iter().map(|(name, _)| name);
-        let devices = names().filter(|name| Resources::is_extended(name)).take(2);
-        devices.chain(names().filter(|name| matches!(name.as_str(), "cpu" | "memory"))).collect()
+        let mut devices = Vec::from_iter(names().filter(|name| Resources::is_extended(name)));
+        // A driver may publish classes that nobody uses.
+        devices.sort_by_key(|name| {
+            self.samples.back().is_none_or(|sample| sample.used.get(name) == 0)
+        });
+        devices.truncate(2);
+        devices
+            .into_iter()
+            .chain(names().filter(|name| matches!(name.as_str(), "cpu" | "memory")))
+            .collect()
     }
 
     /// Those with most pods first.

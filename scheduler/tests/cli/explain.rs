@@ -42,6 +42,7 @@ fn the_json_has_the_cause_the_counts_the_miss_and_the_place() {
             {"cause": "Taint", "text": "with the untolerated taint spot", "nodes": 1},
         ],
         "nearestMiss": {"node": "n", "rules": [], "shortages": [{"resource": "cpu", "asked": 3000, "free": 2000}]},
+        "nearestDevice": null,
         "line": {"queue": "default", "place": 3, "of": 4},
         "expectedStart": null,
         "forecast": {"earliest": null, "likely": null, "latest": null, "neverFits": true},

@@ -74,7 +74,10 @@ fn pods_that_cannot_be_checked_wait_and_stop_no_other() {
             pod("odd", "2 cores", ""),
             "spec.containers[0].resources.limits.cpu: \"2 cores\" is not a quantity",
         ),
-        (pod("odd", "1", "resourceClaims: [{name: gpu}]"), "DRA resource claims"),
+        (
+            pod("odd", "1", "resourceClaims: [{name: gpu, resourceClaimName: gpu}]"),
+            "ResourceClaim gpu does not exist",
+        ),
         (pod("odd", "1", "schedulingGates: [{name: quota}]"), "scheduling gates: quota"),
         (pod("odd", "1", "volumes: [{name: v, ephemeral: {}}]"), "Claim odd-v does not exist"),
         (pod("odd", "1", "nodeSelector: {role: }"), "node affinity or selector"),

@@ -1,6 +1,7 @@
 //! The commands as users run them, without a cluster.
 
 mod declarations;
+mod devices;
 mod explain;
 mod files;
 mod replay;
@@ -92,7 +93,7 @@ fn the_example_prints_what_the_readme_shows() {
 #[test]
 fn the_json_lists_placements_and_pending_pods() {
     let expected = json!({
-        "placements": [{"namespace": "default", "pod": "b", "node": "n"}],
+        "placements": [{"namespace": "default", "pod": "b", "node": "n", "devices": []}],
         "pending": [{
             "namespace": "default",
             "pod": "a",

@@ -74,7 +74,7 @@ fn a_workload_that_has_pods_gets_only_the_rest_and_a_drain_moves_them() {
     );
     assert_eq!(
         drained["placements"],
-        json!([{"namespace": "default", "pod": "old", "node": "other"}])
+        json!([{"namespace": "default", "pod": "old", "node": "other", "devices": []}])
     );
 }
 

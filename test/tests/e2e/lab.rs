@@ -22,7 +22,7 @@ fn output(mut command: Command) -> String {
 #[test]
 fn the_races_run() {
     let table = output(lab(&["race", "--percent=4"]));
-    assert_eq!(table.matches(", 0 violations").count(), 12, "{table}");
+    assert_eq!(table.matches(", 0 violations").count(), 15, "{table}");
 }
 
 #[test]
@@ -37,8 +37,8 @@ fn a_crowd_and_a_tenfold_cluster_are_measured() {
 #[test]
 fn a_busy_cluster_is_refilled_from_every_kind_of_backlog() {
     let table = output(lab(&["busy", "--percent=1"]));
-    assert_eq!(table.matches(", 0 violations").count(), 7, "{table}");
-    assert_eq!(table.matches("times the idle time").count(), 6, "{table}");
+    assert_eq!(table.matches(", 0 violations").count(), 8, "{table}");
+    assert_eq!(table.matches("times the idle time").count(), 7, "{table}");
     assert!(table.contains("times kube-scheduler's time"), "{table}");
 }
 

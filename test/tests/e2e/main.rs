@@ -5,6 +5,7 @@ mod answers;
 mod availability;
 mod client;
 mod declarations;
+mod devices;
 mod differential;
 mod faults;
 mod gangs;

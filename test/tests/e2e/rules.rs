@@ -99,14 +99,14 @@ async fn a_tolerated_soft_taint_wins_over_an_untolerated_one() {
 }
 
 #[tokio::test]
-async fn gated_pods_and_pods_with_resource_claims_wait() {
+async fn gated_pods_and_pods_without_their_resource_claims_wait() {
     let gated = pod("gated", 1).spec(json!({"schedulingGates": [{"name": "example.com/wait"}]}));
     let claiming = pod("claiming", 1)
         .spec(json!({"resourceClaims": [{"name": "gpu", "resourceClaimName": "gpu"}]}));
     let scene = Scene::start([node("n1", 4), gated, claiming]).await;
     assert_eq!(
-        scene.waits("claiming", "which weir does not allocate").await["reason"],
-        "Unsupported"
+        scene.waits("claiming", "The ResourceClaim gpu does not exist.").await["reason"],
+        "WaitingForDevices"
     );
     assert_eq!(scene.waits("gated", "").await["reason"], "SchedulingGated");
     scene.api.patch(&path("gated"), json!({"spec": {"schedulingGates": null}})).await.unwrap();

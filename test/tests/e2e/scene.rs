@@ -50,7 +50,7 @@ pub fn unscheduled(pod: &Value) -> Option<&Value> {
 /// Has admission deny the binds and updates of some resources for which a CEL expression holds.
 /// Returns once it denies a bind of the pod `example`.
 pub async fn forbid(api: &Api, example: &str, resources: &[&str], expression: &str) {
-    let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE", "UPDATE"], "resources": resources});
+    let rule = json!({"apiGroups": ["", "resource.k8s.io"], "apiVersions": ["v1"], "operations": ["CREATE", "UPDATE"], "resources": resources});
     let validation = json!({"expression": format!("!({expression})"), "message": FORBIDDEN});
     let policy =
         json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [validation]});
@@ -86,7 +86,14 @@ impl Scene {
     }
 
     pub async fn without_weir(objects: impl IntoIterator<Item = Object>) -> Self {
-        let control_plane = ControlPlane::start().await.unwrap();
+        Self::on(ControlPlane::start().await.unwrap(), objects).await
+    }
+
+    /// With these objects, and without weir.
+    pub async fn on(
+        control_plane: ControlPlane,
+        objects: impl IntoIterator<Item = Object>,
+    ) -> Self {
         let api = control_plane.api.clone();
         let scene =
             Self { kubelet: Kubelet::start(&api).await.unwrap(), api, weir: None, control_plane };
@@ -262,6 +269,7 @@ impl Scene {
         let (nodes, pods) =
             (self.api.list(NODES).await.unwrap(), self.api.list(PODS).await.unwrap());
         assert_eq!(checker::violations(&nodes, &pods), [""; 0]);
+        assert_eq!(weir_test::devices::violations(&self.api).await.unwrap(), [""; 0]);
         assert_eq!(self.kubelet.take_complaints(), [""; 0]);
         let log = self.weir().process.log();
         assert!(!log.contains("these permissions") && !log.contains("is forbidden: User"), "{log}");

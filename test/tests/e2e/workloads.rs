@@ -134,7 +134,10 @@ async fn plan_reads_what_kubectl_writes() {
         let output = weir.args(["plan", "-o", "json", "-f"]).arg(dump).output().unwrap();
         assert_eq!(String::from_utf8_lossy(&output.stderr), "");
         let plan: Value = serde_json::from_slice(&output.stdout).unwrap();
-        assert_eq!(plan["placements"], json!([{"namespace": "default", "pod": "a", "node": "n1"}]));
+        assert_eq!(
+            plan["placements"],
+            json!([{"namespace": "default", "pod": "a", "node": "n1", "devices": []}])
+        );
         assert_eq!(plan["pending"][0]["pod"], "b");
     }
 }

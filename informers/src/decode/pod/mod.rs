@@ -1,6 +1,7 @@
 //! Pods.
 
 mod annotations;
+mod claims;
 mod features;
 mod gang;
 mod history;
@@ -12,13 +13,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use model::{
-    Change, Condition, Failure, GroupKind, Membership, Obstacle, Owner, QueueName, Shape,
-    StartLink, Text, Uid,
+    Change, Condition, DeviceClass, Failure, GroupKind, Membership, Obstacle, Owner, QueueName,
+    Resources, Shape, StartLink, Text, Uid,
 };
 use requests::{ContainerStatus, Requirements};
-use rules::{Affinity, Port, SpreadConstraint, Toleration};
+pub use rules::Toleration;
+use rules::{Affinity, Port, SpreadConstraint};
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use super::quantity::ResourceList;
@@ -50,7 +51,7 @@ struct Spec {
     host_users: Option<bool>,
     os: Option<Named>,
     scheduling_gates: Vec<Named>,
-    resource_claims: Vec<IgnoredAny>,
+    resource_claims: Vec<claims::Entry>,
     scheduling_group: Option<gang::SchedulingGroup>,
     workload_ref: Option<gang::WorkloadRef>,
     active_deadline_seconds: Option<i64>,
@@ -95,6 +96,8 @@ struct Status {
     init_container_statuses: Vec<ContainerStatus>,
     resources: Requirements,
     allocated_resources: ResourceList,
+    resource_claim_statuses: Vec<claims::Entry>,
+    extended_resource_claim_status: claims::Entry,
     /// Where releases before 1.33 say that a resize is infeasible.
     resize: Text,
 }
@@ -169,6 +172,7 @@ impl Kind for Pod {
             is_ready: status.condition("Ready").is_some_and(|ready| ready.status == "True"),
             start_link: link.and_then(|text| StartLink::parse(text)).map(Box::new),
             leads: gang::leads(&metadata),
+            devices: claims::devices(&spec, &status, &pod.namespace),
             queue: queue(&metadata, pod.gang.as_deref()),
             never_preempts: spec.preemption_policy == "Never",
             is_protected: metadata
@@ -181,14 +185,20 @@ impl Kind for Pod {
             nominated_in_status: nominated.cloned(),
             ..pod
         };
-        let obstacle =
-            || obstacle(&spec).or_else(|| annotations::obstacle(&metadata)).or(misdeclared);
+        let requests = requests::effective(&spec, &status);
+        let obstacle = || {
+            obstacle(&spec, &requests)
+                .or_else(|| claims::private_share(&metadata, &spec, &requests))
+                .or_else(|| annotations::obstacle(&metadata))
+                .or(misdeclared)
+        };
+        let obstacle = pod.node.is_none().then(obstacle).flatten();
         let mounts = mounts::mounts(&spec.volumes, &pod);
         let shape = Shape {
-            requests: requests::effective(&spec, &status),
+            requests,
             has_volumes: !mounts.is_empty(),
             disks: mounts::disks(&spec.volumes),
-            obstacle: pod.node.is_none().then(obstacle).flatten(),
+            obstacle,
             ..rules::shape(spec, &status, &metadata)
         };
         let only_node = pod.node.is_none().then(|| rules::only_node(&shape.node_rules)).flatten();
@@ -264,11 +274,11 @@ fn queue(metadata: &Metadata, gang: Option<&Membership>) -> QueueName {
     }
 }
 
-fn obstacle(spec: &Spec) -> Option<Obstacle> {
+fn obstacle(spec: &Spec, requests: &Resources) -> Option<Obstacle> {
     if !spec.scheduling_gates.is_empty() {
         Some(Obstacle::Gated(spec.scheduling_gates.iter().map(|gate| gate.name.clone()).collect()))
-    } else if !spec.resource_claims.is_empty() {
-        Some(Obstacle::ResourceClaims)
+    } else if requests.iter().any(|(name, _)| DeviceClass::is_resource(name)) {
+        Some(Obstacle::Unsupported("the quota name of a device class as a resource".into()))
     } else {
         None
     }

@@ -1,6 +1,8 @@
 //! A pod's requests, as the kubelet counts them.
 
-use model::{Resources, Text};
+use std::collections::BTreeMap;
+
+use model::{DeviceClass, Resources, Text};
 use serde::Deserialize;
 
 use super::{Container, Spec, Status};
@@ -64,7 +66,18 @@ pub fn effective(spec: &Spec, status: &Status) -> Resources {
     total.extend(pod_level);
     add(&mut total, &spec.overhead);
     total.insert(Resources::PODS.into(), Quantity::ONE);
+    // No node advertises these. The cache counts the devices that serve them.
+    total.retain(|name, _| !name.starts_with(DeviceClass::IMPLICIT_PREFIX));
     total.iter().map(|(name, quantity)| (name.clone(), quantity.amount(name))).collect()
+}
+
+/// A container's extended resources, by name.
+pub fn extended(container: &Container) -> impl Iterator<Item = (Text, u64)> {
+    let Requirements { requests, limits } = &container.resources;
+    let all = limits.iter().chain(requests).filter(|(name, _)| Resources::is_extended(name));
+    let amounts =
+        BTreeMap::from_iter(all.map(|(name, quantity)| (name.clone(), quantity.amount(name))));
+    amounts.into_iter().filter(|&(_, count)| count > 0)
 }
 
 /// Whether the pod has no request and no limit of cpu or memory.

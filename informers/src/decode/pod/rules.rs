@@ -203,7 +203,7 @@ fn narrow(selector: &mut Option<Selector>, owner: &Metadata, keys: &[Text], oper
 
 impl Toleration {
     /// `None` if it tolerates nothing, as with an unknown operator or effect.
-    fn resolve(self) -> Option<model::Toleration> {
+    pub fn resolve(self) -> Option<model::Toleration> {
         let values = match self.operator.as_str() {
             "" | "Equal" => Tolerates::Equal(self.value),
             "Exists" => Tolerates::Any,

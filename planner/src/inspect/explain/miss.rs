@@ -1,5 +1,6 @@
 //! The nodes that come closest to taking a pod.
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use cache::Cache;
@@ -38,6 +39,7 @@ pub fn nearest(cache: &Cache, policy: &Policy, now: i64, pod: &Pod) -> Vec<Miss>
         Some(Miss {
             node: node.name.clone(),
             rules,
+            device: transaction.nearest_device(class, id),
             shortages: amounts.filter(|(_, asked, free)| asked > free).collect(),
         })
     };
@@ -50,7 +52,8 @@ pub fn nearest(cache: &Cache, policy: &Policy, now: i64, pod: &Pod) -> Vec<Miss>
             miss.shortages.iter().filter(|(name, asked, _)| *asked > allocatable.get(name)).count();
         let distance: f64 =
             miss.shortages.iter().map(|&(_, asked, free)| 1.0 - free as f64 / asked as f64).sum();
-        (miss.rules.len() + too_small, (distance * 1e6) as u64)
+        let flaw = miss.device.as_ref().map(|one| one.flaw.clone());
+        (miss.rules.len() + too_small, (distance * 1e6) as u64, Reverse(flaw))
     });
     let mut seen = BTreeSet::new();
     misses.retain(|(miss, allocatable)| {

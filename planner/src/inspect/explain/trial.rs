@@ -64,10 +64,9 @@ impl Trial<'_> {
                     changes.extend(node(name).map(|old| Change::Node(old.uncordoned())))
                 }
                 Remedy::AddNodes { like, count } => {
-                    let copies = node(like)
-                        .into_iter()
-                        .flat_map(|like| (1..=*count).map(move |at| like.copy(at)));
-                    changes.extend(copies.map(Change::Node));
+                    let copies =
+                        |like| Change::copies(&like, *count, cache.devices().inventory.slices());
+                    changes.extend(node(like).into_iter().flat_map(copies));
                 }
                 Remedy::RaiseCap { queue, quota, to } => {
                     let quotas = policy

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use model::{NodeId, Pod};
+use model::{DeviceClass, NodeId, Pod};
 
 use crate::collections::{IndexMap, IndexSet, number, sorted};
 use crate::index::queues::ROOT;
@@ -19,6 +19,8 @@ use crate::timeline::End;
 
 /// The worth of an average pod.
 pub const POD_WORTH: u64 = 1 << 12;
+/// So many classes that select among devices tell nodes apart for the flow.
+const MOST_PICKY_CLASSES: usize = 32;
 
 pub struct Demand<'a> {
     pub class: &'a Class<'a>,
@@ -232,6 +234,8 @@ impl<'t, 'a> Batch<'t, 'a> {
             topologies.map(|topology| (Arc::as_ptr(topology), topology)).collect();
         let shunned = classes().filter_map(|class| class.advice).flat_map(|advice| &advice.shunned);
         let shunned = sorted(shunned.filter_map(|name| snapshot.node_id(name)));
+        let picky = (0..self.demands.len()).filter(|&class| self.class(class).is_picky());
+        let picky = Vec::from_iter(picky.take(MOST_PICKY_CLASSES));
         let groups = number(self.nodes.iter().map(|&node| {
             // A node that weir backs off from is a group of its own.
             let is_alone =
@@ -242,6 +246,11 @@ impl<'t, 'a> Batch<'t, 'a> {
                 named.get(&node),
                 snapshot.contention(node),
                 domains,
+                Vec::from_iter(
+                    picky
+                        .iter()
+                        .map(|&class| self.transaction.device_rank(self.class(class), node)),
+                ),
                 is_alone.then_some(node),
             )
         }));
@@ -269,7 +278,13 @@ impl<'t, 'a> Batch<'t, 'a> {
         for (Demand { class, .. }, worth) in self.demands.iter().zip(&mut self.worths) {
             let unit = class.scarcest(&pressures);
             let size = class.need(unit) as f64 * totals[unit].0 / totals[unit].1.max(1.0);
-            *worth = (POD_WORTH as f64 * (1.0 + size) / 2.0).round() as u64;
+            // A share is worth its size, as far as such shares can fill a device: a flow does not see the gaps.
+            let (need, whole) = (class.need(unit).max(1), DeviceClass::WHOLE);
+            let filled =
+                if need < whole { (whole - whole % need) as f64 / whole as f64 } else { 1.0 };
+            let part =
+                if self.snapshot.is_shareable(unit) { size * filled } else { (1.0 + size) / 2.0 };
+            *worth = (POD_WORTH as f64 * part).round().max(1.0) as u64;
         }
     }
 }

@@ -10,6 +10,7 @@ use super::fit;
 use crate::job::{self, Job};
 use crate::state::class::Candidate;
 use crate::state::snapshot::Snapshot;
+use crate::state::transaction::most_copies;
 
 #[derive(Default)]
 pub struct Capacities {
@@ -107,5 +108,6 @@ fn copies(
         u128::from(state.allocatable(name)).saturating_sub(taken) as u64
     };
     let copies = member.class.shape.requests.iter().map(|(name, amount)| room(name) / amount).min();
-    copies.filter(|_| member.class.filter.admits(node)).unwrap_or(0)
+    let copies = copies.filter(|&copies| copies > 0 && member.class.filter.admits(node));
+    copies.map_or(0, |copies| copies.min(most_copies(snapshot, member.class, node)))
 }

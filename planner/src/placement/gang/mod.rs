@@ -24,6 +24,13 @@ const MOST_DOMAINS: usize = 32;
 
 /// Assumes the minimum, and withholds what the gang needs beyond that. Leaves no trace if it cannot.
 pub fn place<'a>(transaction: &mut Transaction<'a>, job: &Job<'a>) -> bool {
+    // The first members may take the devices that they like best, and leave none to the last.
+    place_members(transaction, job)
+        || (job.parts.iter().any(|part| part.class().has_alternatives)
+            && transaction.frugally(|transaction| place_members(transaction, job)))
+}
+
+fn place_members<'a>(transaction: &mut Transaction<'a>, job: &Job<'a>) -> bool {
     let Some(open) = fit::open_nodes(transaction, job) else { return false };
     let (nodes, checkpoint) = (transaction.snapshot.nodes, transaction.checkpoint());
     let selections = job.selections(|part| fit::room(transaction, part, &open));

@@ -83,20 +83,21 @@ impl<'a> Departures<'a> for Movable<'_, 'a> {
     }
 }
 
-/// `None` if a rule between pods concerns it. Room that is kept stands for resources only, so such a rule
+/// `None` if a rule between pods concerns it, or not any device will do. Room that is kept stands for resources only, so such a rule
 /// could bar the replacement after all.
 fn replacement<'a>(
     transaction: &mut Transaction<'a>,
     running: RunningPod<'a>,
 ) -> Option<Candidate<'a>> {
-    let (snapshot, pod) = (transaction.snapshot, Arc::new(running.pod.replacement()));
+    let (snapshot, (pod, key)) =
+        (transaction.snapshot, transaction.snapshot.cache.replacement(running.pod));
     if pod.shape.terms().next().is_some() || pod.shape.constraints().next().is_some() {
         return None;
     }
-    let set = snapshot.made_up_sets.alloc(PodSet::new(Arc::new(snapshot.cache.key_of(&pod))));
-    set.insert(&pod);
+    let set = snapshot.made_up_sets.alloc(PodSet::new(Arc::new(key)));
+    set.insert(&Arc::new(pod));
     let class = transaction.class_of(set);
-    let is_free = class.terms.required().next().is_none();
+    let is_free = class.terms.required().next().is_none() && !class.is_picky();
     is_free.then_some(Candidate {
         class,
         queue: running.queue?,

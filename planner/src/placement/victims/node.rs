@@ -1,13 +1,18 @@
 //! The cheapest way to make room for one pod on one node.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
+use cache::Devices;
 use model::NodeId;
 
 use super::departures::{Cost, Departures};
 use crate::index::running::RunningPod;
 use crate::state::class::Candidate;
 use crate::state::transaction::Transaction;
+
+/// Of one node, on which victims are sought apart.
+const MOST_DEVICES: usize = 16;
 
 /// Who is asked to leave first: by priority or end, those that fail no Job and take no others along, the youngest.
 type Order = (i64, (bool, bool), u64);
@@ -100,7 +105,51 @@ pub fn clear<'a>(
     let is_new = pods.iter().map(|(_, running)| &running.pod.uid).ne(before);
     let largest =
         is_new.then(|| in_order(departures, transaction, candidate, node, &pods)).flatten();
-    cheapest.into_iter().chain(largest).min_by_key(|(cost, _)| *cost)
+    let mut best = cheapest.into_iter().chain(largest).min_by_key(|(cost, _)| *cost);
+    for pods in if class.devices.is_empty() { Vec::new() } else { by_device(transaction, &pods) } {
+        let other = in_order(departures, transaction, candidate, node, &pods);
+        best = best.into_iter().chain(other).min_by_key(|(cost, _)| *cost);
+    }
+    best
+}
+
+/// Shares and partitions make room only together with others of the same device. So for each device that is
+/// divided, this is an order in which those come first, the largest at the front.
+fn by_device<'a>(
+    transaction: &Transaction<'a>,
+    pods: &[(Order, RunningPod<'a>)],
+) -> Vec<Vec<(Order, RunningPod<'a>)>> {
+    let Devices { inventory, claims, .. } = transaction.snapshot.cache.devices();
+    let mut users = BTreeMap::<_, Vec<_>>::new();
+    for (at, (_, running)) in pods.iter().enumerate() {
+        for one in running
+            .pod
+            .claim_keys()
+            .filter_map(|key| claims.allocation(key))
+            .flat_map(|all| all.held())
+        {
+            let Some(device) = inventory.device(&one.device) else { continue };
+            let whole =
+                device.counters.keys().next().or(one.share.as_ref().map(|_| &device.id.name));
+            let size = device
+                .kind
+                .counts(one.share.as_ref())
+                .charged
+                .iter()
+                .map(|(_, amount)| amount)
+                .max();
+            whole.into_iter().for_each(|name| {
+                users.entry((&device.id.pool, name)).or_default().push((at, size))
+            });
+        }
+    }
+    let order = |users: Vec<(usize, Option<u64>)>| {
+        let mut places = Vec::from_iter(0..pods.len());
+        places
+            .sort_by_key(|&at| Reverse(users.iter().find(|user| user.0 == at).map(|user| user.1)));
+        places.into_iter().map(|at| pods[at]).collect()
+    };
+    users.into_values().take(MOST_DEVICES).map(order).collect()
 }
 
 /// Removes pods until the candidate fits, then spares those that it can, the dearest first.

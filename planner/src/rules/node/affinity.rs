@@ -6,7 +6,7 @@ use model::{Cause, Node, NodeRules, NodeTerm, Operator, Requirement};
 const POINTS: u64 = 2000;
 
 pub fn check(rules: &NodeRules, node: &Node) -> Option<Cause> {
-    let any = |terms: &Vec<NodeTerm>| terms.iter().any(|term| matches(term, node));
+    let any = |terms: &Vec<NodeTerm>| terms.iter().any(|term| term.matches(node));
     let allowed = rules.selector.matches(&node.labels) && rules.affinity.as_ref().is_none_or(any);
     (!allowed).then_some(Cause::NodeAffinity)
 }
@@ -14,7 +14,7 @@ pub fn check(rules: &NodeRules, node: &Node) -> Option<Cause> {
 pub fn penalty(rules: &NodeRules, node: &Node) -> i64 {
     let weight = |(weight, _): &(u32, NodeTerm)| u64::from(*weight);
     let all: u64 = rules.preferred.iter().map(weight).sum();
-    let missed = rules.preferred.iter().filter(|(_, term)| !matches(term, node));
+    let missed = rules.preferred.iter().filter(|(_, term)| !term.matches(node));
     (POINTS * missed.map(weight).sum::<u64>()).div_ceil(all.max(1)) as i64
 }
 
@@ -43,19 +43,6 @@ pub fn on_fields(rules: &NodeRules) -> impl Iterator<Item = &Requirement> {
 
 fn terms(rules: &NodeRules) -> impl Iterator<Item = &NodeTerm> {
     rules.affinity.iter().flatten().chain(rules.preferred.iter().map(|(_, term)| term))
-}
-
-/// An empty term matches no node.
-fn matches(term: &NodeTerm, node: &Node) -> bool {
-    let matches_field = |field: &Requirement| {
-        field.key == "metadata.name"
-            && matches!(field.operator, Operator::In | Operator::NotIn)
-            && field.values.len() == 1
-            && field.allows(Some(&node.name))
-    };
-    !(term.labels.0.is_empty() && term.fields.is_empty())
-        && term.labels.matches(&node.labels)
-        && term.fields.iter().all(matches_field)
 }
 
 #[cfg(test)]

@@ -1,6 +1,6 @@
 //! Taints and tolerations.
 
-use model::{Cause, Node, NodeRules, Taint, TaintEffect, Text, Tolerates};
+use model::{Cause, Node, NodeRules, Taint, TaintEffect, Text, Tolerates, Toleration};
 
 const POINTS_PER_SOFT_TAINT: i64 = 3000;
 
@@ -10,25 +10,27 @@ pub fn check(rules: &NodeRules, node: &Node) -> Option<Cause> {
 
 pub fn check_each(rules: &NodeRules, node: &Node) -> impl Iterator<Item = Cause> {
     let hard = node.taints.iter().filter(|taint| taint.effect != TaintEffect::PreferNoSchedule);
-    hard.filter(|taint| !is_tolerated(taint, rules)).map(|taint| Cause::Taint(taint.key.clone()))
+    hard.filter(|taint| !is_tolerated(taint, &rules.tolerations))
+        .map(|taint| Cause::Taint(taint.key.clone()))
 }
 
 pub fn penalty(rules: &NodeRules, node: &Node) -> i64 {
     let soft = node.taints.iter().filter(|taint| taint.effect == TaintEffect::PreferNoSchedule);
-    soft.filter(|taint| !is_tolerated(taint, rules)).count() as i64 * POINTS_PER_SOFT_TAINT
+    soft.filter(|taint| !is_tolerated(taint, &rules.tolerations)).count() as i64
+        * POINTS_PER_SOFT_TAINT
 }
 
 /// Of a taint that the node controller would add.
 pub fn would_tolerate(key: &'static str, rules: &NodeRules) -> bool {
     let (key, effect) = (Text::new_static(key), TaintEffect::NoSchedule);
-    is_tolerated(&Taint { key, value: Text::default(), effect }, rules)
+    is_tolerated(&Taint { key, value: Text::default(), effect }, &rules.tolerations)
 }
 
-fn is_tolerated(taint: &Taint, rules: &NodeRules) -> bool {
+pub fn is_tolerated(taint: &Taint, tolerations: &[Toleration]) -> bool {
     // Kubernetes takes no plus sign and no leading zero here.
     let number =
         || taint.value.parse::<i64>().ok().filter(|number| number.to_string() == taint.value);
-    rules.tolerations.iter().any(|toleration| {
+    tolerations.iter().any(|toleration| {
         (toleration.key.is_empty() || toleration.key == taint.key)
             && toleration.effect.is_none_or(|effect| effect == taint.effect)
             && match &toleration.values {

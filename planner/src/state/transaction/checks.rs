@@ -12,6 +12,9 @@ use crate::rules::node::backoff;
 use crate::state::class::{Candidate, Class};
 use crate::timeline::{END, End, NOW, Stage, Stages};
 
+/// For each alternative of a claim that a node cannot serve: half of a missed node affinity.
+const POINTS_PER_ALTERNATIVE: i64 = 1000;
+
 impl<'a> Transaction<'a> {
     pub fn stage(&self) -> Stage {
         self.stage
@@ -84,6 +87,7 @@ impl<'a> Transaction<'a> {
                     .all(|stage| class.terms.objection(self.counters(), node, stage).is_none()))
             && self.objection(candidate, node).is_none()
             && self.volume_objection(class, node).is_none()
+            && self.device_objection(class, node, self.reach(candidate, node)).is_none()
     }
 
     pub fn admits(&self, candidate: Candidate<'_>, node: NodeId) -> bool {
@@ -137,6 +141,8 @@ impl<'a> Transaction<'a> {
         }
         let free = |name: &str| self.snapshot.nodes.column(name).map_or(0, self.free(node));
         let own = of_rules + self.shunning(class, node) + backoff::tightness(class.advice, free);
+        let rank = class.has_alternatives.then(|| self.device_rank(class, node)).flatten();
+        let own = own + rank.unwrap_or(0) as i64 * POINTS_PER_ALTERNATIVE;
         let points = class.terms.preferred.iter().filter(|one| counts(one)).map(|one| {
             self.counters()[one.counter]
                 .at(node, self.stage)
@@ -175,27 +181,38 @@ impl<'a> Transaction<'a> {
         if snapshot.cache.has_claims() && self.is_claimed(candidate, node) {
             return Some(Cause::Claimed);
         }
-        queues.all[candidate.queue].binding.first()?;
-        let more =
-            |quota: &Quota| quota.asked(&candidate.class.shape.requests, snapshot.node(node));
+        queues.caps(candidate.queue).next()?;
+        let class = candidate.class;
+        let grant = class
+            .devices
+            .first()
+            .and_then(|_| self.grant(candidate, node, self.reach(candidate, node)));
+        let surplus = grant.unwrap_or_default().surplus;
+        let more = |quota: &Quota| {
+            let asked = |amounts| quota.asked(amounts, snapshot.node(node));
+            asked(&class.shape.requests).saturating_add(asked(&surplus))
+        };
         let (quota, _) =
             self.quotas.breach(candidate.queue, self.in_use(self.reach(candidate, node)), more)?;
         Some(Cause::Capped(queues.all[queues.quotas[quota].queue].name.clone()))
     }
 
-    /// Why other pods or its volumes keep a class off a node in this stage.
+    /// Why other pods, its volumes or its devices keep a class off a node in this stage.
     pub fn rule_objection(&self, class: &Class<'_>, node: NodeId) -> Option<Cause> {
         let skews = || class.terms.skews.iter();
         (skews().find_map(|skew| skew.misses_label(self.snapshot.node(node)?)))
             .or_else(|| class.terms.objection(self.counters(), node, self.stage))
             .or_else(|| skews().find_map(|skew| skew.check(self.counters(), node, self.stage)))
             .or_else(|| self.volume_objection(class, node))
+            .or_else(|| self.device_objection(class, node, self.stage..self.stage + 1))
     }
 
     /// Whether only the pods on a node itself can keep a class off it.
     pub fn minds_only_its_host(&self, class: &Class<'_>) -> bool {
         class.terms.followed().next().is_none()
             && class.claims.mounts.is_empty()
+            && (class.devices.is_empty()
+                || !self.snapshot.cache.devices().inventory.has_remote_devices())
             && class.terms.required().all(|id| self.counters()[id].topology.is_per_host())
     }
 
@@ -262,7 +279,10 @@ impl<'a> Transaction<'a> {
         if repels_itself || self.would_probe(class, node) {
             return 1;
         }
-        class.copies(self.room.free(node, self.reach(candidate, node)))
+        let stages = self.reach(candidate, node);
+        class
+            .copies(self.room.free(node, stages.clone()))
+            .min(self.device_copies(class, node, stages))
     }
 
     fn volume_objection(&self, class: &Class<'_>, node: NodeId) -> Option<Cause> {

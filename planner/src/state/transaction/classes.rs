@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::rc::Rc;
 
-use cache::{PodSet, SubjectId, VolumeNeed};
+use cache::{DeviceNeed, PodSet, SubjectId, VolumeNeed};
 use model::{Advice, NodeRules, PodConstraint, Shape};
 use rustc_hash::FxHashMap;
 
@@ -24,6 +24,7 @@ struct Key<'a> {
     subjects: Vec<SubjectId>,
     selected_by: Vec<(&'a PodConstraint, SubjectId)>,
     volumes: &'a [VolumeNeed],
+    devices: &'a [DeviceNeed],
     advice: Option<&'a Advice>,
 }
 
@@ -45,6 +46,7 @@ impl<'a> Transaction<'a> {
                 .unwrap_or_default(),
             selected_by: cache.affinity().constraints_on(&key.namespace, &key.labels),
             volumes: &key.volumes,
+            devices: &key.devices,
             advice: key.advice.as_deref(),
         };
         self.class(class, || {
@@ -56,7 +58,15 @@ impl<'a> Transaction<'a> {
     pub fn class_of_shape(&mut self, shape: &'a Shape, priority: i32) -> &'a Class<'a> {
         let (subjects, selected_by) = Default::default();
         self.class(
-            Key { priority, shape, subjects, selected_by, volumes: &[], advice: None },
+            Key {
+                priority,
+                shape,
+                subjects,
+                selected_by,
+                volumes: &[],
+                devices: &[],
+                advice: None,
+            },
             Claims::default,
         )
     }
@@ -89,8 +99,32 @@ impl<'a> Transaction<'a> {
             subjects: key.subjects.clone(),
             claims: claims(),
             has_volume_objection: Cell::new(false),
+            devices: key.devices,
+            has_device_objection: Cell::new(false),
+            is_flexible: !key.devices.is_empty()
+                && key.devices.iter().all(|need| is_flexible(need, shape)),
+            has_alternatives: key.devices.iter().any(|need| match need {
+                DeviceNeed::Unshared(spec) => spec.has_alternatives(),
+                DeviceNeed::Named(key) => {
+                    snapshot.cache.devices().claims.get(key).is_some_and(|claim| {
+                        claim.allocation.is_none() && claim.spec.has_alternatives()
+                    })
+                }
+                DeviceNeed::Extended(_) | DeviceNeed::Blocked(_) => false,
+            }),
         });
         self.classes.by_key.insert(key, class);
         class
     }
+}
+
+/// An init container with devices of its own makes a pod take more than it requests.
+fn is_flexible(need: &DeviceNeed, shape: &Shape) -> bool {
+    let (DeviceNeed::Unshared(spec) | DeviceNeed::Extended(spec)) = need else { return false };
+    let is_requested = |name| {
+        let all = spec.alternatives().filter(|one| one.resource.as_ref() == Some(name));
+        all.filter_map(|one| one.count).sum::<usize>() as u64 <= shape.requests.get(name)
+    };
+    spec.is_flexible()
+        && spec.alternatives().filter_map(|one| one.resource.as_ref()).all(is_requested)
 }

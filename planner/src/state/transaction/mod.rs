@@ -5,10 +5,14 @@
 //! searches and the flow all work on the same state and roll back what they do not keep.
 //!
 //! This file has the operations. `checks` says what may go where, `holds` what may use held room,
-//! and `classes` makes the classes.
+//! `devices` which devices a pod gets unless they are only `counted`,
+//! `grants` records those, and `classes` makes the classes.
 
 mod checks;
 mod classes;
+mod counted;
+mod devices;
+mod grants;
 mod holds;
 
 use std::cell::OnceCell;
@@ -16,8 +20,11 @@ use std::collections::BTreeMap;
 
 use cache::Gang;
 use classes::Classes;
+pub use devices::most_copies;
+use grants::Grants;
 pub use holds::Due;
 use holds::Holder;
+use index_vec::IndexVec;
 use model::{
     DisruptionBudget, GangKey, Multiset, NodeId, Pod, Quota, Resources, Text, Uid, Usage,
     VolumeChoice,
@@ -72,6 +79,9 @@ pub struct Transaction<'a> {
     volumes: volumes::Assumed<'a>,
     /// By place in the log, for the assumptions that have volumes.
     volume_entries: BTreeMap<Checkpoint, volumes::Entry<'a>>,
+    grants: Grants<'a>,
+    has_like_devices: IndexVec<NodeId, OnceCell<bool>>,
+    is_frugal: bool,
     /// The nodes that this round has given their probe pod.
     probed: Multiset<NodeId>,
     /// What is withheld from now on.
@@ -89,6 +99,7 @@ pub struct Transaction<'a> {
 
 impl<'a> Transaction<'a> {
     pub fn new(snapshot: &'a Snapshot<'a>) -> Self {
+        let has_classes = !snapshot.cache.devices().inventory.classes().is_empty();
         let mut transaction = Self {
             snapshot,
             quotas: QuotaUsage::new(snapshot.queues),
@@ -100,6 +111,15 @@ impl<'a> Transaction<'a> {
             counters: LazyCounters::default(),
             volumes: volumes::Assumed::new(snapshot.cache.storage()),
             volume_entries: BTreeMap::new(),
+            grants: Grants::default(),
+            has_like_devices: snapshot
+                .nodes
+                .facts
+                .iter()
+                .take_while(|_| has_classes)
+                .map(|_| OnceCell::new())
+                .collect(),
+            is_frugal: false,
             probed: Multiset::EMPTY,
             withheld: BTreeMap::new(),
             gone: FxHashMap::default(),
@@ -110,6 +130,7 @@ impl<'a> Transaction<'a> {
             holders: Vec::new(),
             due: BTreeMap::new(),
         };
+        transaction.expect_releases();
         for (pod, node) in &snapshot.supposition.gone {
             transaction.vacate(snapshot.running(pod, *node));
         }
@@ -208,6 +229,12 @@ impl<'a> Transaction<'a> {
             {
                 self.volumes.erase(&candidate.class.claims, &entry);
             }
+            if let Operation::Assume(candidate, node) = operation
+                && let Some(grant) = self.grants.erase(self.log.len(), candidate.class, node)
+            {
+                let surplus = (candidate.queue, &grant.surplus, self.snapshot.node(node));
+                self.quotas.charge(surplus, NEW_POD, stages.clone(), Sign::Minus);
+            }
             self.count(&operation, stages, Direction::Undo);
         }
     }
@@ -217,13 +244,24 @@ impl<'a> Transaction<'a> {
         let Some(node) = self.snapshot.node(id).filter(|_| self.admits(candidate, id)) else {
             return false;
         };
-        let claims = &candidate.class.claims;
+        let (claims, stages) = (&candidate.class.claims, self.reach(candidate, id));
+        let grant = candidate
+            .class
+            .devices
+            .first()
+            .map(|_| self.grant(candidate, id, stages.clone()).ok_or(()));
+        let Ok(grant) = grant.transpose() else { return false };
         if !claims.mounts.is_empty() {
             let Ok(choices) = self.volumes.choose(claims, node) else { return false };
             self.volume_entries
                 .insert(self.log.len(), self.volumes.record(claims, &node.name, choices));
         }
-        self.perform(Operation::Assume(candidate, id), self.reach(candidate, id));
+        if let Some(grant) = grant {
+            let surplus = (candidate.queue, &grant.surplus, Some(node));
+            self.quotas.charge(surplus, NEW_POD, stages.clone(), Sign::Plus);
+            self.grants.record(self.log.len(), (candidate.class, id), stages.clone(), grant);
+        }
+        self.perform(Operation::Assume(candidate, id), stages);
         true
     }
 
@@ -259,6 +297,7 @@ impl<'a> Transaction<'a> {
         };
         let more = |quota: &Quota| quota.asked(requests, self.snapshot.node(node));
         let fits = (!self.snapshot.nodes.exists(node) || has_room())
+            && !self.has_given_away_devices_of(pod, node)
             && !self
                 .snapshot
                 .cache

@@ -1,12 +1,13 @@
 //! `weir plan`: one round on a cluster as it is, or as it could be.
 
+use std::collections::BTreeMap;
 use std::collections::BTreeSet;
 use std::io::{self, Write};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use cache::Cache;
-use model::{Change, Plan, Pod, Text};
+use model::{Allocated, Change, DeviceChoice, ExactQuantity, Placement, Plan, Pod, Text};
 use planner::Drawing;
 use serde::Serialize;
 
@@ -35,7 +36,7 @@ pub struct Args {
 /// The JSON output. Programs read it: fields may be added, and never changed.
 #[derive(Default, Serialize)]
 struct Output {
-    placements: Vec<Row>,
+    placements: Vec<Placed>,
     pending: Vec<Row>,
     evictions: Vec<Row>,
     workloads: Vec<Verdict>,
@@ -43,6 +44,24 @@ struct Output {
     displaced: Vec<Row>,
     /// Those of the evictions whose replacements have room on another node.
     moves: Vec<Move>,
+}
+
+#[derive(Serialize, PartialEq, Eq, PartialOrd, Ord)]
+struct Placed {
+    #[serde(flatten)]
+    pod: Row,
+    devices: Vec<Device>,
+}
+
+#[derive(Serialize, PartialEq, Eq, PartialOrd, Ord)]
+struct Device {
+    claim: Text,
+    request: Text,
+    driver: Text,
+    pool: Text,
+    device: Text,
+    #[serde(rename = "consumedCapacity", skip_serializing_if = "Option::is_none")]
+    consumed_capacity: Option<BTreeMap<Text, String>>,
 }
 
 #[derive(Serialize, PartialEq, Eq, PartialOrd, Ord)]
@@ -101,13 +120,36 @@ impl Row {
     }
 }
 
+impl Placed {
+    fn new(placement: &Placement) -> Self {
+        let devices = placement.devices.iter().flat_map(|DeviceChoice { claim, allocation }| {
+            allocation.devices.iter().map(|Allocated { request, device, share, .. }| Device {
+                claim: claim.split_once('/').unwrap_or_default().1.into(),
+                request: request.clone(),
+                driver: device.driver.clone(),
+                pool: device.pool.clone(),
+                device: device.name.clone(),
+                consumed_capacity: share.as_ref().map(|share| {
+                    share
+                        .iter()
+                        .map(|(name, amount)| (name.clone(), ExactQuantity(*amount).to_string()))
+                        .collect()
+                }),
+            })
+        });
+        Self {
+            pod: Row::new(&placement.pod, Some(&placement.node), None),
+            devices: devices.collect(),
+        }
+    }
+}
+
 impl Output {
     /// The plan must have been committed.
     fn new(cache: &Cache, plan: &Plan, without_workloads: Option<Plan>) -> Self {
         let mut output = Self::default();
-        output
-            .placements
-            .extend(plan.placements.iter().map(|one| Row::new(&one.pod, Some(&one.node), None)));
+        output.placements.extend(plan.placements.iter().map(Placed::new));
+        output.placements.sort();
         for (_, set) in cache.backlog().sets() {
             let reason = set.reason.as_ref().map(|reason| Text::from(reason.to_string()));
             for pod in set.pods() {
@@ -133,7 +175,7 @@ impl Output {
         let displaced = would_run
             .filter(|one| cache.pod(&one.pod.uid).is_some_and(|(_, state)| state.node().is_none()));
         output.displaced.extend(displaced.map(|one| Row::new(&one.pod, Some(&one.node), None)));
-        [&mut output.placements, &mut output.pending, &mut output.evictions, &mut output.displaced]
+        [&mut output.pending, &mut output.evictions, &mut output.displaced]
             .into_iter()
             .for_each(|rows| rows.sort());
         output
@@ -141,10 +183,10 @@ impl Output {
 
     fn write_table(&self, out: &mut dyn Write) -> io::Result<()> {
         let tables = [
-            ("NODE", &self.placements),
-            ("WAITS BECAUSE", &self.pending),
-            ("WOULD BE EVICTED", &self.evictions),
-            ("WOULD LOSE ITS PLACE ON", &self.displaced),
+            ("NODE", Vec::from_iter(self.placements.iter().map(|one| &one.pod))),
+            ("WAITS BECAUSE", self.pending.iter().collect()),
+            ("WOULD BE EVICTED", self.evictions.iter().collect()),
+            ("WOULD LOSE ITS PLACE ON", self.displaced.iter().collect()),
         ];
         for (heading, rows) in tables {
             let rows = rows.iter().map(|row| {

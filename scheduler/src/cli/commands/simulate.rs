@@ -18,7 +18,7 @@ use super::source::{self, World};
 use super::{Common, Format, note};
 use crate::cli::simulation::trace::Trace;
 use crate::cli::simulation::{
-    Contestant, Entrant, Outcome, Runtimes, Scenario, example, history, logs, report,
+    Contestant, Entrant, Outcome, Runtimes, Scenario, example, history, logs, report, shares,
 };
 use crate::config;
 use crate::observe::forecasts::Forecasts;
@@ -53,6 +53,9 @@ pub struct Args {
     /// Replay the pods in the files that have finished, in place of those that run and wait
     #[arg(long, requires = "files")]
     history: bool,
+    /// Make the GPUs devices that pods can share, and take the column gpu_milli as a part of one
+    #[arg(long, requires = "files")]
+    gpu_shares: bool,
     /// The output format
     #[arg(short, long, value_enum, default_value = "table")]
     output: Format,
@@ -74,7 +77,7 @@ pub fn run(args: Args) -> Result<()> {
     let (changes, own_policy, now) = if args.files.is_empty() {
         (example::changes(), Policy::default(), None)
     } else {
-        read(&args.files, args.history)?
+        read(&args)?
     };
     let scenario = Scenario::new(changes, args.load, now);
     let nodes = scenario.setup.iter().filter(|change| matches!(change, Change::Node(_))).count();
@@ -133,9 +136,9 @@ fn contestants(args: &Args, own_policy: Policy) -> Result<Vec<Contestant>> {
 }
 
 /// The cluster, and the policy and the time of a snapshot among the files.
-fn read(paths: &[PathBuf], wants_history: bool) -> Result<(Vec<Change>, Policy, Option<i64>)> {
+fn read(args: &Args) -> Result<(Vec<Change>, Policy, Option<i64>)> {
     let (mut reader, mut trace) = (Reader::with_history("default"), Trace::default());
-    for path in paths {
+    for path in &args.files {
         for file in source::files_in(path, &["csv", "tsv", "swf", "yaml", "yml", "json"])? {
             read_file(&file, &mut reader, &mut trace)
                 .with_context(|| format!("cannot read {}", file.display()))?;
@@ -150,10 +153,10 @@ fn read(paths: &[PathBuf], wants_history: bool) -> Result<(Vec<Change>, Policy, 
     let waits = |change: &Change| matches!(change, Change::Pod(pod) if pod.node.is_none() && pod.scheduler.is_some());
     let mut start = is_snapshot.then_some(context.time);
     ensure!(
-        !(wants_history && finished.is_empty()),
+        !(args.history && finished.is_empty()),
         "the files have no finished pod that says when it started and ended"
     );
-    if wants_history || !(finished.is_empty() || changes.iter().chain(&trace.changes).any(waits)) {
+    if args.history || !(finished.is_empty() || changes.iter().chain(&trace.changes).any(waits)) {
         note(&format!("replaying {} finished pod(s)", finished.len()));
         (changes, start) = (history::rewind(changes, finished), None);
     } else if !finished.is_empty() {
@@ -161,7 +164,11 @@ fn read(paths: &[PathBuf], wants_history: bool) -> Result<(Vec<Change>, Policy, 
     }
     // A table counts its times from the start of the other files.
     let origin = start.or_else(|| Scenario::stated_start(&changes)).unwrap_or(0);
+    let parts = std::mem::take(&mut trace.gpu_parts);
     changes.extend(trace.into_changes(origin));
+    if args.gpu_shares {
+        shares::apply(&mut changes, &parts)?;
+    }
     Ok((changes, policy, start))
 }
 

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Context, Result};
 use cache::Cache;
 use informers::Workload;
-use model::{Change, Node, Plan, Text};
+use model::{Change, DeviceChange, Node, Plan, Text};
 use serde::Serialize;
 
 use super::note;
@@ -53,21 +53,31 @@ impl Changes {
         }
         for (name, count) in counts {
             let node = find(changes, name)?;
-            changes.extend((1..=count).map(|number| Change::Node(node.copy(number))));
+            let slices = changes.iter().filter_map(|change| match change {
+                Change::Device(name, DeviceChange::Slice(slice)) => Some((name, slice.as_ref()?)),
+                _ => None,
+            });
+            changes.extend(Change::copies(&node, count, slices));
         }
         for name in &self.drain {
-            let (node, mut lost) = (find(changes, name)?, 0);
+            let (node, mut lost, mut drained) = (find(changes, name)?, 0, Vec::new());
             changes.push(Change::Node(Node { unschedulable: true, ..node }));
             for change in changes.iter_mut() {
                 let Change::Pod(pod) = change else { continue };
                 if pod.node.as_ref() != Some(name) || pod.belongs_to_node() {
                     continue;
                 }
+                drained.push(pod.uid.clone());
                 if pod.scheduler.is_some() && pod.owner.is_some() && !pod.terminating {
                     *pod = pod.replacement();
                 } else {
                     lost += usize::from(!pod.terminating);
                     *change = Change::Nothing;
+                }
+            }
+            for change in changes.iter_mut() {
+                if let Change::Device(_, DeviceChange::Claim(Some(claim))) = change {
+                    drained.iter().for_each(|pod| claim.release(pod));
                 }
             }
             if lost > 0 {

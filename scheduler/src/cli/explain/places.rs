@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
-use model::{Amount, Resources};
+use cache::Devices;
+use model::{Amount, DeviceId, Resources};
 use serde_json::{Value, json};
 
 use super::{Answer, Facts, Subject, time};
@@ -66,6 +67,26 @@ impl Facts {
             )
         });
         answer.add("pods", Value::from_iter(rows), "Used by", lines);
+
+        let Devices { inventory, claims, .. } = self.cache.devices();
+        let holders =
+            |id| Vec::from_iter(claims.holders(id).iter().map(|(claim, _)| claim.as_str()));
+        let rows = inventory.devices(node).map(|device| {
+            let (DeviceId { driver, pool, name }, taints) = (&device.id, inventory.taints(device).map(|taint| &*taint.key));
+            json!({"driver": driver, "pool": pool, "device": name, "claims": holders(&device.id), "taints": Vec::from_iter(taints)})
+        });
+        let lines = inventory.devices(node).map(|device| {
+            let taints =
+                inventory.taints(device).map(|taint| format!(" (tainted with {})", taint.key));
+            let users = Some(holders(&device.id).join(", ")).filter(|all| !all.is_empty());
+            format!(
+                "{}: {}{}",
+                device.id,
+                users.as_deref().unwrap_or("no claim"),
+                String::from_iter(taints)
+            )
+        });
+        answer.add("devices", Value::from_iter(rows), "Devices", lines);
 
         let episodes =
             self.context.history.get(&node.name).map_or(&[][..], |record| &record.episodes);

@@ -122,7 +122,10 @@ impl Facts {
             let shortages = miss.shortages.iter().map(|(resource, asked, free)| json!({"resource": resource, "asked": asked, "free": free}));
             json!({"node": miss.node, "rules": Value::from_iter(miss.rules.iter().map(Cause::name)), "shortages": Value::from_iter(shortages)})
         });
+        let device = miss.as_ref().and_then(|miss| miss.device.clone());
         answer.add("nearestMiss", details, "Nearest miss", miss.map(|miss| miss.to_string()));
+        let details = device.as_ref().map(|one| json!({"request": one.request, "device": one.device.to_string(), "text": one.to_string()}));
+        answer.add("nearestDevice", details, "Nearest device", device.map(|one| one.to_string()));
         let details = place
             .as_ref()
             .map(|(queue, place, pods)| json!({"queue": queue, "place": place, "of": pods}));

@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use cache::Cache;
 use jiff::Timestamp;
 use model::{
-    Change, GangKey, Group, GroupKey, GroupKind, Memory, Notice, Pod, Policy, Retries, Strategy,
-    Text, Uid, Usage,
+    Change, DeviceChange, GangKey, Group, GroupKey, GroupKind, Memory, Notice, Pod, Policy,
+    Retries, Strategy, Text, Uid, Usage,
 };
 use planner::{Baseline, Method};
 
@@ -145,12 +145,13 @@ impl Driver {
     /// Takes in the pods that arrive now, ends those whose time is up, and schedules until nothing moves.
     pub fn schedule<'a>(&mut self, arrivals: impl Iterator<Item = &'a Pod>) {
         for pod in arrivals {
-            self.measures.arrive(pod);
             self.runtimes.extend(pod.runtime.map(|seconds| (pod.uid.clone(), seconds)));
             self.apply(Change::Pod(Pod {
                 runtime: pod.runtime.filter(|_| self.states_runtimes),
                 ..pod.clone()
             }));
+            self.measures
+                .arrive(self.scheduler.cache().pod(&pod.uid).map_or(pod, |(counted, _)| counted));
         }
         self.finish_due();
         self.run_core();
@@ -162,6 +163,10 @@ impl Driver {
             if placements.is_empty() {
                 break;
             }
+            placements
+                .iter()
+                .filter(|one| !one.devices.is_empty())
+                .for_each(|one| cache.assume(one));
             placements.iter().for_each(|placement| self.bind(&placement.pod, &placement.node));
         }
     }
@@ -230,6 +235,7 @@ impl Driver {
             Command::Report(_)
             | Command::WritePhase(_)
             | Command::RequestNodes(_)
+            | Command::ReleaseClaim(_)
             | Command::Measure(_) => return,
         };
         if let Scheduler::Weir(core) = &mut self.scheduler {
@@ -240,7 +246,7 @@ impl Driver {
     fn reply_to(&mut self, call: &Call) -> Reply {
         let cache = self.cache();
         match call {
-            // Volumes take no time either, so a pod that asks for them is bound there and then.
+            // Volumes and claims take no time either, so a pod that asks for them is bound there and then.
             Call::Bind { pod, .. } | Call::Prepare(pod, _) => {
                 if let Some(node) = cache.pod(&pod.uid).and_then(|(_, state)| state.node()).cloned()
                 {
@@ -256,10 +262,26 @@ impl Driver {
         }
     }
 
+    /// As the claim controller does, it frees the stored allocations of a pod that ends. Those that a plan
+    /// makes are never stored here, and end with their pods.
     fn apply(&mut self, change: Change) {
+        let ending = change.pod().filter(|_| !matches!(change, Change::Pod(_)));
+        let (cache, mut changes) = (self.cache(), Vec::new());
+        if let Some((pod, _)) = ending.and_then(|uid| cache.pod(uid)) {
+            for (key, claim) in
+                pod.claim_keys().filter_map(|key| Some((key, cache.devices().claims.get(key)?)))
+            {
+                let mut claim = claim.clone();
+                claim.release(&pod.uid);
+                changes.push(Change::Device(key.clone(), DeviceChange::Claim(Some(claim))));
+            }
+        }
+        changes.insert(0, change);
         match &mut self.scheduler {
-            Scheduler::Weir(core) => core.handle(Input::Changes(vec![change]), self.now),
-            Scheduler::Baseline(both) => both.0.apply(change),
+            Scheduler::Weir(core) => core.handle(Input::Changes(changes), self.now),
+            Scheduler::Baseline(both) => {
+                changes.into_iter().for_each(|change| both.0.apply(change))
+            }
         }
     }
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use cache::Cache;
-use model::{Notice, Pod, QueueStatus, Resources, Text, Uid, Usage};
+use model::{DeviceClass, Notice, Pod, QueueStatus, Resources, Text, Uid, Usage};
 use serde::Serialize;
 
 use super::Runtimes;
@@ -76,7 +76,10 @@ pub struct Measures {
 impl Measures {
     pub fn new(cache: &Cache, start: i64) -> Self {
         let capacity = cache.capacity().resources();
-        let gpu = capacity.iter().map(|(name, _)| name).find(|name| name.ends_with("/gpu"));
+        let names = || capacity.iter().map(|(name, _)| name);
+        let of_class =
+            || names().find(|name| DeviceClass::is_resource(name) && name.contains("gpu"));
+        let gpu = names().find(|name| name.ends_with("/gpu")).or_else(of_class);
         let outcome =
             Outcome { main_resource: gpu.cloned().unwrap_or("cpu".into()), ..Outcome::default() };
         Self {
@@ -125,7 +128,7 @@ impl Measures {
         self.waits.remove(&pod.uid);
         self.jobs.evict(pod);
         let outcome = &mut self.outcome;
-        let unit = if outcome.main_resource == "cpu" { 1000.0 } else { 1.0 };
+        let unit = Resources::unit(&outcome.main_resource) as f64;
         outcome.lost_hours += pod.shape.requests.get(&outcome.main_resource) as f64 / unit
             * pod.age(now) as f64
             / 3600.0;
@@ -158,7 +161,8 @@ impl Measures {
         let (main, all) =
             (&outcome.main_resource, self.capacity.get(&outcome.main_resource) as f64);
         if Resources::is_extended(main) {
-            self.idle_gpu_seconds += (all - at_work(main)).max(0.0) * seconds;
+            self.idle_gpu_seconds +=
+                (all - at_work(main)).max(0.0) / Resources::unit(main) as f64 * seconds;
         }
         if takes_sample {
             outcome.samples.push((

@@ -10,6 +10,7 @@ mod jobs;
 pub mod logs;
 mod measures;
 pub mod report;
+pub mod shares;
 mod table;
 pub mod trace;
 

@@ -8,7 +8,7 @@ use informers::{Quantity, line_at, parse_duration};
 use super::logs;
 use super::trace::{Job, LATEST, Machine, Trace};
 
-const JOB_COLUMNS: [&str; 12] = [
+const JOB_COLUMNS: [&str; 13] = [
     "name",
     "arrival",
     "runtime",
@@ -17,6 +17,7 @@ const JOB_COLUMNS: [&str; 12] = [
     "cpu",
     "memory",
     "gpus",
+    "gpu_milli",
     "model",
     "queue",
     "priority",
@@ -108,6 +109,8 @@ impl Trace {
             [amount("cpu")?, amount("memory")?, amount("gpus")?].map(Option::unwrap_or_default)
         };
         let size = if row.has("cpu_milli") { [size[0], size[1] << 20, size[2]] } else { size };
+        let gpu_part =
+            row.number("gpu_milli")?.filter(|part| size[2] == 1 && (1..1000).contains(part));
         let required = |column| time(column)?.with_context(|| format!("{column} is empty"));
         if row.has("creation_time") {
             let arrival = required("creation_time")?;
@@ -120,6 +123,7 @@ impl Trace {
                 runtime,
                 pods,
                 size,
+                gpu_part,
                 models: row.text("gpu_spec"),
                 ..Job::default()
             });
@@ -146,6 +150,7 @@ impl Trace {
                 pods,
                 minimum,
                 size,
+                gpu_part,
                 models: row.text("model"),
                 priority,
                 is_restartable: row.parse("restartable", "true or false", |text| {

@@ -9,7 +9,7 @@ use model::{
     Requirement, Resources, Shape, Text, Uid,
 };
 
-const GPU: &str = "nvidia.com/gpu";
+pub(super) const GPU: &str = "nvidia.com/gpu";
 const MODEL: &str = "nvidia.com/gpu.product";
 
 const MOST_OBJECTS: u64 = 2_000_000;
@@ -22,6 +22,8 @@ pub struct Trace {
     pub changes: Vec<Change>,
     /// What the user should know about the input, a line each.
     pub notes: Vec<String>,
+    /// Of the pods that want less than one GPU: how many thousandths.
+    pub gpu_parts: BTreeMap<Uid, u64>,
     /// The jobs of logs. What pods they are can depend on nodes that have not been read yet.
     pub(super) logged: Vec<LoggedJob>,
     /// How many nodes and processors a log says that its machine had.
@@ -49,6 +51,8 @@ pub struct Job<'a> {
     pub minimum: u32,
     /// Of each pod.
     pub size: [u64; 3],
+    /// In thousandths, if that is one GPU and the pod needs only a part of it.
+    pub gpu_part: Option<u64>,
     /// Separated by `|`. Empty for any.
     pub models: &'a str,
     pub priority: i32,
@@ -198,8 +202,10 @@ impl Trace {
         let key = GroupKey { kind: GroupKind::Job, namespace: namespace.clone(), name };
         self.changes.push(Change::Group(key, Some(Box::new(Group::default()))));
         for number in 0..job.pods {
+            let uid = Uid(format!("row {}", self.changes.len()).into());
+            self.gpu_parts.extend(job.gpu_part.map(|part| (uid.clone(), part)));
             self.changes.push(Change::Pod(Pod {
-                uid: Uid(format!("row {}", self.changes.len()).into()),
+                uid,
                 namespace: namespace.clone(),
                 name: if job.pods == 1 {
                     job.name.into()

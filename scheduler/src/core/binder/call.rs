@@ -7,11 +7,24 @@ use serde_json::Value;
 
 use crate::core::failure::Failure;
 
-/// A patch to a claim or a volume.
+/// A write to a volume or a claim, or to the status in which a pod names a claim.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Write {
     pub path: String,
-    pub patch: Value,
+    pub verb: Verb,
+    pub body: Value,
+    /// The key of that resource claim, and the version that the write is for.
+    pub device_claim: Option<(Text, Text)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Verb {
+    /// With a strategic merge patch.
+    Patch,
+    /// With a JSON merge patch.
+    Merge,
+    Create,
+    Delete,
 }
 
 #[derive(Debug, PartialEq)]
@@ -24,7 +37,7 @@ pub enum Call {
     },
     /// Finds out whether the pod is still there to be bound.
     Read(Arc<Pod>),
-    /// Asks for the pod's volumes.
+    /// Asks for the pod's volumes, or reserves its devices.
     Prepare(Arc<Pod>, Vec<Write>),
     /// Finds out whether the minimum of the pod's gang has grown.
     ReadGroup {

@@ -15,11 +15,12 @@
 //! longer commit the attempt (Settling) and a fresh read shows it unbound (Reading).
 //!
 //! A pod with unbound claims first passes through the queue to ask for its volumes. It waits for them out of
-//! the queue (Provisioning), and is queued again once they are bound. A member of a gang waits
-//! likewise for its `permit` (AwaitingPermit). `outdated` withdraws the unsent binds that a change
-//! has made wrong.
+//! the queue (Provisioning), and is queued again once they are bound. Its `devices` are then written to its
+//! resource claims in the same way. A member of a gang waits likewise for its `permit` (AwaitingPermit).
+//! `outdated` withdraws the unsent binds that a change has made wrong.
 
 mod call;
+pub mod devices;
 mod outdated;
 mod permit;
 mod queue;
@@ -34,8 +35,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use cache::{Cache, PodState};
-pub use call::{Call, Reply, Write};
-use model::{GangKey, Placement, Pod, Reason, StartLink, Text, Uid, VolumeChoice, VolumeTrouble};
+pub use call::{Call, Reply, Verb, Write};
+use model::{DeviceChoice, GangKey, Placement, Pod, Reason, StartLink, Text, Uid, VolumeChoice};
 use outdated::{Dependency, Dependents, Suspects};
 use permit::WaitingMembers;
 use queue::{BindQueue, IN_FLIGHT, Position};
@@ -98,10 +99,13 @@ struct Bind {
     /// What became of the last attempt.
     failure: Option<Reason>,
     volumes: Vec<VolumeChoice>,
+    devices: Vec<DeviceChoice>,
     /// The writes last sent for those, and when the wait for them ends.
     asked: Option<(Vec<Write>, Instant)>,
     /// The gang whose other members it still waits for.
     awaits_permit: Option<GangKey>,
+    /// Its sequence number when it last entered the queue.
+    sequence: u64,
     /// Its gang has begun to bind.
     is_urgent: bool,
     link: Option<StartLink>,
@@ -117,10 +121,18 @@ impl Bind {
 
     fn is_as_planned(&self, cache: &Cache) -> bool {
         let facts = |pod: &'_ Pod| {
-            (pod.shape.clone(), pod.labels.clone(), pod.gang.clone(), pod.queue.clone())
+            (pod.declared(), pod.labels.clone(), pod.gang.clone(), pod.queue.clone())
         };
         !self.outdated
             && cache.pod(&self.pod.uid).is_some_and(|(pod, _)| facts(pod) == facts(&self.pod))
+    }
+
+    /// Devices come last, so that they are not held while a volume is being made.
+    fn progress(&self, cache: &Cache) -> Progress {
+        match volumes::progress(cache.storage(), &self.volumes, &self.node) {
+            Progress::Done => devices::progress(cache, &self.pod, &self.devices),
+            other => other,
+        }
     }
 
     fn is_valid(&self, cache: &Cache) -> bool {
@@ -150,7 +162,7 @@ pub struct Binder {
 impl Binder {
     /// Queues the bind of a placement that holds its room already.
     pub fn push(&mut self, cache: &Cache, placement: Placement) {
-        let Placement { pod, node, volumes, follows_flow } = placement;
+        let Placement { pod, node, volumes, devices, follows_flow } = placement;
         let uid = pod.uid.clone();
         let old = self.binds.remove(&uid);
         let (backoffs, failure) = old.map_or((0, None), |old| (old.backoffs, old.failure));
@@ -166,8 +178,10 @@ impl Binder {
             backoffs,
             failure,
             volumes,
+            devices,
             asked: None,
             awaits_permit: gang.clone(),
+            sequence: 0,
             is_urgent: false,
             link: None,
             dependencies,
@@ -213,7 +227,12 @@ impl Binder {
             State::Idle => {
                 bind.failure.clone().filter(|reason| matches!(reason, Reason::BindFailed(_)))
             }
-            State::Provisioning(_) => Some(bind.failure.clone().unwrap_or(Reason::Provisioning)),
+            State::Provisioning(_) if !bind.volumes.is_empty() => {
+                Some(bind.failure.clone().unwrap_or(Reason::Provisioning))
+            }
+            State::Provisioning(_) if devices::need_preparing(&bind.devices) => {
+                Some(bind.failure.clone().unwrap_or(Reason::PreparingDevices))
+            }
             _ => None,
         }
     }
@@ -258,9 +277,7 @@ impl Binder {
                     self.enter(&uid, State::Reading);
                     return Some(call);
                 }
-                State::Provisioning(_) => {
-                    self.lose_volumes(cache, &uid, VolumeTrouble::TooSlow, now)
-                }
+                State::Provisioning(_) => self.time_out(cache, &uid, now),
                 _ => self.release(cache, &uid, State::Idle),
             }
         }
@@ -268,7 +285,7 @@ impl Binder {
             self.withdraw_dependents_of_vacated(cache);
             let uid = self.queue.first()?.clone();
             let (bind, (pod, _)) = (self.binds.get_mut(&uid)?, cache.pod(&uid)?);
-            let progress = volumes::progress(cache.storage(), &bind.volumes, &bind.node);
+            let progress = bind.progress(cache);
             // A claim that is half bound fits nowhere, so it is judged once it is whole.
             let is_underway = progress == Progress::Pending(Vec::new());
             let is_valid =
@@ -288,7 +305,7 @@ impl Binder {
                     let deadline =
                         bind.asked.as_ref().map_or(now + PROVISIONING_TIME, |asked| asked.1);
                     if deadline <= now {
-                        self.lose_volumes(cache, &uid, VolumeTrouble::TooSlow, now);
+                        self.time_out(cache, &uid, now);
                         continue;
                     }
                     bind.asked = Some((writes.clone(), deadline));
@@ -374,11 +391,18 @@ impl Binder {
     }
 
     fn enqueue(&mut self, uid: &Uid) {
-        let Some(bind) = self.binds.get(uid) else { return };
+        let Some(bind) = self.binds.get_mut(uid) else { return };
         self.sequence += 1;
+        bind.sequence = self.sequence;
+        self.resume(uid);
+    }
+
+    /// Queues a bind at the place that it had, so that the first pods start before the last are prepared.
+    fn resume(&mut self, uid: &Uid) {
+        let Some(bind) = self.binds.get(uid) else { return };
         self.enter(
             uid,
-            State::Queued((Reverse(bind.is_urgent), Reverse(bind.pod.priority), self.sequence)),
+            State::Queued((Reverse(bind.is_urgent), Reverse(bind.pod.priority), bind.sequence)),
         );
     }
 

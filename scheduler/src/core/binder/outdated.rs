@@ -105,9 +105,12 @@ struct Relabelling {
 }
 
 impl Binder {
-    /// Learns of a change to a claim or a volume, which no delta names.
+    /// Learns of a change to a claim, a volume or the status of a pod, which no delta names.
     pub fn observe(&mut self, change: &Change) {
-        if let Change::Storage(name, _) = change {
+        if let Change::Storage(name, _)
+        | Change::Device(name, _)
+        | Change::Pod(Pod { uid: Uid(name), .. }) = change
+        {
             self.suspects.provisioning.extend(self.provisioning.waiting_for(name).cloned());
         }
     }

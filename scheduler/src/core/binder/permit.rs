@@ -8,7 +8,7 @@ use cache::Cache;
 use indexmap::IndexSet;
 use model::{Change, GangKey, Group, Pod, StartLink, Uid};
 
-use super::volumes::{self, Progress};
+use super::volumes::Progress;
 use super::{Binder, Call, State};
 
 #[derive(Default)]
@@ -91,11 +91,9 @@ impl Binder {
             return None;
         }
         let is_ready = |uid: &Uid| {
-            self.binds.get(uid).is_some_and(|bind| {
-                bind.is_valid(cache)
-                    && volumes::progress(cache.storage(), &bind.volumes, &bind.node)
-                        == Progress::Done
-            })
+            self.binds
+                .get(uid)
+                .is_some_and(|bind| bind.is_valid(cache) && bind.progress(cache) == Progress::Done)
         };
         let goes = is_whole
             && gang.group.is_none_or(|group| group.obstacle.is_none())

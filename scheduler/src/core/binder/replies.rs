@@ -6,7 +6,7 @@ use cache::Cache;
 use model::{Change, Reason, Uid, VolumeTrouble};
 use tracing::debug;
 
-use super::{Binder, FIRST_BACKOFF, Reply, State};
+use super::{Binder, FIRST_BACKOFF, Reply, State, Verb};
 use crate::core::failure::Failure;
 
 /// The API server gives a write 34 seconds, whether or not its client is still there.
@@ -49,12 +49,21 @@ impl Binder {
             Reply::Prepared => {
                 let deadline = bind.asked.as_ref().map_or(now, |asked| asked.1);
                 let gang = bind.awaits_permit.clone();
+                let writes = bind.asked.iter().flat_map(|asked| &asked.0);
+                for (claim, version) in writes.filter_map(|write| write.device_claim.as_ref()) {
+                    cache.note_claim_write(claim, version);
+                }
                 self.enter(uid, State::Provisioning(deadline));
                 self.check_volumes(cache, uid, now);
                 return gang.iter().for_each(|gang| self.wake_member(gang));
             }
             Reply::NotPrepared(Failure::Refused { code, words }) if !matches!(code, 404 | 409) => {
-                return self.lose_volumes(cache, uid, VolumeTrouble::Refused(words.into()), now);
+                let mut writes = bind.asked.iter().flat_map(|asked| &asked.0);
+                if writes.any(|write| write.verb == Verb::Patch) {
+                    let trouble = VolumeTrouble::Refused(words.into());
+                    return self.fail(cache, uid, Reason::ProvisioningFailed(trouble), now);
+                }
+                Failure::Refused { code, words }
             }
             Reply::Group(fresh, sequence) => {
                 let pod = bind.pod.clone();

@@ -1,5 +1,6 @@
 use model::{
     Change, Claim, ClaimState, HostPort, Mount, Node, Shape, StorageChange, StorageClass, Volume,
+    VolumeTrouble,
 };
 
 use super::replies::MOST_UNCLEAR_ATTEMPTS;

@@ -11,13 +11,13 @@ use cache::{Cache, Storage};
 use model::{Claim, ClaimState, Reason, Text, Uid, VolumeChoice, VolumeTrouble};
 use serde_json::json;
 
-use super::call::Write;
+use super::call::{Verb, Write};
 use super::{Bind, Binder};
 
 const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
 const BOUND_BY_CONTROLLER: &str = "pv.kubernetes.io/bound-by-controller";
 
-/// The binds that wait for their volumes, by the names of the node, claims and volumes that could end
+/// The binds that wait for their volumes, by the names of the pod, node, claims and volumes that could end
 /// the wait. Objects of different kinds may share a name, which only costs a needless check.
 #[derive(Default)]
 pub struct Provisioning {
@@ -41,10 +41,10 @@ impl Provisioning {
         }
     }
 
-    fn insert(&mut self, storage: &Storage, uid: &Uid, choices: &[VolumeChoice], node: &Text) {
+    fn insert(&mut self, storage: &Storage, uid: &Uid, bind: &Bind) {
         self.remove(uid);
-        let mut names = vec![node.clone()];
-        for choice in choices {
+        let mut names = Vec::from_iter(bind.pod.claim_keys().chain([&bind.node, &uid.0]).cloned());
+        for choice in &bind.volumes {
             names.extend([&choice.claim].into_iter().chain(&choice.volume).cloned());
             if let Some(Claim { state: ClaimState::Bound(volume), .. }) =
                 storage.claims.get(&choice.claim)
@@ -65,6 +65,8 @@ pub enum Progress {
     Pending(Vec<Write>),
     /// A choice no longer holds.
     Void,
+    /// The driver of a device has reported this condition.
+    Failed(Text),
 }
 
 pub fn progress(storage: &Storage, choices: &[VolumeChoice], node: &Text) -> Progress {
@@ -102,7 +104,12 @@ fn write(
         }
         let metadata = json!({"resourceVersion": claim.resource_version, "annotations": {SELECTED_NODE: node}});
         let path = format!("/api/v1/namespaces/{namespace}/persistentvolumeclaims/{name}");
-        return Some(Some(Write { path, patch: json!({"metadata": metadata}) }));
+        return Some(Some(Write {
+            path,
+            verb: Verb::Patch,
+            body: json!({"metadata": metadata}),
+            device_claim: None,
+        }));
     };
 
     let volume = storage.volumes.get(volume_name).filter(|volume| !volume.is_deleting)?;
@@ -118,39 +125,65 @@ fn write(
     let claim_ref = json!({
         "apiVersion": "v1", "kind": "PersistentVolumeClaim", "namespace": namespace, "name": name, "uid": claim.uid.0,
     });
-    let patch = json!({"metadata": metadata, "spec": {"claimRef": claim_ref}});
-    Some(Some(Write { path: format!("/api/v1/persistentvolumes/{volume_name}"), patch }))
+    let body = json!({"metadata": metadata, "spec": {"claimRef": claim_ref}});
+    Some(Some(Write {
+        path: format!("/api/v1/persistentvolumes/{volume_name}"),
+        verb: Verb::Patch,
+        body,
+        device_claim: None,
+    }))
 }
 
 impl Binder {
     /// Ends the wait of a bind that is provisioning, or files it under what it still waits for.
     pub(super) fn check_volumes(&mut self, cache: &mut Cache, uid: &Uid, now: Instant) {
-        let Some(Bind { volumes, node, asked: Some((sent, _)), .. }) = self.binds.get(uid) else {
+        let Some(bind @ Bind { node, asked: Some((sent, _)), .. }) = self.binds.get(uid) else {
             return;
         };
         let has_node = cache.node_state(node).is_some_and(|state| state.node.is_some());
-        match progress(cache.storage(), volumes, node) {
-            Progress::Done => self.enqueue(uid),
+        match bind.progress(cache) {
+            Progress::Done => self.resume(uid),
+            Progress::Failed(condition) => {
+                self.fail(cache, uid, Reason::DevicesFailed(Some(condition)), now)
+            }
             // A write for the same version as before is one that the watch has not shown yet.
             Progress::Pending(writes) if writes.iter().any(|write| !sent.contains(write)) => {
-                self.lose_volumes(cache, uid, VolumeTrouble::TurnedDown, now);
+                if writes.iter().all(|write| write.verb != Verb::Patch) {
+                    self.resume(uid);
+                } else {
+                    self.fail(
+                        cache,
+                        uid,
+                        Reason::ProvisioningFailed(VolumeTrouble::TurnedDown),
+                        now,
+                    );
+                }
             }
             Progress::Pending(_) if has_node => {
-                self.provisioning.insert(cache.storage(), uid, volumes, node)
+                self.provisioning.insert(cache.storage(), uid, bind)
             }
             Progress::Pending(_) | Progress::Void => self.give_up(cache, uid),
         }
     }
 
-    pub(super) fn lose_volumes(
-        &mut self,
-        cache: &mut Cache,
-        uid: &Uid,
-        trouble: VolumeTrouble,
-        now: Instant,
-    ) {
+    /// Gives up a bind whose volumes or devices have taken too long.
+    pub(super) fn time_out(&mut self, cache: &mut Cache, uid: &Uid, now: Instant) {
+        let has_volumes =
+            |bind: &Bind| progress(cache.storage(), &bind.volumes, &bind.node) == Progress::Done;
+        let reason = match self
+            .binds
+            .get(uid)
+            .is_some_and(|bind| has_volumes(bind) && !bind.devices.is_empty())
+        {
+            true => Reason::DevicesFailed(None),
+            false => Reason::ProvisioningFailed(VolumeTrouble::TooSlow),
+        };
+        self.fail(cache, uid, reason, now);
+    }
+
+    pub(super) fn fail(&mut self, cache: &mut Cache, uid: &Uid, reason: Reason, now: Instant) {
         if let Some(bind) = self.binds.get_mut(uid) {
-            bind.failure = Some(Reason::ProvisioningFailed(trouble));
+            bind.failure = Some(reason);
         }
         self.back_off(cache, uid, now);
     }

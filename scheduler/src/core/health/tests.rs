@@ -423,7 +423,7 @@ fn what_lapsed_while_weir_was_down_ends_at_the_restart() {
 fn an_eviction_counts_once_in_any_order_and_moves_the_replacement() {
     for order in [&["status", "event"][..], &["event", "status"], &["status"], &["event", "gone"]] {
         let mut scene = Scene::new(2);
-        scene.submit(1, "neighbour", &[("memory", 4000)]);
+        scene.submit(1, "neighbour", &[("memory", 4000), (GPU, 4)]);
         let pod = scene.submit(1, "job", &[("memory", 1000)]).remove(0);
         let starvation = Starvation {
             resource: Some("memory".into()),

@@ -13,7 +13,7 @@ pub fn of(reason: &Reason) -> Condition {
 /// Autoscalers keep a nominated node, and add none for its pod. So a pod that merely waits behind pods which
 /// happen to be leaving, and which kube-scheduler would not have preempted for it, names none.
 pub fn nomination(cache: &Cache, pod: &Pod, reason: &Reason) -> Option<Text> {
-    if *reason == Reason::Provisioning {
+    if reason.is_preparation() {
         return cache.pod(&pod.uid)?.1.node().cloned();
     }
     let (node, preemptors) = (pod.nominated.as_ref()?, &cache.memory.preemptors);

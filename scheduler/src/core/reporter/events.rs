@@ -121,7 +121,10 @@ fn repeats(old: &Notice, new: &Notice) -> bool {
     let says_the_same = match (old, new) {
         (
             Notice::Waiting(
-                Reason::BindFailed(_) | Reason::Provisioning | Reason::ProvisioningFailed(_),
+                Reason::BindFailed(_)
+                | Reason::Provisioning
+                | Reason::ProvisioningFailed(_)
+                | Reason::DevicesFailed(_),
             ),
             _,
         ) => true,

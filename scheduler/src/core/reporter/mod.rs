@@ -252,7 +252,7 @@ impl Reporter {
                 {
                     return None;
                 }
-                if reason != Reason::Provisioning {
+                if !reason.is_preparation() {
                     self.tell(Subject::pod(&pod), Notice::Waiting(reason), now);
                 }
                 return (condition.reason == "Unschedulable")

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use weir_test::api::PODS;
 use weir_test::kubelet::RUNS_FOR;
 use weir_test::rig::{GANG_SIZE, Rig, Trouble};
-use weir_test::{checker, until};
+use weir_test::{checker, devices, until};
 
 const NODES: usize = 10;
 /// Half as much again as the nodes hold, so that pods wait for room.
@@ -57,7 +57,8 @@ pub async fn run(args: Args) -> Result<()> {
         // Only pods that have not finished can overcommit a node, so each list is judged.
         let is_done = async || {
             let pods = api.list(&unfinished).await.ok()?;
-            let violations = checker::violations(&nodes, &pods);
+            let mut violations = checker::violations(&nodes, &pods);
+            violations.extend(devices::overlaps(&api).await.ok()?);
             (pods.is_empty() || !violations.is_empty()).then_some(violations)
         };
         let done =

@@ -7,6 +7,7 @@
 //!
 //! `WEIR_VERDICTS=10000` asks for the long form, and `WEIR_SEED` for other clusters.
 
+mod claims;
 mod world;
 
 use serde_json::json;

@@ -171,9 +171,7 @@ fn coupled<'a>(
 /// and then for the room left over.
 fn misfit(batch: &Batch<'_, '_>, class: usize, pool: &Pool) -> f64 {
     let (nodes, demand) = (batch.snapshot.nodes, batch.class(class));
-    let mut resources = nodes.resources.iter().zip(&pool.total).enumerate();
-    let idles_devices = resources
-        .any(|(at, (resource, &total))| resource.is_device && total > 0.0 && demand.need(at) == 0);
+    let idles_devices = score::idles_devices(nodes, demand, |at| pool.total[at] > 0.0);
     let leftover = match batch.snapshot.policy.strategy {
         Strategy::Pack => score::roominess(nodes, |at| pool.total[at] / pool.nodes.len() as f64),
         // The arcs out of the pool see to this, at a cost that rises as it fills.

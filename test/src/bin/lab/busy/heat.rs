@@ -14,12 +14,12 @@ use weir_test::checker::{self, name};
 use weir_test::control_plane::ControlPlane;
 use weir_test::process::Process;
 use weir_test::weir::Weir;
-use weir_test::{text, until_within};
+use weir_test::{devices, text, until_within};
 
 use super::provisioner::{self, CLAIMS};
 use super::timeline::Timeline;
 use super::workload::{GPUS_PER_POD, Kind, Workload};
-use super::{Contestant, Score};
+use super::{Contestant, Score, claims};
 use crate::race::{label, median};
 
 const BETWEEN_ENDS: Duration = Duration::from_millis(50);
@@ -92,6 +92,17 @@ impl Heat {
                 heat.clone().serve_claim(event["object"].take(), Instant::now())
             }));
         }
+        if workload.kind == Kind::Claims {
+            claims::create(api).await?;
+            let heat = self.clone();
+            watches.spawn(api.watch::<Value>(devices::ALL_CLAIMS).await?.try_for_each(
+                move |event| {
+                    let now = Instant::now();
+                    heat.timeline().observe_claim(&event, now);
+                    future::ok(())
+                },
+            ));
+        }
         Ok(watches)
     }
 
@@ -152,7 +163,12 @@ impl Heat {
         let ends = workload.running().take(workload.ends).enumerate().map(async |(turn, pod)| {
             await_turn(turn as f64, &pod.0).await;
             let path = format!("{}/status", pod_path(&pod.0));
-            self.api.patch(&path, json!({"status": {"phase": "Succeeded"}})).await
+            self.api.patch(&path, json!({"status": {"phase": "Succeeded"}})).await?;
+            if workload.kind == Kind::Claims {
+                claims::deallocate(&self.api, &pod.0).await
+            } else {
+                Ok(())
+            }
         });
         let misfits = (0..MISFITS).map(async |index| {
             let pod = workload.misfit(index);
@@ -186,6 +202,7 @@ impl Heat {
         let (nodes, pods) = (self.api.list(NODES).await?, self.api.list(PODS).await?);
         let mut found = checker::violations(&nodes, &pods);
         found.extend(checker::gang_violations(&nodes, &pods));
+        found.extend(devices::violations(&self.api).await?);
         let timeline = self.timeline();
         found.extend(timeline.early_binds().map(|pod| format!("{pod} was bound to a full node")));
         found.extend(timeline.evicted.iter().map(|pod| format!("{pod} was evicted")));

@@ -4,6 +4,7 @@
 //! No kubelet runs: a pod ends when the race sets its phase to Succeeded. weir runs with a
 //! `holds.after` of one second, so that no heat waits 30 s for its holds. Linux only.
 
+mod claims;
 mod heat;
 mod provisioner;
 mod timeline;
@@ -20,7 +21,7 @@ use crate::race::{idle_latency, label, median};
 #[derive(clap::Args)]
 pub struct Args {
     /// The kinds of waiting work
-    #[arg(value_enum, default_values = ["singles", "gangs", "racks", "quotas", "hosts", "volumes"])]
+    #[arg(value_enum, default_values = ["singles", "gangs", "racks", "quotas", "hosts", "volumes", "claims"])]
     kinds: Vec<Kind>,
 
     /// Who runs; kube-scheduler takes part with single pods only

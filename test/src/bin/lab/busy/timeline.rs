@@ -14,8 +14,10 @@ pub struct Timeline {
     pub requests: HashMap<String, Instant>,
     /// When a pod first had the condition `PodScheduled=False`.
     pub conditions: HashMap<String, Instant>,
-    /// When a pod's claim first had a selected node.
+    /// When a pod's claim first had a selected node, or its resource claim a first write.
     pub selections: HashMap<String, Instant>,
+    /// When the resource claim of a pod that has ended was deallocated.
+    releases: HashMap<String, Instant>,
     pub binds: Vec<Sighting>,
     pub ends: Vec<Sighting>,
     pub evicted: BTreeSet<String>,
@@ -66,6 +68,15 @@ impl Timeline {
         self.most_in_a_namespace = self.most_in_a_namespace.max(placed.len());
     }
 
+    pub fn observe_claim(&mut self, event: &Value, time: Instant) {
+        let pod = name(&event["object"]);
+        let times =
+            if pod.starts_with("running-") { &mut self.releases } else { &mut self.selections };
+        if event["type"] == "MODIFIED" && event["object"]["status"]["allocation"].is_null() {
+            times.entry(pod.into()).or_insert(time);
+        }
+    }
+
     /// Each bind uses the oldest unused end on its node. A job's time runs from the last of the
     /// ends that it used to its first bind, or to its first selected node if it has claims.
     pub fn latencies(&self) -> Latencies {
@@ -85,7 +96,9 @@ impl Timeline {
         }
         let mut latencies = Latencies::default();
         for (decided, end) in jobs.into_values() {
-            latencies.from_end.push(milliseconds(end.time, decided));
+            latencies
+                .from_end
+                .push(milliseconds(*self.releases.get(&end.pod).unwrap_or(&end.time), decided));
             let request = self.requests.get(&end.pod);
             latencies.from_request.extend(request.map(|&sent| milliseconds(sent, decided)));
         }

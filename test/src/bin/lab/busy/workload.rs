@@ -6,6 +6,7 @@ use clap::ValueEnum;
 use serde_json::{Value, json};
 use weir_test::objects::{GPU, Object, REQUIRED_TOPOLOGY, object};
 
+use super::claims;
 use crate::gpu_cluster::{
     GPUS_PER_NODE, JOB_SIZE, Member, NAMESPACES, RACK, gpu_node, gpu_pod, namespace_name, node_name,
 };
@@ -27,6 +28,8 @@ pub enum Kind {
     Hosts,
     /// Gangs whose members have an ephemeral volume each
     Volumes,
+    /// Single pods, where all GPUs come from resource claims; timed from the deallocation to the first write
+    Claims,
 }
 
 #[derive(Clone, Copy)]
@@ -63,8 +66,9 @@ impl Workload {
     /// no queue falls under its guarantee, and no kind has cause to evict.
     pub fn running(self) -> impl Iterator<Item = Object> {
         (0..self.nodes * PODS_PER_NODE).map(move |index| {
-            gpu_pod(&format!("running-{index}"), index % self.namespaces, GPUS_PER_POD)
-                .spec(json!({"nodeName": node_name(index / PODS_PER_NODE)}))
+            let pod = gpu_pod(&format!("running-{index}"), index % self.namespaces, GPUS_PER_POD)
+                .spec(json!({"nodeName": node_name(index / PODS_PER_NODE)}));
+            if self.kind == Kind::Claims { claims::instead_of_resource(pod) } else { pod }
         })
     }
 
@@ -73,6 +77,7 @@ impl Workload {
             let member = Member::new(index, self.namespaces, GPUS_PER_POD).with_own_memory();
             match self.kind {
                 Kind::Singles => member.pod,
+                Kind::Claims => claims::instead_of_resource(member.pod),
                 Kind::Gangs | Kind::Quotas => member.in_gang().pod,
                 Kind::Racks => member.in_gang().pod.annotation(REQUIRED_TOPOLOGY, RACK),
                 Kind::Hosts => member.in_gang().one_to_a_host().pod,
@@ -88,7 +93,7 @@ impl Workload {
     }
 
     pub fn must_have_holds(self) -> bool {
-        !matches!(self.kind, Kind::Singles | Kind::Gangs)
+        !matches!(self.kind, Kind::Singles | Kind::Gangs | Kind::Claims)
     }
 
     /// The most GPUs that a namespace may use.

@@ -3,6 +3,7 @@
 //! The rate runs from the first bind to the last, as a separate watch sees them. The *ceiling*
 //! decides nothing: it posts ready-made bindings over 32 connections and keeps one pod watch open.
 
+mod claims;
 mod crowded;
 mod judge;
 
@@ -14,11 +15,12 @@ use clap::ValueEnum;
 use futures::{StreamExt, TryStreamExt, stream};
 use judge::{Binds, Trickle};
 use serde::de::IgnoredAny;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::task::JoinSet;
 use weir_test::api::{Api, NODES, PODS};
 use weir_test::checker;
 use weir_test::control_plane::ControlPlane;
+use weir_test::devices::ALL_CLAIMS;
 use weir_test::objects::{COSCHEDULING, HOSTNAME, Object, ZONE, crd, node, object, pod, term};
 use weir_test::process::Process;
 use weir_test::weir::Weir;
@@ -29,7 +31,7 @@ const GANG_SIZE: usize = 8;
 #[derive(clap::Args)]
 pub struct Args {
     /// The races to run
-    #[arg(value_enum, default_values = ["uniform", "constrained", "idle", "singles", "gangs"])]
+    #[arg(value_enum, default_values = ["uniform", "constrained", "idle", "singles", "gangs", "claims"])]
     races: Vec<Race>,
 
     /// Who runs
@@ -59,6 +61,8 @@ pub enum Race {
     Singles,
     /// The same pods as 1,000 gangs of 8, each with a PodGroup; kube-scheduler has no gangs
     Gangs,
+    /// 10,000 pods with a claim for one GPU each, on 1,250 nodes of 8; the ceiling makes the same writes
+    Claims,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
@@ -123,10 +127,14 @@ async fn heat(
         (None, trickle(&control_plane, contestant, pods).await?.1)
     } else {
         api.create_all((0..pods).map(|index| race.pod(index))).await?;
-        let (rate, figures) = burst(&control_plane, contestant, nodes, pods).await?;
+        if race == Race::Claims {
+            claims::create(api, nodes, pods).await?;
+        }
+        let (rate, figures) = burst(&control_plane, race, contestant, nodes, pods).await?;
         (Some(rate), format!("{rate:5.0} pods/s, {figures}"))
     };
-    let violations = checker::violations(&api.list(NODES).await?, &api.list(PODS).await?);
+    let mut violations = checker::violations(&api.list(NODES).await?, &api.list(PODS).await?);
+    violations.extend(weir_test::devices::violations(api).await?);
     println!("  {:14} {figures}, {} violations", label(contestant), violations.len());
     ensure!(violations.is_empty(), "{}", violations.join("\n"));
     Ok(rate)
@@ -149,7 +157,7 @@ pub async fn ceiling_rate() -> Result<f64> {
     let (control_plane, (nodes, pods)) = (ControlPlane::start().await?, Race::Uniform.size(100));
     control_plane.api.create_all((0..nodes).map(racing_node)).await?;
     control_plane.api.create_all((0..pods).map(|index| Race::Uniform.pod(index))).await?;
-    Ok(burst(&control_plane, Contestant::Ceiling, nodes, pods).await?.0)
+    Ok(burst(&control_plane, Race::Uniform, Contestant::Ceiling, nodes, pods).await?.0)
 }
 
 /// weir's median in the idle race, in milliseconds, and the figures in words.
@@ -166,6 +174,7 @@ impl Race {
         match self {
             Self::Uniform => (scaled(5000), scaled(10_000)),
             Self::Constrained => (scaled(2000), scaled(5000)),
+            Self::Claims => (scaled(10_000).div_ceil(claims::GPUS_PER_NODE), scaled(10_000)),
             Self::Idle => (scaled(2000), scaled(300)),
             Self::Crowded => (scaled(5000), scaled(300)),
             Self::Singles | Self::Gangs => (scaled(2000), scaled(8000).next_multiple_of(GANG_SIZE)),
@@ -185,6 +194,7 @@ impl Race {
             (Self::Gangs, _) => {
                 pod.label("scheduling.x-k8s.io/pod-group", &format!("gang-{}", index / GANG_SIZE))
             }
+            (Self::Claims, _) => pod.uses_claim(&format!("pod-{index}")),
             _ => pod,
         }
     }
@@ -225,16 +235,27 @@ async fn trickle(
 /// The rate, and the other figures in words.
 async fn burst(
     control_plane: &ControlPlane,
+    race: Race,
     contestant: Contestant,
     nodes: usize,
     pods: usize,
 ) -> Result<(f64, String)> {
     let mut binds = Binds::watch(&control_plane.api, PODS).await?;
+    let statuses = if race == Race::Claims {
+        claims::statuses(&control_plane.api, nodes).await?
+    } else {
+        Vec::new()
+    };
     let started = Instant::now();
     let process = start(control_plane, contestant)?;
     let mut tasks = JoinSet::new();
     if contestant == Contestant::Ceiling {
-        tasks.spawn(ceiling(Api::connect(&control_plane.kubeconfig()).await?, nodes, pods));
+        tasks.spawn(ceiling(
+            Api::connect(&control_plane.kubeconfig()).await?,
+            nodes,
+            pods,
+            statuses,
+        ));
     }
     let (first, idle) = (binds.reach(1).await?, idle_seconds()?);
     let seconds = (binds.reach(pods).await? - first).as_secs_f64();
@@ -248,16 +269,21 @@ async fn burst(
     Ok((rate, figures))
 }
 
-async fn ceiling(api: Api, nodes: usize, pods: usize) -> Result<()> {
+/// `statuses` has that of each pod's claim, if they have any.
+async fn ceiling(api: Api, nodes: usize, pods: usize, statuses: Vec<Value>) -> Result<()> {
     let watch = api.watch::<IgnoredAny>(PODS).await?.try_for_each(async |_| Ok(()));
     let binds = stream::iter(0..pods).map(Ok).try_for_each_concurrent(32, |index| {
-        let api = api.clone();
+        let (api, status) = (api.clone(), statuses.get(index).cloned());
         async move {
+            if let Some(status) = status {
+                claims::write(&api, index, status).await?;
+            }
             let target = json!({"kind": "Node", "name": format!("node-{}", index % nodes)});
             let binding = json!({"metadata": {"name": format!("pod-{index}")}, "target": target});
             let path = format!("/api/v1/namespaces/default/pods/pod-{index}/binding");
             api.call(http::Method::POST, &path, &binding).await.map(drop)
         }
     });
-    futures::try_join!(watch, binds).map(drop)
+    let claims = api.watch::<IgnoredAny>(ALL_CLAIMS).await?.try_for_each(async |_| Ok(()));
+    futures::try_join!(watch, claims, binds).map(drop)
 }

@@ -1,0 +1,146 @@
+//! How much of a node's devices the pods to come could still use.
+//!
+//! What those will ask for is unknown, so the commonest of the placed pods stand in for them. A pod goes where it
+//! takes the least of that away. The measure follows Weng et al., "Beware of Fragmentation" (USENIX ATC 2023).
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use model::{DeviceClass, NodeId, NodeRules, Strategy, Text};
+
+use crate::index::nodes::UNOFFERED;
+use crate::index::room::Need;
+use crate::rules::node::affinity;
+use crate::state::class::Class;
+use crate::state::snapshot::Snapshot;
+use crate::state::transaction::Transaction;
+use crate::timeline::ALWAYS;
+
+const WHOLE: u64 = DeviceClass::WHOLE;
+const MOST_SHAPES: usize = 64;
+
+/// The placed pods that use the commonest class of shareable devices.
+pub struct Mix<'a> {
+    /// The resource of that class.
+    resource: Text,
+    by_rules: BTreeMap<&'a NodeRules, Vec<Sample>>,
+    pods: f64,
+    /// By column, what they need of other resources for each thousandth of a device.
+    ratios: Vec<(usize, f64)>,
+}
+
+struct Sample {
+    pods: f64,
+    /// In thousandths.
+    devices: u64,
+    others: Vec<Need>,
+}
+
+impl<'a> Mix<'a> {
+    /// `None` unless the strategy is to pack, and some pods use shareable devices.
+    pub fn new(snapshot: &Snapshot<'a>) -> Option<Self> {
+        let (nodes, shapes) = (snapshot.nodes, &snapshot.index.running.device_shapes);
+        let kinds =
+            snapshot.cache.devices().inventory.kinds().filter(|kind| kind.capacity.is_some());
+        let resources =
+            kinds.flat_map(|kind| &kind.classes).map(|class| DeviceClass::resource(class));
+        let resource = resources
+            .max_by_key(|name| snapshot.cache.used().get(name))
+            .filter(|_| snapshot.policy.strategy == Strategy::Pack)?;
+        let mut common =
+            Vec::from_iter(shapes.iter().filter(|(shape, _)| shape.requests.get(&resource) > 0));
+        // Where all shapes differ, every so many stand for the rest.
+        let stride = common.len().div_ceil(MOST_SHAPES).max(1);
+        let mut order = 0..;
+        common
+            .sort_by_cached_key(|&(_, &pods)| (Reverse(pods), order.next().map(|at| at % stride)));
+
+        let (mut by_rules, mut sums) =
+            (BTreeMap::<_, Vec<_>>::new(), BTreeMap::<usize, f64>::new());
+        let (mut all_pods, mut all_devices) = (0.0, 0.0);
+        for (shape, &pods) in common.into_iter().take(MOST_SHAPES) {
+            let (pods, devices, mut others) =
+                (f64::from(pods), shape.requests.get(&resource), nodes.needs(&shape.requests));
+            others.retain(|&(column, _)| column != UNOFFERED && !nodes.resources[column].is_device);
+            others.iter().for_each(|&(column, amount)| {
+                *sums.entry(column).or_default() += pods * amount as f64
+            });
+            (all_pods, all_devices) = (all_pods + pods, all_devices + pods * devices as f64);
+            by_rules.entry(&shape.node_rules).or_default().push(Sample { pods, devices, others });
+        }
+        let ratios = sums.into_iter().map(|(column, sum)| (column, sum / all_devices)).collect();
+        (all_pods > 0.0).then_some(Self { resource, by_rules, pods: all_pods, ratios })
+    }
+
+    /// In thousandths of a device: how much less the mix could use of a node with one more pod of a class.
+    pub fn loss(&self, transaction: &Transaction<'_>, class: &Class<'_>, id: NodeId) -> f64 {
+        let (Some(node), Some(stock)) =
+            (transaction.snapshot.node(id), transaction.stock(id, &ALWAYS, &[]))
+        else {
+            return 0.0;
+        };
+        let own =
+            stock.items.iter().filter(|item| item.device.kind.whole.get(&self.resource) == WHOLE);
+        let mut parts = Vec::from_iter(own.map(|item| item.free_part()));
+        parts.sort_unstable();
+        let samples =
+            self.by_rules.iter().filter(|(rules, _)| affinity::check(rules, node).is_none());
+        let (samples, mut free) =
+            (Vec::from_iter(samples.flat_map(|(_, all)| all)), transaction.row(id).to_vec());
+        let before = self.usable(&samples, &parts, &free);
+
+        class
+            .needs
+            .iter()
+            .for_each(|&(column, amount)| free[column] = free[column].saturating_sub(amount));
+        let wanted = class.shape.requests.get(&self.resource);
+        let each = wanted.min(WHOLE);
+        parts
+            .iter_mut()
+            .filter(|part| **part >= each)
+            .take(wanted.div_ceil(WHOLE) as usize)
+            .for_each(|part| *part -= each);
+        (before - self.usable(&samples, &parts, &free)).max(0.0)
+    }
+
+    /// The mean of two views: what is free on the devices where one more pod fits, and no more of that than the
+    /// node's other resources would last for.
+    fn usable(&self, samples: &[&Sample], parts: &[u64], free: &[u64]) -> f64 {
+        let lasts = self
+            .ratios
+            .iter()
+            .map(|&(column, ratio)| free[column] as f64 / ratio)
+            .fold(f64::MAX, f64::min);
+        let fitting = samples
+            .iter()
+            .filter(|one| one.others.iter().all(|&(column, amount)| amount <= free[column]));
+        let usable = fitting.map(|&&Sample { pods, devices, .. }| {
+            let open: u64 = parts.iter().filter(|&&part| part >= devices.min(WHOLE)).sum();
+            if open >= devices {
+                pods * (open as f64).midpoint((open as f64).min(lasts))
+            } else {
+                0.0
+            }
+        });
+        usable.sum::<f64>() / self.pods
+    }
+}
+
+/// Free devices are of use only with some of their node's other resources. In thousandths of their proportional
+/// part of those: by how much a pod would leave them less than half of it.
+pub fn starvation(snapshot: &Snapshot<'_>, class: &Class<'_>, node: NodeId, free: &[u64]) -> u64 {
+    let (resources, state) = (&snapshot.nodes.resources, snapshot.state(node));
+    let part = |at: usize, amount: u64| {
+        amount as f64 / state.allocatable(&resources[at].name).max(1) as f64
+    };
+    let idled = (0..free.len()).filter(|&at| resources[at].is_device && class.need(at) == 0);
+    let idled = idled.map(|at| part(at, free[at])).fold(0.0, f64::max);
+    let others = class.needs.iter().filter(|&&(at, _)| !resources[at].is_device);
+    let left =
+        others.map(|&(at, need)| part(at, free[at].saturating_sub(need))).fold(1.0, f64::min);
+    if snapshot.policy.strategy == Strategy::Pack {
+        ((0.5 - left / idled) * 1000.0) as u64
+    } else {
+        0
+    }
+}
