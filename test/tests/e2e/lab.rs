@@ -22,7 +22,10 @@ fn output(mut command: Command) -> String {
 #[test]
 fn the_races_run() {
     let table = output(lab(&["race", "--percent=4"]));
-    assert_eq!(table.matches(", 0 violations").count(), 15, "{table}");
+    let (others, claims) = table.split_once("\nclaims: ").expect(&table);
+    assert_eq!(others.matches(", 0 violations").count(), 12, "{table}");
+    // The race itself fails on a violation of weir's or the ceiling's.
+    assert_eq!(claims.matches(" violations").count(), 3, "{table}");
 }
 
 #[test]

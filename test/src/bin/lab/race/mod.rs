@@ -136,7 +136,9 @@ async fn heat(
     let mut violations = checker::violations(&api.list(NODES).await?, &api.list(PODS).await?);
     violations.extend(weir_test::devices::violations(api).await?);
     println!("  {:14} {figures}, {} violations", label(contestant), violations.len());
-    ensure!(violations.is_empty(), "{}", violations.join("\n"));
+    // kube-scheduler 1.34 can give a device out twice under load. That is a result, and no fault of the race.
+    let is_result = (race, contestant) == (Race::Claims, Contestant::KubeScheduler);
+    ensure!(violations.is_empty() || is_result, "{}", violations.join("\n"));
     Ok(rate)
 }
 
