@@ -17,6 +17,7 @@
 //! Pods are keyed by UID and count on their node whether or not it has been seen, so the state does
 //! not depend on the order in which different watches deliver their changes.
 
+mod admissions;
 mod affinity;
 mod attempts;
 mod backlog;
@@ -77,6 +78,8 @@ impl PodState {
 pub struct Cache {
     pods: HashMap<Uid, Entry>,
     nodes: Nodes,
+    /// The names of the nodes that have a Lease.
+    leases: BTreeSet<Text>,
     backlog: Backlog,
     affinity: AffinityCounts,
     storage: Storage,
@@ -133,6 +136,7 @@ impl Cache {
             }
             Change::Node(node) => self.put_node(&node.name.clone(), Some(node)),
             Change::NodeGone(name) => self.put_node(&name, None),
+            Change::NodeLease(name, exists) => self.put_lease(name, exists),
             Change::Namespace(name, labels) => self.put_namespace(name, Some(labels)),
             Change::NamespaceGone(name) => self.put_namespace(name, None),
             Change::Storage(key, change) => self.put_storage(key, change),
@@ -252,6 +256,7 @@ impl Cache {
         let is_same = old.as_ref().map(|old| &old.uid) == state.node.as_ref().map(|new| &new.uid);
         let is_changed = old != state.node;
         let is_ready = state.node.as_ref().is_some_and(|new| new.readiness == Readiness::Ready);
+        state.has_lease = self.leases.contains(name);
         state.has_been_ready = is_ready || (is_same && state.has_been_ready);
         match (old, &state.node) {
             (None, None) => {}

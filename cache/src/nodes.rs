@@ -23,6 +23,9 @@ pub struct NodeState {
     pub unused_devices: Resources,
     /// Until then, the node is still starting.
     pub has_been_ready: bool,
+    pub(crate) has_lease: bool,
+    /// By resource, the second at which its kubelet last admitted a pod that requests it.
+    pub(crate) admissions: BTreeMap<Text, i64>,
     pods: BTreeMap<Uid, Arc<Pod>>,
     unreadable_pods: usize,
     pub(crate) claimants: BTreeMap<Uid, Claimant>,

@@ -23,6 +23,8 @@ pub enum Change {
     Nothing,
     Node(Node),
     NodeGone(Text),
+    /// Whether the node with this name has a Lease, which shows that a kubelet stands behind it.
+    NodeLease(Text, bool),
     Namespace(Text, Labels),
     NamespaceGone(Text),
     Storage(Text, StorageChange),

@@ -22,6 +22,8 @@ pub enum Reason {
     PreparingDevices,
     /// A driver has reported this condition, or nothing in time.
     DevicesFailed(Option<Text>),
+    /// It has this node, whose kubelet has yet to admit the probe pod that went ahead.
+    AwaitingProbe(Text),
     Gang(GroupKey, GangTrouble),
     /// The job would take this queue over a cap.
     OverCap {
@@ -165,11 +167,12 @@ pub enum Cause {
 
 impl Reason {
     /// All that [`Reason::code`] returns.
-    pub const CODES: [&str; 10] = [
+    pub const CODES: [&str; 11] = [
         "Unschedulable",
         "WaitingForGang",
         "WaitingForVolume",
         "WaitingForDevices",
+        "WaitingForKubelet",
         "OverQuota",
         "InvalidQueue",
         "InvalidAnnotation",
@@ -180,7 +183,7 @@ impl Reason {
 
     /// Whether the pod has its node, and waits only for others to get something ready there.
     pub fn is_preparation(&self) -> bool {
-        matches!(self, Self::Provisioning | Self::PreparingDevices)
+        matches!(self, Self::Provisioning | Self::PreparingDevices | Self::AwaitingProbe(_))
     }
 
     /// The `reason` of the pod's condition. Autoscalers buy nodes for `Unschedulable`, so that is
@@ -212,6 +215,7 @@ impl Reason {
             Self::Obstacle(Obstacle::DeviceClaim(..))
             | Self::PreparingDevices
             | Self::DevicesFailed(_) => "WaitingForDevices",
+            Self::AwaitingProbe(_) => "WaitingForKubelet",
             Self::Obstacle(Obstacle::Unreadable(_)) | Self::BindFailed(_) => "SchedulerError",
         }
     }
@@ -243,6 +247,7 @@ impl Reason {
             | Self::Provisioning
             | Self::ProvisioningFailed(_) => "Volume",
             Self::BindFailed(_) => "BindFailed",
+            Self::AwaitingProbe(_) => "NodeUnproven",
             Self::Gang(_, GangTrouble::NoRoom(shortfall)) => return shortfall.next.causes(),
             Self::Gang(_, GangTrouble::NoRoomToCome(_)) => "InsufficientResource",
             Self::Gang(_, GangTrouble::Obstacle(obstacle)) => {

@@ -18,14 +18,22 @@ const PROVISIONING: &str = "The pod has a node, and waits for its volumes there.
 const PROVISIONING_FAILED: &str = "The pod did not get its volumes";
 const PREPARING_DEVICES: &str = "The pod has a node, and waits for its devices to become ready.";
 const DEVICES_FAILED: &str = "The pod's devices did not become ready";
+const AWAITING_PROBE: &str = "The pod has a node, and waits for its kubelet";
 const BIND_FAILED: &str = "The API server did not accept the bind";
 
 impl Reason {
     /// Whether these are the words of a reason that no plan knows, since it arose after one.
     pub fn is_of_binding(message: &str) -> bool {
-        [PROVISIONING, PROVISIONING_FAILED, PREPARING_DEVICES, DEVICES_FAILED, BIND_FAILED]
-            .iter()
-            .any(|start| message.starts_with(start))
+        [
+            PROVISIONING,
+            PROVISIONING_FAILED,
+            PREPARING_DEVICES,
+            DEVICES_FAILED,
+            AWAITING_PROBE,
+            BIND_FAILED,
+        ]
+        .iter()
+        .any(|start| message.starts_with(start))
     }
 }
 
@@ -52,6 +60,9 @@ impl fmt::Display for Reason {
             Self::PreparingDevices => f.write_str(PREPARING_DEVICES),
             Self::DevicesFailed(Some(condition)) => {
                 write!(f, "{DEVICES_FAILED}: their driver reports {condition}.")
+            }
+            Self::AwaitingProbe(node) => {
+                write!(f, "{AWAITING_PROBE} to admit the pod that went ahead to {node}.")
             }
             Self::DevicesFailed(None) => write!(f, "{DEVICES_FAILED} in time."),
             Self::ProvisioningFailed(trouble) => {
@@ -468,7 +479,8 @@ impl fmt::Display for Notice {
                         None => write!(f, " exceeded it")?,
                     }
                 }
-                write!(f, ".")
+                // The kubelet's figure for a container leaves out what it wrote to volumes.
+                f.write_str(if resource == "ephemeral-storage" { ", volumes aside." } else { "." })
             }
         }
     }

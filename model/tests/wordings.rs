@@ -107,6 +107,7 @@ fn reasons() -> Vec<Reason> {
         Reason::PreparingDevices,
         Reason::DevicesFailed(Some("AttachFailed".into())),
         Reason::DevicesFailed(None),
+        Reason::AwaitingProbe("n1".into()),
         Reason::BindFailed("denied:\n\tnot today. ".into()),
     ]);
     reasons.extend(of_gangs_and_queues());
@@ -205,6 +206,11 @@ fn notices() -> Vec<Notice> {
         ),
         Notice::NodeRecovered { node: node(), cause: "UnexpectedAdmissionError".into() },
         Notice::RequestTooLow { node: node(), resource: "memory".into(), offenders },
+        Notice::RequestTooLow {
+            node: node(),
+            resource: "ephemeral-storage".into(),
+            offenders: vec![("main".into(), Some(9 << 30))],
+        },
         Notice::GangIncomplete { gang: "train".into(), present: 7, minimum: 8, seconds: 120 },
         Notice::DeviceOverlap { device: "gpu.io/n1/gpu-0".into(), claim: "ml/gpu".into() },
         Notice::GangReleased { gang: "train".into(), node: node() },

@@ -90,6 +90,7 @@ impl ControlPlane {
             let api = Api::connect(&file("kubeconfig")).await.ok()?;
             api.call(http::Method::GET, "/readyz", &Value::Null).await.ok()?;
             api.get("/api/v1/namespaces/default").await.ok()?;
+            api.get("/api/v1/namespaces/kube-node-lease").await.ok()?;
             Some(Some(api))
         });
         let api = ready.await.ok().flatten().with_context(|| {

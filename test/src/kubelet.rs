@@ -14,6 +14,7 @@ use tokio::task::JoinHandle;
 
 use crate::api::{Api, NODES, PODS, pod_path};
 use crate::checker::{self, Amounts};
+use crate::objects::{Object, object};
 use crate::{items, text};
 
 /// A pod annotation: it succeeds after so many seconds. Without it, a pod runs for ever.
@@ -25,6 +26,8 @@ pub const LINGERS: &str = "simulated/lingers";
 /// the kubelet's first rejection. So a scheduler runs into it however late it binds.
 pub const HELD_FOR: &str = "simulated/held-for";
 
+/// The exit code of a container that has outlasted its grace period.
+const KILLED: u8 = 137;
 const RETRY: Duration = Duration::from_millis(200);
 
 /// A node that rejects the pods that request a resource, though it looks healthy.
@@ -33,6 +36,15 @@ pub struct Defect {
     pub node: String,
     pub resource: &'static str,
     pub reason: &'static str,
+}
+
+/// A node, behind the Lease that its kubelet would keep. Any other object comes alone.
+pub fn with_lease(node: Object) -> impl Iterator<Item = Object> {
+    let lease = || {
+        object("coordination.k8s.io/v1", "Lease", checker::name(&node.0))
+            .namespace("kube-node-lease")
+    };
+    (node.0["kind"] == "Node").then(lease).into_iter().chain([node])
 }
 
 pub struct Kubelet {
@@ -126,9 +138,7 @@ impl State {
                 }
                 Some(pod) = running.next() => {
                     self.held.extend(self.admitted.remove(uid(&pod)).zip(seconds(&pod, HELD_FOR)));
-                    let state = json!({"terminated": {"exitCode": 0, "finishedAt": format!("{:.0}", jiff::Timestamp::now())}});
-                    let container = json!({"name": pod["spec"]["containers"][0]["name"], "state": state});
-                    self.set_status(&pod, json!({"phase": "Succeeded", "containerStatuses": [container]})).await?;
+                    self.set_status(&pod, ended(&pod, 0)).await?;
                 }
             }
         }
@@ -168,7 +178,7 @@ impl State {
         if !pod["metadata"]["deletionTimestamp"].is_null() {
             if annotations[LINGERS].is_null() {
                 self.admitted.remove(uid(pod));
-                self.set_status(pod, json!({"phase": "Failed"})).await?;
+                self.set_status(pod, ended(pod, KILLED)).await?;
                 let options = json!({"gracePeriodSeconds": 0, "preconditions": {"uid": uid(pod)}});
                 self.insist(Method::DELETE, &pod_path(pod), &options).await;
             }
@@ -192,13 +202,13 @@ impl State {
             self.first_rejection.get_or_insert_with(Instant::now);
             self.complain(format!("{}: {reason}", checker::name(pod)));
             let message = format!("Pod was rejected: {message}");
-            self.set_status(pod, json!({"phase": "Failed", "reason": reason, "message": message}))
+            self.set_status(pod, json!({"phase": "Failed", "reason": reason, "message": message, "startTime": now()}))
                 .await?;
             return Ok(None);
         }
         self.admitted.insert(uid(pod).into(), (node.into(), checker::footprint(pod)));
-        let ready = json!([{"type": "Ready", "status": "True"}]);
-        self.set_status(pod, json!({"phase": "Running", "conditions": ready, "startTime": format!("{:.0}", k8s_openapi::jiff::Timestamp::now())})).await?;
+        let running = Object(status(pod, "Running", &json!({"running": {"startedAt": now()}})));
+        self.set_status(pod, running.with(json!({"startTime": now()})).0).await?;
         Ok(seconds(pod, RUNS_FOR))
     }
 
@@ -266,6 +276,26 @@ impl State {
     fn complain(&self, complaint: String) {
         self.complaints.lock().unwrap().push(complaint);
     }
+}
+
+/// The status of an admitted pod whose containers are all in one state.
+fn status(pod: &Value, phase: &str, state: &Value) -> Value {
+    let containers = items(&pod["spec"]["containers"]).iter().map(|container| {
+        let (name, resources) = (&container["name"], &container["resources"]);
+        json!({"name": name, "state": state, "resources": resources, "allocatedResources": resources["requests"]})
+    });
+    let ready =
+        json!({"type": "Ready", "status": if phase == "Running" { "True" } else { "False" }});
+    json!({"phase": phase, "conditions": [ready], "containerStatuses": Value::from_iter(containers)})
+}
+
+fn ended(pod: &Value, exit_code: u8) -> Value {
+    let state = json!({"terminated": {"exitCode": exit_code, "finishedAt": now()}});
+    status(pod, if exit_code == 0 { "Succeeded" } else { "Failed" }, &state)
+}
+
+fn now() -> String {
+    format!("{:.0}", k8s_openapi::jiff::Timestamp::now())
 }
 
 fn seconds(pod: &Value, annotation: &str) -> Option<Duration> {

@@ -1,7 +1,7 @@
 //! A real control plane without containers, and what tests and benchmarks need around it.
 //!
 //! This crate shares no code with weir: it runs the built binary and judges it by its own arithmetic.
-//! Only the kubelet is simulated. Everything listens on loopback.
+//! Only the kubelet is simulated, and `real-nodes` has real ones. All else listens on loopback.
 
 pub mod account;
 pub mod api;

@@ -112,7 +112,7 @@ pub fn tool(name: &str) -> Result<Command> {
     let variables = ["KUBEBUILDER_ASSETS", "PATH"].into_iter().filter_map(std::env::var_os);
     let mut folders: Vec<PathBuf> =
         variables.flat_map(|paths| Vec::from_iter(std::env::split_paths(&paths))).collect();
-    let fetched = ["tools/bin", "tools-ship/bin", "tools-debian/usr/bin"];
+    let fetched = ["tools/bin", "tools-ship/bin", "tools-python/bin", "tools-debian/usr/bin"];
     folders.extend(
         fetched.map(|folder| Path::new(env!("CARGO_MANIFEST_DIR")).join("../target").join(folder)),
     );

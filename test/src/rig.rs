@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::api::{NODES, PODS};
 use crate::control_plane::ControlPlane;
-use crate::kubelet::Kubelet;
+use crate::kubelet::{Kubelet, with_lease};
 use crate::objects::{Object, node, pod};
 use crate::process::Process;
 use crate::proxy::{Fault, Proxy};
@@ -70,7 +70,8 @@ impl Rig {
         // Devices of either kind are enough for a pod on each CPU.
         let machine = |name: String| {
             let shared = devices::slice(SHARED_GPU, &name, CPUS_PER_NODE / 4).shareable("4Gi");
-            [node(&name, CPUS_PER_NODE), devices::slice(GPU, &name, CPUS_PER_NODE), shared]
+            with_lease(node(&name, CPUS_PER_NODE))
+                .chain([devices::slice(GPU, &name, CPUS_PER_NODE), shared])
         };
         let templates =
             [("whole", devices::exactly(GPU, 1)), ("share", devices::share(SHARED_GPU, "1Gi"))];

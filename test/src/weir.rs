@@ -23,6 +23,13 @@ pub fn binary() -> Result<PathBuf> {
     beside.find(|path| path.is_file()).context("weir is not built: use test/run or test/lab")
 }
 
+/// The value of one series, named with its labels as `/metrics` writes them.
+pub async fn metric(weir: &Api, series: &str) -> Result<f64> {
+    let metrics = weir.call(Method::GET, "/metrics", &Value::Null).await?;
+    let value = metrics.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' '));
+    Ok(value.with_context(|| format!("no series {series}"))?.parse()?)
+}
+
 pub struct Weir {
     pub process: Process,
     pub port: u16,
@@ -59,11 +66,8 @@ impl Weir {
         until("weir to be ready", is_ready).await.with_context(|| self.process.log_tail())
     }
 
-    /// The value of one series, named with its labels as `/metrics` writes them.
     pub async fn metric(&self, series: &str) -> Result<f64> {
-        let (_, metrics) = self.get("/metrics").await?;
-        let value = metrics.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' '));
-        Ok(value.with_context(|| format!("no series {series}"))?.parse()?)
+        metric(&self.http, series).await
     }
 
     /// A metric may trail the effect that it counts.

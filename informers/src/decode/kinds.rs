@@ -3,8 +3,8 @@
 use model::{Change, Text};
 
 use super::{
-    Decoded, Event, Kind, Namespace, Pod, Presence, PriorityClass, budget, decode, devices,
-    drivers, groups, node, volumes,
+    Decoded, Event, Kind, Namespace, NodeLease, Pod, Presence, PriorityClass, budget, decode,
+    devices, drivers, groups, node, volumes,
 };
 
 /// Something to do for each kind.
@@ -12,7 +12,7 @@ pub trait KindVisitor {
     fn visit<K: Kind>(&mut self);
 }
 
-/// Visits every kind but Pod and Event, which need more care everywhere.
+/// Visits every kind but Pod, Event and Lease, which need more care everywhere.
 pub fn visit_kinds(visitor: &mut impl KindVisitor) {
     visitor.visit::<node::Node>();
     visitor.visit::<Namespace>();
@@ -53,14 +53,15 @@ pub fn kinds() -> Vec<KindInfo> {
     let mut kinds = Vec::new();
     kinds.visit::<Pod>();
     kinds.visit::<Event>();
+    kinds.visit::<NodeLease>();
     visit_kinds(&mut kinds);
     kinds
 }
 
-/// Those, and the kinds that only a plan for pods that do not exist yet needs.
+/// Those that a plan reads, and the kinds that only a plan for pods that do not exist yet needs.
 pub fn snapshot_kinds() -> Vec<KindInfo> {
     let mut kinds = kinds();
-    kinds.retain(|kind| kind.kind != Event::KIND);
+    kinds.retain(|kind| ![Event::KIND, NodeLease::KIND].contains(&kind.kind));
     kinds.visit::<devices::Template>();
     kinds
 }

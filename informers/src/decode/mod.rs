@@ -8,6 +8,7 @@ mod duration;
 mod eviction;
 mod groups;
 mod kinds;
+mod lease;
 mod namespace;
 mod node;
 mod pod;
@@ -27,6 +28,7 @@ pub use duration::parse_duration;
 pub use eviction::Event;
 pub use groups::read_group;
 pub use kinds::{Decode, KindInfo, KindVisitor, kinds, lookup, snapshot_kinds, visit_kinds};
+pub use lease::NodeLease;
 use model::{Change, NodeRules, Shape, Text};
 pub use namespace::Namespace;
 pub use pod::Pod;
@@ -44,6 +46,8 @@ pub trait Kind: DeserializeOwned + 'static {
     /// Those whose shape it reads, the newest first.
     const VERSIONS: &[&str] = &["v1"];
     const PRESENCE: Presence = Presence::Required;
+    /// Whether an update of an object can change what weir reads of it.
+    const HAS_UPDATES: bool = true;
 
     fn metadata(&self) -> &Metadata;
 

@@ -61,8 +61,8 @@ impl<K: Kind> Index<K> {
             }
             watcher::Event::Apply(object) => {
                 let (key, change) = self.finish(object);
-                self.keys.as_mut()?.insert(key);
-                single(change)
+                let is_new = self.keys.as_mut()?.insert(key);
+                (is_new || K::HAS_UPDATES).then(|| single(change))?
             }
             watcher::Event::Delete(object) => {
                 self.keys.as_mut()?.remove(&object.decoded.key);

@@ -70,6 +70,7 @@ impl Informers {
         }
         relists.push(starter.start::<decode::Pod>(&foreign.join(",")));
         starter.tasks.spawn(news::follow(client.clone(), starter.sender.clone()));
+        starter.start::<decode::NodeLease>(decode::NodeLease::FIELDS);
         decode::visit_kinds(&mut starter);
         relists.splice(..0, starter.claims);
         Self { batches, unlisted: starter.awaited, tasks: starter.tasks, relists }

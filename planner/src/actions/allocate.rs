@@ -22,6 +22,8 @@ pub struct Allocate<'a> {
     nearby: BTreeMap<usize, (Finder, Vec<NodeId>)>,
     /// The gangs that fit nowhere.
     misfits: BTreeSet<Signature<'a>>,
+    /// The classes of the gangs for which the proven nodes were too few, so that the search is not repeated.
+    without_proven_room: BTreeSet<usize>,
     /// The nodes that waiting pods are nominated for.
     nominated: OnceCell<BTreeSet<NodeId>>,
 }
@@ -65,8 +67,29 @@ impl<'a> Allocate<'a> {
         if signature.as_ref().is_some_and(|signature| self.misfits.contains(signature)) {
             return false;
         }
-        let follows_flow = self.place_as_hinted(transaction, job);
+        // The flow does not know which nodes are proven. A gang leaves its hints if it can do without the others.
+        let are_proven = |transaction: &Transaction<'a>| {
+            let mut members = transaction.assumed(checkpoint);
+            members.all(|(member, node)| {
+                !transaction.snapshot.state(node).is_unproven(member.class.shape)
+            })
+        };
+        let classes = || job.parts.iter().map(|part| part.class().id);
+        let may_move = !classes().any(|class| self.without_proven_room.contains(&class));
+        let mut is_at_risk = false;
+        let mut follows_flow = self.place_as_hinted(transaction, job, |transaction| {
+            is_at_risk = may_move && !are_proven(transaction);
+            !is_at_risk
+        });
+        let has_moved = is_at_risk
+            && transaction
+                .attempt(|transaction| gang::place(transaction, job) && are_proven(transaction));
+        if is_at_risk && !has_moved {
+            self.without_proven_room.extend(classes());
+            follows_flow = self.place_as_hinted(transaction, job, |_| true);
+        }
         let is_placed = follows_flow
+            || has_moved
             || self.place_as_pinned(transaction, id, job)
             || gang::place(transaction, job);
         match is_placed {
@@ -113,13 +136,19 @@ impl<'a> Allocate<'a> {
         is_placed
     }
 
-    fn place_as_hinted(&mut self, transaction: &mut Transaction<'a>, job: &Job<'a>) -> bool {
+    fn place_as_hinted(
+        &mut self,
+        transaction: &mut Transaction<'a>,
+        job: &Job<'a>,
+        accepts: impl FnOnce(&Transaction<'a>) -> bool,
+    ) -> bool {
         let (mut parts, checkpoint) = (job.first(), transaction.checkpoint());
         job::hardest_first(&mut parts);
         let mut members = parts.iter().flat_map(|part| (0..part.pods).map(|_| part.candidate));
         self.hints.attempt(parts.iter().map(Part::class), |hints| {
             transaction.attempt(|transaction| {
                 members.all(|member| hints.follow(transaction, member) == Hinted::Placed)
+                    && accepts(transaction)
                     && to_come::withhold_rest(transaction, job, checkpoint)
             })
         })

@@ -76,5 +76,5 @@ fn rate(
 ) -> Option<Reverse<(u32, Score)>> {
     transaction
         .admits(candidate, node)
-        .then(|| Reverse((tier, score::lone_score(transaction, candidate.class, node))))
+        .then(|| Reverse((tier, score::lone_score(transaction, candidate, node))))
 }

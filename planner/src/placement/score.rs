@@ -4,7 +4,7 @@ use model::{NodeId, Strategy};
 
 use super::fragmentation::{self, Mix};
 use crate::index::nodes::NodeIndex;
-use crate::state::class::Class;
+use crate::state::class::{Candidate, Class};
 use crate::state::transaction::Transaction;
 
 /// Scores are rounded to this many levels, so that noise does not outrank the next criterion.
@@ -14,6 +14,8 @@ pub const LEVELS: f64 = 1024.0;
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Score {
     penalty: i64,
+    /// A gang fails as a whole if one kubelet rejects a member.
+    risks_gang: bool,
     /// Of room that other pods could use: whether devices stay idle beside it, how it starves those, and all else.
     loss: (u64, u64, u64),
     leftover: u64,
@@ -21,8 +23,8 @@ pub struct Score {
 }
 
 /// For a pod that no flow has chosen a pool for, so that what a flow would weigh counts too.
-pub fn lone_score(transaction: &Transaction<'_>, class: &Class<'_>, node: NodeId) -> Score {
-    let (snapshot, free) = (transaction.snapshot, transaction.row(node));
+pub fn lone_score(transaction: &Transaction<'_>, candidate: Candidate<'_>, node: NodeId) -> Score {
+    let (snapshot, class, free) = (transaction.snapshot, candidate.class, transaction.row(node));
     let idles_devices = idles_devices(snapshot.nodes, class, |at| free[at] > 0);
     let mix = snapshot.mix.get_or_init(|| Mix::new(snapshot)).as_ref();
     let loss = match mix {
@@ -32,6 +34,7 @@ pub fn lone_score(transaction: &Transaction<'_>, class: &Class<'_>, node: NodeId
     let starvation =
         if idles_devices { fragmentation::starvation(snapshot, class, node, free) } else { 0 };
     Score {
+        risks_gang: candidate.is_in_gang && snapshot.state(node).is_unproven(class.shape),
         loss: (u64::from(idles_devices), starvation, loss),
         ..score(transaction, class, node, transaction.penalty(class, node, |_| true), &[])
     }
@@ -63,6 +66,7 @@ pub fn score(
     };
     Score {
         penalty,
+        risks_gang: false,
         loss: (0, 0, (loss * LEVELS).round() as u64),
         leftover: (leftover * LEVELS.powi(4)) as u64,
         node,

@@ -128,6 +128,10 @@ impl Harness {
         self
     }
 
+    pub fn now(&self) -> Time {
+        self.now
+    }
+
     pub fn second(&self) -> i64 {
         self.now.second
     }

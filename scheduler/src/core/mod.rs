@@ -26,6 +26,8 @@ mod others;
 mod overlaps;
 mod planning;
 mod pod_groups;
+#[cfg(test)]
+mod probe_tests;
 mod releases;
 pub mod reporter;
 mod runtimes;
@@ -187,11 +189,14 @@ impl Core {
     /// Catches up with the inputs and the time, and commands the binds and deletions that are due.
     pub fn step(&mut self, now: Time) {
         self.review(now);
-        while let Some(call) = self.binder.next_call(&mut self.cache, now.instant) {
+        while let Some(call) = self.binder.next_call(&mut self.cache, now) {
             if let (Call::Bind { .. }, Some(reporter)) = (&call, self.reporter()) {
                 reporter.on_bind(now.instant);
             }
             self.commands.push(Command::Binder(call));
+        }
+        for uid in &self.binder.take_stalled() {
+            self.reporter().into_iter().for_each(|reporter| reporter.touch(uid));
         }
         let releases = self.releases.take_writes(&self.cache, now.instant);
         self.commands.extend(releases.into_iter().map(Command::ReleaseClaim));

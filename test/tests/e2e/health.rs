@@ -1,14 +1,14 @@
 //! Nodes that push back. Where pods are replaced, the test plays the Job controller, which would
 //! otherwise wait ten seconds and more after each failure.
 
-use serde_json::json;
+use serde_json::{Value, json};
 use weir_test::api::{NODES, PODS};
-use weir_test::kubelet::{Defect, HELD_FOR, RUNS_FOR};
+use weir_test::kubelet::{Defect, HELD_FOR, Kubelet, RUNS_FOR};
 use weir_test::objects::*;
 use weir_test::{text, until};
 
 use crate::rules::two_nodes;
-use crate::scene::{Scene, is_bound, path};
+use crate::scene::{Scene, is_bound, path, several, unscheduled};
 
 pub fn broken_gpus(node: &str) -> Option<Defect> {
     Some(Defect { node: node.into(), resource: GPU, reason: "UnexpectedAdmissionError" })
@@ -104,6 +104,25 @@ async fn black_hole() {
     scene.verify().await;
 }
 
+#[tokio::test]
+async fn a_node_with_a_lease_gets_one_pod_until_its_kubelet_answers() {
+    let mut scene = Scene::without_weir([node("n1", 8), node("n2", 64)]).await;
+    scene.kubelet = Kubelet::start_for(&scene.api, |node| node == "n2").await.unwrap();
+    scene.create(several(8, pod("train", 1).of_job("job"))).await;
+    scene.start_weir(None, &[]);
+    let waits =
+        |pod: &Value| unscheduled(pod).is_some_and(|one| one["reason"] == "WaitingForKubelet");
+    until("seven pods to wait", async || (scene.count("train", waits).await == 7).then_some(()))
+        .await
+        .unwrap();
+
+    let probe = scene.first_of("train", is_bound).await;
+    let status = json!({"phase": "Failed", "reason": "UnexpectedAdmissionError", "message": "Pod was rejected: no"});
+    scene.api.patch(&path(&format!("{probe}/status")), json!({"status": status})).await.unwrap();
+    assert_eq!(scene.app_reaches("train", "Running", 7).await, ["n2"; 7]);
+    scene.verify().await;
+}
+
 /// The node's fault bars it. The pod's fault does not, but the job goes elsewhere all the same.
 #[tokio::test]
 async fn binds_that_are_not_sent_yet_are_withdrawn() {
@@ -113,6 +132,9 @@ async fn binds_that_are_not_sent_yet_are_withdrawn() {
         let mut scene = Scene::without_weir(machines.into_iter().chain(pods)).await;
         scene.kubelet.set_defect(Some(Defect { node: "n1".into(), resource: GPU, reason }));
         let proxy = weir_test::proxy::Proxy::start(&scene.control_plane).await.unwrap();
+        // Without its Lease the node is not probed, so only the speed of the binds limits the loss.
+        let lease = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/n1";
+        scene.api.delete(lease).await.unwrap();
         // Slow replies keep the lane to n1 slow, however busy this machine is.
         proxy.hold("/binding");
         scene.start_weir(Some(&proxy), &[]);

@@ -16,6 +16,7 @@ mod lab;
 mod lives;
 mod monitoring;
 mod neighbours;
+mod operators;
 mod others;
 mod page;
 mod reports;

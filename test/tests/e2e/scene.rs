@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use weir_test::api::{Api, NODES, PODS};
 use weir_test::control_plane::ControlPlane;
-use weir_test::kubelet::Kubelet;
+use weir_test::kubelet::{Kubelet, with_lease};
 use weir_test::objects::{Object, object};
 use weir_test::proxy::Proxy;
 use weir_test::weir::Weir;
@@ -175,8 +175,10 @@ impl Scene {
 
     /// In order.
     pub async fn create(&self, objects: impl IntoIterator<Item = Object>) {
-        for object in objects {
-            self.api.create(object).await.unwrap();
+        for object in objects.into_iter().flat_map(with_lease) {
+            let (is_lease, result) = (object.0["kind"] == "Lease", self.api.create(object).await);
+            // A Lease outlasts its node here, since no garbage collector runs.
+            assert!(result.is_ok() || is_lease, "{result:?}");
         }
     }
 

@@ -99,14 +99,14 @@ fn place_group<'a>(
 }
 
 /// Lower is better: a domain with room for the extra members too, then one that the group likes,
-/// then the tightest. `None` if it is too small.
+/// then one whose proven nodes hold it, then the tightest. `None` if it is too small.
 fn rate(
     transaction: &Transaction<'_>,
     job: &Job<'_>,
     group: &[Part<'_>],
     nodes: &[NodeId],
-) -> Option<(u64, i64, u64)> {
-    let (mut left_out, mut penalty, mut slack) = (0, 0_i64, 0);
+) -> Option<(u64, i64, bool, u64)> {
+    let (mut left_out, mut penalty, mut needs_unproven, mut slack) = (0, 0_i64, false, 0);
     for part in group {
         let room = fit::room(transaction, part, nodes);
         room.checked_sub(part.pods)?;
@@ -119,9 +119,13 @@ fn rate(
         let open = nodes.iter().filter(|&&node| transaction.most_room(part.candidate, node) > 0);
         let least = open.map(|&node| transaction.penalty(part.class(), node, |_| true)).min();
         penalty = penalty.saturating_add(least.unwrap_or(0));
+        let is_unproven =
+            |&node: &NodeId| transaction.snapshot.state(node).is_unproven(part.class().shape);
+        let unproven = Vec::from_iter(nodes.iter().copied().filter(is_unproven));
+        needs_unproven |= room < part.pods + fit::room(transaction, part, &unproven);
         slack += room;
     }
-    Some((left_out, penalty, slack))
+    Some((left_out, penalty, needs_unproven, slack))
 }
 
 /// A group that must span several of the finest domains uses as few as it can: those that it is in

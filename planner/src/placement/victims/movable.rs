@@ -52,8 +52,7 @@ impl<'s, 'a> Movable<'s, 'a> {
                     && candidate.class.fits(transaction.row(node))
                     && transaction.admits(candidate, node)
             });
-        open.take(MOST_TARGETS)
-            .min_by_key(|&node| score::lone_score(transaction, candidate.class, node))
+        open.take(MOST_TARGETS).min_by_key(|&node| score::lone_score(transaction, candidate, node))
     }
 }
 

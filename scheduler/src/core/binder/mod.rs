@@ -17,12 +17,14 @@
 //! A pod with unbound claims first passes through the queue to ask for its volumes. It waits for them out of
 //! the queue (Provisioning), and is queued again once they are bound. Its `devices` are then written to its
 //! resource claims in the same way. A member of a gang waits likewise for its `permit` (AwaitingPermit).
+//! A bind to a node that has yet to prove itself waits for one of the `probes` (AwaitingProbe).
 //! `outdated` withdraws the unsent binds that a change has made wrong.
 
 mod call;
 pub mod devices;
 mod outdated;
 mod permit;
+pub mod probes;
 mod queue;
 mod replies;
 #[cfg(test)]
@@ -39,11 +41,13 @@ pub use call::{Call, Reply, Verb, Write};
 use model::{DeviceChoice, GangKey, Placement, Pod, Reason, StartLink, Text, Uid, VolumeChoice};
 use outdated::{Dependency, Dependents, Suspects};
 use permit::WaitingMembers;
+use probes::Probes;
 use queue::{BindQueue, IN_FLIGHT, Position};
 use tracing::warn;
 use volumes::{Progress, Provisioning};
 
 use super::planning;
+use super::time::Time;
 
 const FIRST_BACKOFF: Duration = Duration::from_secs(1);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(60);
@@ -60,6 +64,10 @@ enum State {
     Overdue,
     Provisioning(Instant),
     AwaitingPermit,
+    AwaitingProbe {
+        recheck: Instant,
+        is_long: bool,
+    },
     Awaited,
     Settling(Instant),
     Reading,
@@ -74,6 +82,7 @@ impl State {
             Self::Retrying(time)
             | Self::Sent(time)
             | Self::Provisioning(time)
+            | Self::AwaitingProbe { recheck: time, .. }
             | Self::Settling(time)
             | Self::BackingOff(time) => Some(time),
             Self::Queued(_)
@@ -108,6 +117,9 @@ struct Bind {
     sequence: u64,
     /// Its gang has begun to bind.
     is_urgent: bool,
+    /// It goes out with the minimum of its gang, and so waits for no probe pod.
+    starts_gang: bool,
+    awaits_probe_since: Option<Instant>,
     link: Option<StartLink>,
     /// Its entries in the index of [`Dependents`].
     dependencies: Vec<Dependency>,
@@ -146,6 +158,7 @@ pub struct Binder {
     queue: BindQueue,
     timers: BTreeSet<(Instant, Uid)>,
     provisioning: Provisioning,
+    probes: Probes,
     dependents: Dependents,
     suspects: Suspects,
     permits: HashMap<GangKey, WaitingMembers>,
@@ -183,6 +196,8 @@ impl Binder {
             awaits_permit: gang.clone(),
             sequence: 0,
             is_urgent: false,
+            starts_gang: false,
+            awaits_probe_since: None,
             link: None,
             dependencies,
         };
@@ -207,7 +222,7 @@ impl Binder {
 
     /// How many pods and gangs it knows of.
     pub fn size(&self) -> usize {
-        self.binds.len() + self.permits.len()
+        self.binds.len() + self.permits.len() + self.probes.count()
     }
 
     pub fn in_flight(&self) -> usize {
@@ -233,15 +248,16 @@ impl Binder {
             State::Provisioning(_) if devices::need_preparing(&bind.devices) => {
                 Some(bind.failure.clone().unwrap_or(Reason::PreparingDevices))
             }
+            State::AwaitingProbe { is_long: true, .. } => {
+                Some(Reason::AwaitingProbe(bind.node.clone()))
+            }
             _ => None,
         }
     }
 
     /// The [reasons](Binder::reason) of all pods that no plan counts as waiting.
     pub fn reasons(&self) -> impl Iterator<Item = (&Arc<Pod>, Reason)> {
-        let stopped = self.binds.iter().filter(|(_, bind)| {
-            matches!(bind.state, State::BackingOff(_) | State::Settling(_) | State::Provisioning(_))
-        });
+        let stopped = self.binds.iter().filter(|(_, bind)| bind.state != State::Idle);
         stopped.filter_map(|(uid, bind)| Some((&bind.pod, self.reason(uid)?)))
     }
 
@@ -260,17 +276,19 @@ impl Binder {
     }
 
     /// The next call that is due, if there is room for one. Each must get its [`Binder::on_reply`].
-    pub fn next_call(&mut self, cache: &mut Cache, now: Instant) -> Option<Call> {
+    pub fn next_call(&mut self, cache: &mut Cache, now: Time) -> Option<Call> {
         let call = (self.in_flight < IN_FLIGHT).then(|| self.next_due(cache, now))??;
         self.in_flight += 1;
         Some(call)
     }
 
-    fn next_due(&mut self, cache: &mut Cache, now: Instant) -> Option<Call> {
+    fn next_due(&mut self, cache: &mut Cache, time: Time) -> Option<Call> {
+        let now = time.instant;
         while let Some((_, uid)) = self.timers.first().filter(|(time, _)| *time <= now).cloned() {
             let bind = self.binds.get(&uid)?;
             match bind.state {
                 State::Retrying(_) => self.enqueue(&uid),
+                State::AwaitingProbe { .. } => self.resume(&uid),
                 State::Sent(_) => self.enter(&uid, State::Overdue),
                 State::Settling(_) => {
                     let call = Call::Read(bind.pod.clone());
@@ -316,6 +334,9 @@ impl Binder {
                     continue;
                 }
             };
+            if matches!(call, Call::Bind { .. }) && self.awaits_probe(cache, &uid, time) {
+                continue;
+            }
             self.enter(&uid, State::Sent(now + OVERDUE));
             return Some(call);
         }
@@ -353,7 +374,11 @@ impl Binder {
         bind.outdated = true;
         if matches!(
             bind.state,
-            State::Queued(_) | State::Retrying(_) | State::AwaitingPermit | State::Provisioning(_)
+            State::Queued(_)
+                | State::Retrying(_)
+                | State::AwaitingPermit
+                | State::AwaitingProbe { .. }
+                | State::Provisioning(_)
         ) {
             self.give_up(cache, uid);
         }
@@ -387,6 +412,7 @@ impl Binder {
         cache.set_state(uid, pod_state);
         self.enter(uid, state);
         self.leave_permit(uid);
+        self.end_probe(uid);
         self.released.push(uid.clone());
     }
 

@@ -107,6 +107,7 @@ struct Relabelling {
 impl Binder {
     /// Learns of a change to a claim, a volume or the status of a pod, which no delta names.
     pub fn observe(&mut self, change: &Change) {
+        self.observe_probes(change);
         if let Change::Storage(name, _)
         | Change::Device(name, _)
         | Change::Pod(Pod { uid: Uid(name), .. }) = change
@@ -249,7 +250,10 @@ impl Binder {
             self.unindex(uid);
             let Some(bind) = self.binds.get_mut(uid) else { continue };
             bind.outdated = true;
-            if matches!(bind.state, State::Queued(_) | State::AwaitingPermit) {
+            if matches!(
+                bind.state,
+                State::Queued(_) | State::AwaitingPermit | State::AwaitingProbe { .. }
+            ) {
                 self.give_up(cache, uid);
             }
         }

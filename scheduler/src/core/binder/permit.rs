@@ -112,7 +112,7 @@ impl Binder {
             let Some(bind) = self.binds.get_mut(uid) else { continue };
             bind.awaits_permit = None;
             if goes {
-                bind.is_urgent = true;
+                (bind.is_urgent, bind.starts_gang) = (true, needed > 0);
                 bind.link = (index < needed)
                     .then(|| StartLink { attempt, next: members[(index + 1) % needed].clone() });
                 self.enqueue(uid);

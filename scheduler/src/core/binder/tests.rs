@@ -64,7 +64,7 @@ impl Scene {
     /// The request that is due after some more seconds.
     fn after(&mut self, seconds: u64) -> String {
         self.now += Duration::from_secs(seconds);
-        match self.binder.next_call(&mut self.cache, self.now) {
+        match self.binder.next_call(&mut self.cache, Time::new(self.now, Default::default())) {
             Some(Call::Bind { pod, .. }) => format!("bind {}", pod.name),
             Some(Call::Read(pod)) => format!("read {}", pod.name),
             Some(Call::Prepare(pod, writes)) => format!("prepare {} {}", pod.name, writes.len()),

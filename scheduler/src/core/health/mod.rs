@@ -22,7 +22,7 @@ use cache::{Cache, NodeState};
 pub use history::{History, Rank, Records};
 use jiff::{SignedDuration, Timestamp};
 use jobs::Jobs;
-use model::{Change, Failure, Node, Notice, Placement, Pod, Text, Uid};
+use model::{Change, Failure, Node, Notice, Placement, Pod, Shape, Text, Uid};
 use pressure::Evictions;
 pub use record::{Ending, Episode, Record};
 use rejection::Fault;
@@ -48,6 +48,11 @@ pub struct Health {
     deleted: BTreeSet<(Timestamp, Text)>,
     /// The probe pods, each with the node that it tries.
     probes: BTreeMap<Uid, Text>,
+    /// By node, the causes for which it was avoided and whose end has not been told.
+    unrecovered: BTreeMap<Text, BTreeSet<Text>>,
+    /// For the cache: the admissions, each with its node and second, and the nodes that must prove themselves anew.
+    admissions: Vec<(Text, Arc<Shape>, i64)>,
+    doubted: BTreeSet<Text>,
     notices: Vec<(Subject, Notice)>,
 }
 
@@ -63,6 +68,9 @@ impl Health {
             avoided: BTreeMap::new(),
             deleted: BTreeSet::new(),
             probes: BTreeMap::new(),
+            unrecovered: BTreeMap::new(),
+            admissions: Vec::new(),
+            doubted: BTreeSet::new(),
             notices: Vec::new(),
         }
     }
@@ -86,6 +94,12 @@ impl Health {
         }
         for (node, state) in cache.nodes() {
             self.see_node(node, state.has_been_ready, now);
+            let record = self.history.get(&node.name).unwrap_or_default();
+            let trouble = record.episodes.last().map(|episode| episode.detected.as_second());
+            for pod in state.pods().filter(|pod| pod.admitted && pod.started >= trouble) {
+                let second = pod.started.unwrap_or(i64::MAX).min(now.as_second());
+                self.admissions.push((node.name.clone(), pod.shape.clone(), second));
+            }
         }
     }
 
@@ -96,13 +110,22 @@ impl Health {
                 let state = cache.node_state(&node.name);
                 let old = state
                     .filter(|state| state.node.as_ref().is_some_and(|old| old.uid == node.uid));
+                if state
+                    .and_then(|state| state.node.as_ref())
+                    .is_some_and(|old| (&old.uid, &old.boot_id) != (&node.uid, &node.boot_id))
+                {
+                    self.doubted.insert(node.name.clone());
+                }
                 if old.is_none_or(|state| state.node.as_ref() != Some(node)) {
                     let was_ready = old.is_some_and(|state| state.has_been_ready);
                     self.see_node(node, was_ready, now);
                 }
             }
-            Change::NodeGone(name) if self.history.get(name).is_some() => {
-                self.edit(name, |record| record.see(None, false, now));
+            Change::NodeGone(name) => {
+                self.doubted.insert(name.clone());
+                if self.history.get(name).is_some() {
+                    self.edit(name, |record| record.see(None, false, now));
+                }
             }
             Change::Pod(pod @ Pod { node: Some(node), admitted: true, .. })
                 if cache.pod(&pod.uid).is_some_and(|(old, _)| !old.admitted) =>
@@ -164,6 +187,10 @@ impl Health {
             self.history.put(&name, None);
         }
 
+        for (node, shape, second) in std::mem::take(&mut self.admissions) {
+            cache.note_admission(&node, &shape, second);
+        }
+        std::mem::take(&mut self.doubted).iter().for_each(|node| cache.forget_admissions(node));
         for name in std::mem::take(&mut self.touched) {
             let record = self.history.get(&name).unwrap_or_default();
             cache.set_backoff(&name, record.node_backoff(now));
@@ -207,23 +234,34 @@ impl Health {
 
     fn admitted(&mut self, pod: &Pod, node: &Text, now: Timestamp) {
         self.probes.remove(&pod.uid);
+        self.admissions.push((node.clone(), pod.shape.clone(), now.as_second()));
         if let Some(job) = pod.controller() {
             self.jobs.admitted(job, node);
         }
         let has_passed =
             |backoff: &Backoff| backoff.takes_probe(now) && backoff.concern.covers(&pod.shape);
-        let Some(record) =
-            self.history.get(node).filter(|record| record.backoffs.iter().any(has_passed))
-        else {
-            return;
-        };
-        for backoff in
-            record.backoffs.iter().filter(|one| has_passed(one) && one.severity == Severity::Avoid)
-        {
-            let notice = Notice::NodeRecovered { node: node.clone(), cause: backoff.cause.clone() };
-            self.notices.push((Subject::node(node, &record.uid), notice));
+        if self.history.get(node).is_some_and(|record| record.backoffs.iter().any(has_passed)) {
+            self.edit(node, |record| record.settle(now, has_passed));
         }
-        self.edit(node, |record| record.settle(now, has_passed));
+    }
+
+    /// A node's condition replaces its back-off, so a node has recovered only once both are over.
+    fn tell_recoveries(&mut self, name: &Text, old: &Record, new: &Record) {
+        let mut causes = self.unrecovered.remove(name).unwrap_or_default();
+        let avoiding = old.backoffs.iter().filter(|backoff| backoff.severity == Severity::Avoid);
+        causes.extend(avoiding.map(|backoff| backoff.cause.clone()));
+        let is_over = |cause: &Text| {
+            new.backoffs.iter().all(|backoff| backoff.cause != *cause)
+                && !new.episodes.iter().any(|episode| episode.is_open() && episode.cause == *cause)
+        };
+        let is_by_itself = new.deleted.is_none()
+            && !new.cordoned
+            && (&old.uid, &old.boot_id) == (&new.uid, &new.boot_id);
+        for cause in causes.extract_if(.., is_over).filter(|_| is_by_itself) {
+            let notice = Notice::NodeRecovered { node: name.clone(), cause };
+            self.notices.push((Subject::node(name, &new.uid), notice));
+        }
+        self.unrecovered.extend((!causes.is_empty()).then(|| (name.clone(), causes)));
     }
 
     fn failed(&mut self, cache: &Cache, failure: &Failure, now: Timestamp) {
@@ -245,6 +283,7 @@ impl Health {
             return;
         };
         let Some(rejection) = rejection::classify(failure, pod, state) else { return };
+        self.doubted.insert(node.name.clone());
         self.measurements.push(Measurement::Rejection { fault: rejection.fault.name() });
         if let Some(job) = pod
             .controller()
@@ -266,12 +305,15 @@ impl Health {
         for episode in &record.episodes {
             let is_same =
                 |was: &&Episode| (&was.cause, was.detected) == (&episode.cause, episode.detected);
-            if let Some(ending) = episode.ending
-                && old.episodes.iter().rfind(is_same).is_some_and(Episode::is_open)
-            {
-                self.measurements.push(Measurement::EpisodeEnded { ending: ending.name() });
+            match (old.episodes.iter().rfind(is_same), episode.ending) {
+                (None, _) => _ = self.doubted.insert(name.clone()),
+                (Some(was), Some(ending)) if was.is_open() => {
+                    self.measurements.push(Measurement::EpisodeEnded { ending: ending.name() });
+                }
+                _ => {}
             }
         }
+        self.tell_recoveries(name, &old, &record);
         let mut avoiding =
             record.backoffs.iter().filter(|backoff| backoff.severity == Severity::Avoid).peekable();
         match avoiding.peek() {

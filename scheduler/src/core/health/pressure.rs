@@ -6,7 +6,7 @@ use std::sync::Arc;
 use cache::{Cache, NodeState};
 use hashlink::LruCache;
 use jiff::Timestamp;
-use model::{Eviction, Notice, Pod, Pressure, Uid};
+use model::{Eviction, Node, Notice, Pod, Pressure, Starvation, Uid};
 
 use super::record::{Offender, is_starting};
 use super::{Health, rejection};
@@ -15,6 +15,9 @@ use crate::core::subject::Subject;
 
 /// The second report of an eviction comes within moments of the first.
 const REMEMBERED_PODS: usize = 2048;
+/// A kubelet names a container for a few lines of log. That fills no disk: it takes this part of it, and so many bytes.
+const TELLING_PART_OF_DISK: u64 = 100;
+const TELLING_BYTES: u64 = 1 << 20;
 
 pub struct Evictions(LruCache<Uid, Report>);
 
@@ -63,18 +66,11 @@ impl Health {
         let is_new = !std::mem::replace(&mut report.is_counted, true);
         let resource = starvation.resource.as_deref();
 
-        let own =
-            pod.as_ref().filter(|pod| pod.scheduler.is_some() && !starvation.offenders.is_empty());
-        if let Some((pod, resource)) = own.zip(starvation.resource.clone()) {
-            let used = starvation
-                .offenders
-                .iter()
-                .filter_map(|offender| offender.1)
-                .fold(0, u64::saturating_add);
-            if let Some(job) = pod
-                .controller()
-                .filter(|_| used > 0 && matches!(&*resource, "memory" | "ephemeral-storage"))
-            {
+        let overuse = overuse(starvation, pod.as_deref(), node);
+        let own = pod.as_ref().filter(|pod| pod.scheduler.is_some());
+        if let (Some(pod), Some(resource), Some(used)) = (own, starvation.resource.clone(), overuse)
+        {
+            if let Some(job) = pod.controller() {
                 self.jobs.used(job, &resource, used, now);
             }
             if !std::mem::replace(&mut report.is_told, true) {
@@ -108,7 +104,9 @@ impl Health {
             if let Some(words) = words {
                 episode.evidence = rejection::evidence(words);
             }
-            for (container, used_bytes) in starvation.offenders.iter().cloned() {
+            for (container, used_bytes) in
+                starvation.offenders.iter().filter(|_| overuse.is_some()).cloned()
+            {
                 episode.blame(Offender {
                     namespace: namespace.clone(),
                     pod: eviction.pod.clone(),
@@ -118,4 +116,19 @@ impl Health {
             }
         });
     }
+}
+
+/// What the containers that the kubelet names used together, if that shows the pod's request to be too low.
+/// The kubelet compares each with its own request, which is zero if only the pod has one.
+fn overuse(starvation: &Starvation, pod: Option<&Pod>, node: &Node) -> Option<u64> {
+    let resource = starvation.resource.as_deref()?;
+    let harmless = match resource {
+        "memory" => 0,
+        "ephemeral-storage" => {
+            TELLING_BYTES.max(node.allocatable.get(resource) / TELLING_PART_OF_DISK)
+        }
+        _ => return None,
+    };
+    let used = starvation.offenders.iter().filter_map(|one| one.1).fold(0, u64::saturating_add);
+    (used > harmless.max(pod.map_or(0, |pod| pod.shape.requests.get(resource)))).then_some(used)
 }

@@ -12,8 +12,9 @@ const LONGEST_CAUSE: usize = 80;
 const RACES: [&str; 4] = ["NodeAffinity", "NodeName", "NodePorts", "TaintToleration"];
 const NODE_FAULTS: [&str; 4] =
     ["InvalidNodeInfo", "NodeShutdown", "UnexpectedPredicateFailureType", "UnknownReason"];
-const POD_FAULTS: [&str; 10] = [
+const POD_FAULTS: [&str; 11] = [
     "AppArmor",
+    "EmptyPodSharedPoolError",
     "InitContainerRestartPolicyForbidden",
     "PodFeatureUnsupported",
     "PodLevelResourcesNotSupported",
@@ -24,7 +25,7 @@ const POD_FAULTS: [&str; 10] = [
     "SysctlForbidden",
     "TopologyAffinityError",
 ];
-/// Ends of pods that were admitted, whose messages may start like an old rejection.
+/// Ends of pods that were admitted, perhaps unseen, whose messages may start like an old rejection.
 const NOT_REJECTIONS: [&str; 5] =
     ["DeadlineExceeded", "NodeLost", "Preempting", "Shutdown", "Terminated"];
 
@@ -66,9 +67,11 @@ pub fn classify(failure: &Failure, pod: &Pod, state: &NodeState) -> Option<Rejec
         || [&RACES[..], &NODE_FAULTS, &POD_FAULTS].concat().contains(&reason)
         || matches!(reason, "UnexpectedAdmissionError" | "VolumeAttachmentLimitExceeded");
     let is_rejection = match reason {
+        // A kubelet that starts judges its running pods again, often before its device plugins are back.
+        _ if pod.admitted => false,
         "Evicted" => failure.message.contains("The node had condition"),
         _ if NOT_REJECTIONS.contains(&reason) => false,
-        _ => is_known || failure.message.starts_with(PREFIX) || (words.is_some() && !pod.admitted),
+        _ => is_known || words.is_some(),
     };
     if !is_rejection {
         return None;

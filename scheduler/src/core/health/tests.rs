@@ -181,6 +181,7 @@ fn each_rejection_is_answered_by_its_class_in_old_and_new_wordings() {
         ),
         ("BrandNew", "Something else", "node", &format!("BrandNew: {gpus}")),
         ("SysctlForbidden", "forbidden sysctl", "pod", ""),
+        ("EmptyPodSharedPoolError", "no CPUs are left for the shared pool", "pod", ""),
         ("TopologyAffinityError", "Resources cannot be allocated", "pod", ""),
     ];
     for (reason, words, fault, backoff) in cases {
@@ -211,6 +212,12 @@ fn other_failures_teach_nothing() {
     // An old failure, of a pod that weir never saw alive.
     let old = Pod { node: Some("n0".into()), ..scene.pod("job", &[(GPU, 1)]) };
     scene.fail(&old, BROKEN_GPU);
+    // Pods that had been running, and that a restarted kubelet judges again.
+    for words in [BROKEN_GPU, ("NodeAffinity", "Pod was rejected: Predicate NodeAffinity failed")] {
+        let running = Pod { admitted: true, ..scene.submit(1, "job", &[(GPU, 1)]).remove(0) };
+        scene.apply(Change::Pod(running.clone()));
+        scene.fail(&running, words);
+    }
     // A pod of weir's that named its own node.
     let forced = Pod { node: Some("n0".into()), ..scene.pod("forced", &[]) };
     scene.apply(Change::Pod(forced.clone()));
@@ -339,6 +346,8 @@ fn pressure_is_avoided_before_its_condition_shows_and_no_longer_than_it_lasts() 
         ("n0".into(), vec![Some(Ending::Recovered)])
     );
     assert_eq!(scene.episodes("n0")[0].pods_lost, 2);
+    let told = Vec::from_iter(scene.health.take_notices().iter().map(|told| told.1.heading()[1]));
+    assert_eq!(told, ["NodeAvoided", "NodeRecovered"]);
 }
 
 #[test]
@@ -461,5 +470,39 @@ fn an_eviction_counts_once_in_any_order_and_moves_the_replacement() {
         );
         scene.wait(300);
         assert_eq!(scene.endings("n0"), [Some(Ending::Aborted)]);
+    }
+}
+
+#[test]
+fn a_pod_is_blamed_only_if_the_kubelets_figures_show_its_request_to_be_too_low() {
+    const DISK: &str = "ephemeral-storage";
+    let cases = [
+        ("memory", 8 << 30, Some(9 << 30), true),
+        // With only a pod-level request, the kubelet names any container that uses memory.
+        ("memory", 8 << 30, Some(2 << 30), false),
+        ("memory", 8 << 30, None, false),
+        // A bystander's log, or that of a pod whose data is in a volume.
+        (DISK, 0, Some(4 << 10), false),
+        (DISK, 0, Some(100 << 20), false),
+        (DISK, 1 << 30, Some(5 << 30), true),
+        ("pids", 0, Some(5000), false),
+    ];
+    for (resource, request, used, is_blamed) in cases {
+        let mut scene = Scene::new(0);
+        let allocatable =
+            [("memory", 64 << 30), (DISK, 100 << 30), ("pods", 9)].into_iter().collect();
+        scene.apply(Change::Node(Node { allocatable, ..node("n0") }));
+        let Pod { uid, name, .. } = scene.submit(1, "job", &[(resource, request)]).remove(0);
+        let starvation =
+            Starvation { resource: Some(resource.into()), offenders: vec![("main".into(), used)] };
+        scene.apply(Change::Evicted(Eviction {
+            uid,
+            namespace: "".into(),
+            pod: name,
+            node: None,
+            starvation,
+        }));
+        let blame = [scene.health.take_notices().len(), scene.episodes("n0")[0].offenders.len()];
+        assert_eq!(blame, [usize::from(is_blamed); 2], "{resource} {used:?}");
     }
 }

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use tokio::signal::unix::{SignalKind, signal};
 use weir_test::control_plane::ControlPlane;
-use weir_test::kubelet::{Kubelet, RUNS_FOR};
+use weir_test::kubelet::{Kubelet, RUNS_FOR, with_lease};
 use weir_test::objects::{GPU, ZONE, node};
 use weir_test::process::tool;
 use weir_test::weir::Weir;
@@ -30,7 +30,7 @@ pub async fn run(args: Args) -> Result<()> {
         let node = node(&format!("node-{index}"), 32).label(ZONE, ["a", "b", "c"][index % 3]);
         if index % 2 == 1 { node.offers(GPU, 8) } else { node }
     });
-    control_plane.api.create_all(nodes).await?;
+    control_plane.api.create_all(nodes.flat_map(with_lease)).await?;
     let flags: Vec<&str> = args.flags.iter().map(String::as_str).collect();
     let weir = Weir::start(&control_plane.weir_kubeconfig(), "debug", &flags)?;
     weir.ready().await?;

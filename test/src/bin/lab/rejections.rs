@@ -8,7 +8,7 @@ use futures::StreamExt;
 use serde_json::{Value, json};
 use weir_test::api::PODS;
 use weir_test::control_plane::ControlPlane;
-use weir_test::kubelet::{Defect, Kubelet, RUNS_FOR};
+use weir_test::kubelet::{Defect, Kubelet, RUNS_FOR, with_lease};
 use weir_test::objects::{node, pod, workload};
 use weir_test::weir::Weir;
 use weir_test::{checker, text};
@@ -57,7 +57,10 @@ async fn heat(args: &Args, contestant: &str, broken: &str) -> Result<()> {
         reason: "UnexpectedAdmissionError",
     }));
     let _controllers = control_plane.start_controller_manager()?;
-    api.create_all((0..args.nodes).map(|at| node(&format!("node-{at}"), PODS_PER_NODE))).await?;
+    api.create_all(
+        (0..args.nodes).flat_map(|at| with_lease(node(&format!("node-{at}"), PODS_PER_NODE))),
+    )
+    .await?;
     let job = workload("Job", pods, pod("job", 1).annotation(RUNS_FOR, 5));
     api.create(job.spec(json!({"backoffLimit": 100_000}))).await?;
     // The whole backlog is there first, which is the worst case for a scheduler that packs.
