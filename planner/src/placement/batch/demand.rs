@@ -75,6 +75,12 @@ impl<'t, 'a> Batch<'t, 'a> {
         self.demands[class].class
     }
 
+    pub fn needs_devices(&self, class: usize) -> bool {
+        let (class, resources) = (self.class(class), &self.snapshot.nodes.resources);
+        !class.devices.is_empty()
+            || (0..self.width()).any(|at| resources[at].is_device && class.need(at) > 0)
+    }
+
     pub fn width(&self) -> usize {
         self.snapshot.nodes.resources.len()
     }

@@ -38,21 +38,28 @@ struct Attempt {
     takes_turns: bool,
     /// One flow over all priorities comes first, so that higher ones leave lower ones what they can.
     looks_down: bool,
+    /// Classes that need devices flow before the others, which could take the CPUs beside those devices.
+    puts_devices_first: bool,
 }
 
 /// The class and the node of each pod in the best assignment that it finds, in an order in which each
 /// is valid after those before it. Leaves the transaction as it was.
 pub fn assign(batch: &mut Batch<'_, '_>, work: &mut Work) -> Vec<(usize, NodeId)> {
     let (has_preferences, has_ranks) = (batch.has_preferences, batch.ranks().len() > 1);
+    let is_mixed = batch.ranks().into_iter().any(|rank| {
+        (1..rank.len()).contains(&rank.filter(|&class| batch.needs_devices(class)).count())
+    });
     let firm = Attempt {
         pricing: Pricing::Firm,
         heeds_preferences: true,
         takes_turns: false,
         looks_down: false,
+        puts_devices_first: false,
     };
     let attempts = [
         has_preferences.then_some(Attempt { pricing: Pricing::Gentle, takes_turns: true, ..firm }),
         Some(firm),
+        is_mixed.then_some(Attempt { puts_devices_first: true, ..firm }),
         has_ranks.then_some(Attempt { looks_down: true, ..firm }),
         has_preferences.then_some(Attempt {
             heeds_preferences: false,
@@ -118,6 +125,10 @@ impl Attempt {
                 turns(batch, &classes)
                     .into_iter()
                     .for_each(|turn| self.flow_and_pack(batch, turn, work));
+            }
+            if self.puts_devices_first {
+                let first = rank.clone().filter(|&class| batch.needs_devices(class));
+                self.flow_and_pack(batch, first.collect(), work);
             }
             self.flow_and_pack(batch, classes.clone(), work);
             classes.retain(|&class| batch.left(class) > 0);

@@ -279,3 +279,23 @@ fn a_gang_that_does_not_fit_leaves_no_device_taken() {
     let plan = planned(cluster(&["T H", "T H"]), members("large", 3).chain(members("small", 2)));
     assert_eq!(placed(&plan), ["small-0", "small-1"]);
 }
+
+#[test]
+fn a_pod_without_devices_does_not_take_the_cpus_of_more_pods_that_need_them() {
+    let asking = |name: &str, requests: Value| {
+        let containers = json!([{"resources": {"requests": requests}}]);
+        object("Pod", name, json!({"schedulerName": "weir", "containers": containers}))
+    };
+    let claiming = |name: &str| {
+        let [claim, pod] = job(name, exactly(gpus(1, "")));
+        [claim, with(pod, "/spec/containers/0", "resources", json!({"requests": {"cpu": 8}}))]
+    };
+    let extended = |name: &str| asking(name, json!({"cpu": 8, "example.com/gpu": 1}));
+    let names = ["b", "c", "d", "e", "f", "g"];
+    for pods in [names.map(claiming).concat(), names.map(extended).into()] {
+        let mut objects = cluster(&["T T T T"]);
+        objects[0]["status"]["capacity"]["example.com/gpu"] = json!(4);
+        objects.extend(pods.into_iter().chain([asking("a", json!({"cpu": 64}))]));
+        assert_eq!(placed(&planned(objects, [])), names[..4]);
+    }
+}
