@@ -181,3 +181,33 @@ fn a_share_in_another_schedulers_words_waits_and_says_what_to_write() {
         .into_iter()
         .for_each(|pod| assert_says(&plan, pod, "Use a ResourceClaimTemplate"));
 }
+
+#[test]
+fn a_partition_that_a_taint_or_a_constraint_rules_out_uses_no_counters() {
+    let [mut devices, counters] = partitioned("gpu", 1);
+    let partitions = devices["spec"]["devices"].as_array_mut().unwrap();
+    // The quarters lack the attribute and the halves are tainted. The whole card comes last.
+    for (at, one) in partitions.iter_mut().enumerate() {
+        if at >= 4 {
+            one["attributes"]["root"] = json!({"int": 0});
+        }
+        if (4..6).contains(&at) {
+            one["taints"] = json!([{"key": "worn", "effect": "NoSchedule"}]);
+        }
+    }
+    let mut objects = cluster(&[""]);
+    objects.retain(|one| one["kind"] != "ResourceSlice");
+    let claim =
+        with(exactly(gpus(1, "")), "", "constraints", json!([{"matchAttribute": "gpu/root"}]));
+    assert_eq!(fate(&planned(objects, [[devices, counters], job("a", claim)]), "a"), "n0: 0-W-0");
+}
+
+#[test]
+fn admin_access_to_partitions_needs_no_counters() {
+    let mut objects = cluster(&[""]);
+    objects.retain(|one| one["kind"] != "ResourceSlice");
+    let all = json!({"deviceClassName": "gpu", "allocationMode": "All", "adminAccess": true});
+    let jobs =
+        [partitioned("gpu", 1), job("a", exactly(gpus(1, "W"))), job("monitor", exactly(all))];
+    assert_eq!(placed(&planned(objects, jobs)), ["a", "monitor"]);
+}

@@ -299,3 +299,14 @@ fn a_pod_without_devices_does_not_take_the_cpus_of_more_pods_that_need_them() {
         assert_eq!(placed(&planned(objects, [])), names[..4]);
     }
 }
+
+#[test]
+fn an_alternative_for_all_devices_gets_all_or_none() {
+    let all = json!({"name": "all", "deviceClassName": "gpu", "allocationMode": "All"});
+    let alternatives = [with(gpus(1, "H"), "", "name", json!("one")), all];
+    let jobs =
+        || [job("a", json!({"requests": [{"name": "gpu", "firstAvailable": alternatives}]}))];
+    assert_eq!(fate(&planned(cluster(&["T T T"]), jobs()), "a"), "n0: gpu-0 gpu-1 gpu-2");
+    let plan = planned(cluster(&["T T T"]), jobs().into_iter().chain([running("b", "n0", &[2])]));
+    assert_says(&plan, "a", "without matching free devices for gpu");
+}

@@ -1,5 +1,7 @@
 //! The same for resource claims. It avoids what kube-scheduler 1.34 gets wrong: incomplete pools, selectors
 //! that fail, distinct attributes, shares, and a constraint on all devices, whose failure ends its search.
+//! It also gives an alternative that asks for all devices only some, and keeps the counters of a partition that a
+//! taint or a constraint rules out (kubernetes/kubernetes#140436). It charges admin access for counters, and weir does not.
 
 use fastrand::Rng;
 use serde_json::{Value, json};
@@ -37,7 +39,7 @@ async fn weir_and_kube_scheduler_agree_on_every_claim_and_node() {
             Rng::with_seed(seed as u64),
         );
         let api = &control_plane.api;
-        create_world(api, &mut rng).await;
+        let is_partitioned = create_world(api, &mut rng).await;
         forbid(
             api,
             "any",
@@ -49,7 +51,15 @@ async fn weir_and_kube_scheduler_agree_on_every_claim_and_node() {
         let _weir = Weir::start(&control_plane.weir_kubeconfig(), "info", &[]).unwrap();
         for index in 0..PROBES_PER_WORLD {
             let devices = probe(&mut rng);
-            for node in 0..NODES {
+            for (node, &is_partitioned) in is_partitioned.iter().enumerate() {
+                let mut devices = devices.clone();
+                if is_partitioned {
+                    devices["constraints"] = json!([]);
+                    let requests = devices["requests"].as_array_mut().unwrap().iter_mut();
+                    for request in requests.filter_map(|request| request.get_mut("exactly")) {
+                        request["adminAccess"] = Value::Null;
+                    }
+                }
                 let ask_both = async |round| {
                     let ask = |scheduler| {
                         ask(
@@ -82,7 +92,8 @@ async fn weir_and_kube_scheduler_agree_on_every_claim_and_node() {
 }
 
 /// Nodes with devices of their own, of which some are in use, tainted or partitions, and a pool that one rack shares.
-async fn create_world(api: &Api, rng: &mut Rng) {
+/// Returns which nodes have partitions.
+async fn create_world(api: &Api, rng: &mut Rng) -> [bool; NODES] {
     let label = json!({"metadata": {"labels": {"resource.kubernetes.io/admin-access": "true"}}});
     until("the namespace", async || {
         api.patch("/api/v1/namespaces/default", label.clone()).await.ok()
@@ -94,7 +105,8 @@ async fn create_world(api: &Api, rng: &mut Rng) {
     api.create(pool(DRIVERS[1], "rack", [attributes(rng), attributes(rng)]).spec(rack))
         .await
         .unwrap();
-    for at in 0..NODES {
+    let mut is_partitioned = [false; NODES];
+    for (at, is_partitioned) in is_partitioned.iter_mut().enumerate() {
         let name = format!("n{at}");
         api.create(node(&name, 8).label("rack", &(at % 2).to_string())).await.unwrap();
         for driver in DRIVERS {
@@ -107,7 +119,7 @@ async fn create_world(api: &Api, rng: &mut Rng) {
                     device["consumesCounters"] =
                         json!([{"counterSet": "card", "counters": counters(rng.u8(1..5))}]);
                 }
-                if rng.u8(..8) == 0 {
+                if rng.u8(..8) == 0 && !has_partitions {
                     device["taints"] = json!([{"key": "worn", "effect": "NoSchedule"}]);
                 }
             }
@@ -115,6 +127,7 @@ async fn create_world(api: &Api, rng: &mut Rng) {
                 slice.0["spec"]["sharedCounters"] =
                     json!([{"name": "card", "counters": counters(6)}]);
             }
+            *is_partitioned |= has_partitions;
             api.create(slice).await.unwrap();
             if rng.bool() {
                 let (holder, result) = (
@@ -127,6 +140,7 @@ async fn create_world(api: &Api, rng: &mut Rng) {
             }
         }
     }
+    is_partitioned
 }
 
 fn attributes(rng: &mut Rng) -> Value {
@@ -166,6 +180,9 @@ fn probe(rng: &mut Rng) -> Value {
         }
         let mut second = alternative(rng);
         (first["name"], second["name"]) = (json!("first"), json!("second"));
+        for one in [&mut first, &mut second] {
+            one["allocationMode"] = json!("ExactCount");
+        }
         json!({"name": name, "firstAvailable": [first, second]})
     });
     let requests = Vec::from_iter(requests);
