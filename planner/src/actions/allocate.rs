@@ -67,33 +67,12 @@ impl<'a> Allocate<'a> {
         if signature.as_ref().is_some_and(|signature| self.misfits.contains(signature)) {
             return false;
         }
-        // The flow does not know which nodes are proven. A gang leaves its hints if it can do without the others.
-        let are_proven = |transaction: &Transaction<'a>| {
-            let mut members = transaction.assumed(checkpoint);
-            members.all(|(member, node)| {
-                !transaction.snapshot.state(node).is_unproven(member.class.shape)
-            })
-        };
-        let classes = || job.parts.iter().map(|part| part.class().id);
-        let may_move = !classes().any(|class| self.without_proven_room.contains(&class));
-        let mut is_at_risk = false;
-        let mut follows_flow = self.place_as_hinted(transaction, job, |transaction| {
-            is_at_risk = may_move && !are_proven(transaction);
-            !is_at_risk
-        });
-        let has_moved = is_at_risk
-            && transaction
-                .attempt(|transaction| gang::place(transaction, job) && are_proven(transaction));
-        if is_at_risk && !has_moved {
-            self.without_proven_room.extend(classes());
-            follows_flow = self.place_as_hinted(transaction, job, |_| true);
-        }
-        let is_placed = follows_flow
-            || has_moved
+        let follows_flow = self.place_as_hinted_or_proven(transaction, job);
+        let is_placed = follows_flow.is_some()
             || self.place_as_pinned(transaction, id, job)
             || gang::place(transaction, job);
         match is_placed {
-            true => round.confirm(checkpoint, follows_flow),
+            true => round.confirm(checkpoint, follows_flow == Some(true)),
             false => self.misfits.extend(signature),
         }
         is_placed
@@ -134,6 +113,39 @@ impl<'a> Allocate<'a> {
         });
         round.confirm(checkpoint, false);
         is_placed
+    }
+
+    /// The flow does not know which nodes are proven, so a gang leaves its hints if it can do without the others.
+    /// Returns whether it followed them, or `None` if it is not placed.
+    fn place_as_hinted_or_proven(
+        &mut self,
+        transaction: &mut Transaction<'a>,
+        job: &Job<'a>,
+    ) -> Option<bool> {
+        let checkpoint = transaction.checkpoint();
+        let are_proven = |transaction: &Transaction<'a>| {
+            let mut members = transaction.assumed(checkpoint);
+            members.all(|(member, node)| {
+                !transaction.snapshot.state(node).is_unproven(member.class.shape)
+            })
+        };
+        let classes = || job.parts.iter().map(|part| part.class().id);
+        let may_move = !classes().any(|class| self.without_proven_room.contains(&class));
+        let mut is_at_risk = false;
+        let is_placed = self.place_as_hinted(transaction, job, |transaction| {
+            is_at_risk = may_move && !are_proven(transaction);
+            !is_at_risk
+        });
+        if !is_at_risk {
+            return is_placed.then_some(true);
+        }
+        if transaction
+            .attempt(|transaction| gang::place(transaction, job) && are_proven(transaction))
+        {
+            return Some(false);
+        }
+        self.without_proven_room.extend(classes());
+        self.place_as_hinted(transaction, job, |_| true).then_some(true)
     }
 
     fn place_as_hinted(
