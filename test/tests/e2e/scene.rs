@@ -178,7 +178,9 @@ impl Scene {
         for object in objects.into_iter().flat_map(with_lease) {
             let (is_lease, result) = (object.0["kind"] == "Lease", self.api.create(object).await);
             // A Lease outlasts its node here, since no garbage collector runs.
-            assert!(result.is_ok() || is_lease, "{result:?}");
+            let is_left_over =
+                |error: &anyhow::Error| is_lease && error.to_string().contains("AlreadyExists");
+            assert!(result.as_ref().err().is_none_or(is_left_over), "{result:?}");
         }
     }
 
