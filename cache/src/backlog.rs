@@ -27,7 +27,7 @@ pub struct PodSetKey {
     pub leads: bool,
     pub never_preempts: bool,
     pub nominated: Option<Text>,
-    /// Only those that some pod selects on: an index or a hash in a label makes no new set.
+    /// Only those that some pod selects on or a queue is split on: an index or a hash in a label makes no new set.
     pub labels: Labels,
     pub shape: Arc<Shape>,
     /// In the order of each pod's mounts.
@@ -110,6 +110,8 @@ pub struct Backlog {
     nominated: BTreeSet<PodSetId>,
     /// The pod label keys that tell sets apart, each with the number of selectors on it.
     keys: BTreeMap<Text, usize>,
+    /// Those that queues are split on, which tell sets apart too.
+    pub(crate) split_labels: BTreeSet<Text>,
     /// By controller.
     pub(crate) advice: BTreeMap<Uid, Arc<Advice>>,
     /// Of the pods whose reason differs from their set's.
@@ -160,7 +162,8 @@ impl Backlog {
         volumes: Vec<VolumeNeed>,
         devices: Vec<DeviceNeed>,
     ) -> PodSetKey {
-        let labels = pod.labels.iter().filter(|(key, _)| self.keys.contains_key(*key));
+        let labels = (pod.labels.iter())
+            .filter(|(key, _)| self.keys.contains_key(*key) || self.split_labels.contains(*key));
         PodSetKey {
             priority: Reverse(pod.priority),
             namespace: pod.namespace.clone(),

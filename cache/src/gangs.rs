@@ -290,6 +290,13 @@ impl Gangs {
         self.group(&pod.controller_key().filter(|key| key.kind == GroupKind::Job)?)
     }
 
+    /// All Jobs, whichever scheduler their pods name.
+    pub fn jobs(&self) -> impl Iterator<Item = (&GroupKey, &Group)> {
+        let first = |kind| GangKey::of(GroupKey { kind, ..GroupKey::default() });
+        let jobs = self.groups.range(first(GroupKind::Job)..first(GroupKind::ReplicaSet));
+        jobs.map(|(key, group)| (&key.group, group))
+    }
+
     /// The groups that are no pod's controller.
     pub fn pod_groups(&self) -> impl Iterator<Item = (&GangKey, &Group)> {
         let first = GroupKey { kind: GroupKind::Coscheduling, ..GroupKey::default() };

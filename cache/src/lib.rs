@@ -47,7 +47,7 @@ pub use gangs::{Gang, Gangs, MissingMembers, Supposed};
 use index_vec::IndexSlice;
 use model::{
     Advice, Change, DisruptionBudget, Failure, GangKey, Group, GroupKey, GroupKind, Hold,
-    IncompleteGang, Labels, Memory, Node, NodeBackoff, NodeId, NodeRequest, Pod, PodSetId,
+    IncompleteGang, Labels, Memory, Node, NodeBackoff, NodeId, NodeRequest, Pod, PodSetId, Policy,
     Readiness, Reason, Resources, StorageChange, Text, Uid, Usage,
 };
 pub use nodes::NodeState;
@@ -182,6 +182,16 @@ impl Cache {
         {
             self.nodes.states[id].backoff = backoff;
             self.deltas.push(Delta::NodeChanged(id));
+        }
+    }
+
+    /// Keeps waiting pods apart by the labels that a policy's queues are split on. Whoever plans with that
+    /// policy must call this first.
+    pub fn split_for(&mut self, policy: &Policy) {
+        let labels = policy.split_labels().cloned().collect();
+        if self.backlog.split_labels != labels {
+            self.backlog.split_labels = labels;
+            self.regroup_all();
         }
     }
 

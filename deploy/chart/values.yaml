@@ -34,6 +34,11 @@ tolerations: []
 flowSchema:
   enabled: true
 
+# Gives weir the pods of the namespaces that have the label weir/scheduler-name, with the first of the scheduler
+# names as its value. It needs MutatingAdmissionPolicy, which Kubernetes 1.34 and 1.35 serve only when told to.
+adoption:
+  enabled: false
+
 # These two need the Prometheus Operator's CRDs.
 serviceMonitor:
   enabled: false

@@ -11,6 +11,7 @@ mod watch;
 pub use decode::{KindInfo, Quantity, kinds, parse_duration, read_group, snapshot_kinds};
 pub use files::{
     FileError, MOST_BYTES, Reader, Reading, SNAPSHOT_KIND, Workload, line_at, open, read_text,
+    yaml_problem,
 };
 pub use redact::redact;
 pub use watch::{Informers, root_cause};

@@ -87,6 +87,7 @@ const DEVICE_CLAIM: Keep = fields!(;
 const CLAIM_TEMPLATE: Keep = fields!(; "spec": DEVICE_CLAIM);
 const DEVICE_CLASS: Keep = fields!(; "spec": fields!("selectors" "extendedResourceName"));
 const DEVICES: Keep = fields!("spec");
+const ADMISSION: Keep = fields!("overhead" "scheduling"; "spec": fields!("limits"));
 /// The other kinds have no field of one name that is harmless in one and not in another.
 const OTHER: Keep = fields!(
     "value" "globalDefault" "preemptionPolicy" "provisioner" "volumeBindingMode" "allowedTopologies" "storageClassName" "nodeTopology"
@@ -96,7 +97,8 @@ const OTHER: Keep = fields!(
         "storageCapacity" "nodeName" "parallelism" "completions" "activeDeadlineSeconds" "replicas" "minMember" "minTaskMember"
         "minResources" "scheduleTimeoutSeconds" "queue" "priorityClassName" "priority" "preemptionPolicy" "networkTopology"
         "schedulingPolicy" "schedulingConstraints" "disruptionMode" "parentCompositePodGroupName" "podGroups"
-        "backoffLimit" "backoffLimitPerIndex" "podFailurePolicy" "preventPodSchedulingIfMissing" "unhealthyPodEvictionPolicy";
+        "backoffLimit" "backoffLimitPerIndex" "podFailurePolicy" "preventPodSchedulingIfMissing" "unhealthyPodEvictionPolicy" "suspend";
+        "template": fields!(; "spec": fields!("schedulerName")),
         "subGroupPolicy": Presence, "resourceClaims": Presence, "drivers": fields!("name" "allocatable"), "source": fields!("persistentVolumeName"),
     ),
     "status": fields!("phase" "succeeded" "failed" "failedIndexes" "startTime" "observedGeneration" "disruptionsAllowed" "currentHealthy" "desiredHealthy"),
@@ -114,6 +116,7 @@ pub fn redact(api_version: &str, kind: &str, mut object: Value) -> Value {
         "ResourceClaimTemplate" => &CLAIM_TEMPLATE,
         "DeviceClass" => &DEVICE_CLASS,
         "ResourceSlice" | "DeviceTaintRule" => &DEVICES,
+        "LimitRange" | "RuntimeClass" | "ResourceQuota" => &ADMISSION,
         _ => &OTHER,
     };
     let Value::Object(mut fields) = apply(keep, object) else { return Value::Null };

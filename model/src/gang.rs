@@ -99,6 +99,10 @@ pub struct Group {
     /// Of a Job: how many seconds it may run, and when it began to.
     pub deadline: Option<(i64, Option<i64>)>,
     pub retries: Retries,
+    /// Of a suspended Job whose pods will be weir's: the name that they call it by.
+    pub suspended_for: Option<Text>,
+    /// Of a Job: the kind and the name of its own controller.
+    pub controller: Option<(Text, Text)>,
     pub obstacle: Option<Obstacle>,
 }
 

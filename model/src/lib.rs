@@ -26,8 +26,10 @@ mod remedy;
 mod resources;
 mod runtimes;
 mod selector_index;
+mod usage;
 mod volumes;
 mod wording;
+mod workload;
 
 pub use attempt::{Attempt, Finished};
 pub use backoff::{Advice, Concern, Eviction, Exclusion, Failure, NodeBackoff, Probe, Starvation};
@@ -54,7 +56,7 @@ pub use pod::{Condition, Owner, Pod, Shape};
 pub use policy::{
     GangPolicy, HoldPolicy, NodeReservation, Policy, PreemptionPolicy, Release, Steps, Strategy,
 };
-pub use queue::{Queue, QueueName, QueueStatus, Quota};
+pub use queue::{Queue, QueueName, QueuePath, QueueStatus, Quota, Split};
 pub use reason::{
     Cause, GangTrouble, Reason, Remark, Reservation, Shortfall, Staging, VolumeTrouble,
 };
@@ -62,10 +64,12 @@ pub use remedy::{DeviceFlaw, DeviceMiss, Miss, Remedy};
 pub use resources::{Amount, ExactQuantity, Resources, Usage};
 pub use runtimes::Runtimes;
 pub use selector_index::SelectorIndex;
+pub use usage::{Account, Day, Ledger, Totals};
 pub use volumes::{
     AccessMode, Attachment, Capacity, Claim, ClaimState, Disk, Driver, Handle, Mount, StorageClass,
     Traits, Volume, VolumeChoice,
 };
+pub use workload::WorkloadKey;
 
 /// An immutable string that is cheap to clone.
 pub type Text = smol_str::SmolStr;

@@ -23,6 +23,7 @@ pub enum Obstacle {
     UnknownQueue(Text),
     /// The queue does not admit the pod's namespace.
     ClosedQueue(Text),
+    PausedQueue(Text),
 }
 
 /// What an annotation should have been.

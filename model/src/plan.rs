@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use crate::{
-    DeviceChoice, GangKey, GroupKey, HoldRecord, Notice, Pod, PodSetId, Reason, Text, Uid,
-    VolumeChoice,
+    DeviceChoice, GangKey, GroupKey, HoldRecord, Notice, Pod, PodSetId, Reason, Resources, Text,
+    Uid, VolumeChoice,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -88,6 +88,8 @@ impl JobRef {
 pub struct Hold {
     pub job: JobRef,
     pub nodes: Vec<Text>,
+    /// What the job will take of those. A node can come several times.
+    pub room: Vec<(Text, Resources)>,
     /// It is for pods that do not exist yet, and not for a job that was passed over.
     pub is_for_pods_to_come: bool,
     pub expected_start: Option<i64>,

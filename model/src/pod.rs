@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use crate::{
     Disk, GangKey, GroupKey, GroupKind, HostPort, Labels, Membership, Mount, NodeRules, Obstacle,
-    PodClaim, PodConstraint, PodDevices, PodQuery, QueueName, Resources, Spread, StartLink, Term,
-    Text, Uid,
+    PodClaim, PodConstraint, PodDevices, PodQuery, QueueName, Reason, Resources, Spread, StartLink,
+    Term, Text, Uid,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -146,6 +146,12 @@ impl Pod {
 
     pub fn is_stuck(&self, now: i64) -> bool {
         self.stuck_from().is_some_and(|time| time <= now)
+    }
+
+    /// Whether its condition says that weir has found a node for it, and has been unable to bind it there.
+    pub fn is_stuck_binding(&self) -> bool {
+        let said = self.condition.as_deref().filter(|_| self.node.is_none());
+        said.is_some_and(|said| Reason::is_of_binding(&said.message))
     }
 
     /// The key of its controller's group, if that is a Job or a ReplicaSet.

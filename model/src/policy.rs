@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use crate::{Group, GroupKind, Queue, Selector, Text};
 
@@ -46,7 +46,9 @@ impl Default for Steps {
 }
 
 /// Which node a pod gets when several suit it equally.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize, Serialize,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum Strategy {
     /// The fullest, which keeps whole nodes free for large pods.
@@ -54,6 +56,12 @@ pub enum Strategy {
     Pack,
     /// The emptiest.
     Spread,
+}
+
+impl Strategy {
+    pub fn name(self) -> &'static str {
+        ["pack", "spread"][self as usize]
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -97,6 +105,11 @@ pub struct PreemptionPolicy {
 }
 
 impl Policy {
+    /// The pod labels that queues are split on.
+    pub fn split_labels(&self) -> impl Iterator<Item = &Text> {
+        self.queues.iter().filter_map(|queue| Some(&queue.split.as_ref()?.label))
+    }
+
     pub fn has_guarantees(&self) -> bool {
         self.queues.iter().flat_map(|queue| &queue.quotas).any(|quota| quota.guarantee > 0)
     }

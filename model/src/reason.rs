@@ -152,6 +152,8 @@ pub enum Cause {
     Avoided(Text),
     /// Its room is kept for a job ahead in line.
     Held,
+    /// It had room, which the other pods of the gang would take.
+    TakenByGang,
     /// Its room is kept for a pod that is nominated for it or can run nowhere else, or for its DaemonSets.
     Claimed,
     /// The reservation with this name has it, or will have before the pod is sure to end.
@@ -167,7 +169,7 @@ pub enum Cause {
 
 impl Reason {
     /// All that [`Reason::code`] returns.
-    pub const CODES: [&str; 11] = [
+    pub const CODES: [&str; 12] = [
         "Unschedulable",
         "WaitingForGang",
         "WaitingForVolume",
@@ -175,6 +177,7 @@ impl Reason {
         "WaitingForKubelet",
         "OverQuota",
         "InvalidQueue",
+        "QueuePaused",
         "InvalidAnnotation",
         "Unsupported",
         "SchedulerError",
@@ -201,6 +204,7 @@ impl Reason {
             Self::Gang(..) => "WaitingForGang",
             Self::OverCap { .. } | Self::Yielding => "OverQuota",
             Self::Obstacle(Obstacle::UnknownQueue(_) | Obstacle::ClosedQueue(_)) => "InvalidQueue",
+            Self::Obstacle(Obstacle::PausedQueue(_)) => "QueuePaused",
             Self::Reserved(reason, _) | Self::Remarked(reason, _) => reason.code(),
             Self::Obstacle(Obstacle::Claim(..))
             | Self::Provisioning
@@ -257,6 +261,7 @@ impl Reason {
             Self::OverCap { .. } => "QueueCap",
             Self::Yielding => "Yielding",
             Self::Obstacle(Obstacle::UnknownQueue(_) | Obstacle::ClosedQueue(_)) => "InvalidQueue",
+            Self::Obstacle(Obstacle::PausedQueue(_)) => "QueuePaused",
             Self::Reserved(reason, _) | Self::Remarked(reason, _) => return reason.causes(),
         };
         vec![name]
@@ -272,7 +277,14 @@ impl Reason {
                 });
                 resources.collect()
             }
-            Self::Gang(_, GangTrouble::NoRoom(shortfall)) => shortfall.next.lacking(),
+            Self::Gang(_, GangTrouble::NoRoom(shortfall)) => {
+                let of_nodes = Some(shortfall.next.lacking()).filter(|names| !names.is_empty());
+                let is_taken =
+                    self.nodes_by_cause().is_some_and(|all| all.contains_key(&Cause::TakenByGang));
+                let of_members =
+                    shortfall.lacks.iter().filter(|_| is_taken).map(|(name, _)| name.as_str());
+                of_nodes.unwrap_or_else(|| of_members.collect())
+            }
             Self::Gang(_, GangTrouble::NoRoomToCome(lacks)) => {
                 lacks.iter().map(|(name, _)| name.as_str()).collect()
             }
@@ -350,6 +362,7 @@ impl Cause {
             Self::Pressure(_) => "NodePressure",
             Self::Avoided(_) => "NodeAvoided",
             Self::Held => "Held",
+            Self::TakenByGang => "InsufficientResource",
             Self::Claimed => "NodeClaimed",
             Self::MissingFeature(_) => "NodeFeature",
             Self::Reserved(_) => "NodeReserved",

@@ -47,6 +47,7 @@ pub enum DeviceFlaw {
 pub enum Remedy {
     RemoveGates,
     RemoveQueueName,
+    ResumeQueue(Text),
     /// More pods like this one, which its gang lacks.
     CreatePods(u32),
     Request {
@@ -126,6 +127,7 @@ impl fmt::Display for Remedy {
         match self {
             Self::RemoveGates => write!(f, "remove its scheduling gates"),
             Self::RemoveQueueName => write!(f, "name no queue, and so use its namespace's"),
+            Self::ResumeQueue(name) => write!(f, "have queue {name} resumed"),
             Self::CreatePods(pods) => write!(f, "create {pods} more pod(s) of its gang"),
             // Exact, since a rounded amount might not fit.
             Self::Request { resource, amount } if Resources::unit(resource) > 1 => {

@@ -269,6 +269,7 @@ impl fmt::Display for Obstacle {
             Self::UnknownQueue(name) => {
                 write!(f, "The pod names the queue {:?}, which weir's config lacks.", quoted(name))
             }
+            Self::PausedQueue(name) => write!(f, "Queue {name} is paused, and starts no new work."),
             Self::ClosedQueue(name) => write!(f, "Queue {name} does not admit this namespace."),
             Self::Claim(key, problem) => {
                 let name = key.split_once('/').map_or(key.as_str(), |(_, name)| name);
@@ -331,6 +332,7 @@ impl fmt::Display for Cause {
                 write!(f, "avoided after rejecting pods with {}", clause(cause))
             }
             Self::Held => write!(f, "held for a job ahead in line"),
+            Self::TakenByGang => write!(f, "with room only for the gang's other pods"),
             Self::Reserved(name) => write!(f, "set aside by the reservation {}", clause(name)),
             Self::Claimed => write!(f, "kept for a nominated pod or a DaemonSet"),
             Self::Retiring => write!(f, "being removed by an autoscaler"),

@@ -36,6 +36,7 @@ fn reasons() -> Vec<Reason> {
         Cause::Avoided("UnexpectedAdmissionError".into()),
         Cause::Unreadable,
         Cause::Held,
+        Cause::TakenByGang,
         Cause::Claimed,
         Cause::MissingDriver("ebs.csi.aws.com".into()),
         Cause::MissingFeature("VolumeBindMountOptions"),
@@ -78,6 +79,7 @@ fn reasons() -> Vec<Reason> {
         Obstacle::PrivateShare("gpu-fraction".into()),
         Obstacle::UnknownQueue("reserch".into()),
         Obstacle::ClosedQueue("research".into()),
+        Obstacle::PausedQueue("research".into()),
     ];
     let problems = [
         ClaimProblem::Missing,

@@ -35,6 +35,6 @@ pub use actions::service::PHASES;
 pub use inspect::baseline::{Baseline, Method, one_at_a_time};
 pub use inspect::drawing::{Drawing, draw};
 pub use inspect::explain::{Diagnosis, diagnose, restrictions};
-pub use inspect::forecast::forecast;
+pub use inspect::forecast::{forecast, likely_ends};
 pub use planner::{Planner, plan};
 pub use rules::recheck::{are_still_offered, clashes, depends_on_domains, still_fits};

@@ -2,14 +2,15 @@
 //! when another round could achieve anything.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use cache::{Cache, Delta, PodSetKey};
-use model::{Estimate, GangKey, Hold, Plan, Pod, Policy, QueueStatus, Text};
+use model::{Estimate, GangKey, Hold, NodeId, Plan, Pod, Policy, QueuePath, QueueStatus, Text};
 
 use crate::actions::outcome::{Outcome, Reserved};
 use crate::actions::reserve::RECONSIDER_AFTER;
 use crate::index::Index;
-
+use crate::index::queues::QueueId;
 use crate::index::size_class::JobId;
 use crate::look_ahead::{self, Inputs};
 use crate::queue_status;
@@ -177,10 +178,22 @@ impl Planner {
         queue_status::statuses(cache, &self.policy, &self.index.queues)
     }
 
-    /// The path of the queue in which a set waits, if it has one.
-    pub fn queue_path(&self, cache: &Cache, set: &PodSetKey) -> Option<&Text> {
+    /// The queue in which a set waits, if it has one.
+    pub fn queue_of_set(&self, cache: &Cache, set: &PodSetKey) -> Option<QueuePath> {
         let queues = &self.index.queues;
-        Some(&queues.all[queues.of(cache, &set.namespace, &set.queue).ok()?].path)
+        Some(queues.path(queues.of(cache, set.into()).ok()?))
+    }
+
+    /// The queue that a pod of weir's counts against.
+    pub fn queue_of_pod(&self, cache: &Cache, pod: &Pod) -> Option<QueuePath> {
+        let queues = &self.index.queues;
+        Some(queues.path(queues.paying_for(cache, pod)?))
+    }
+
+    /// The pods that hold room on a node, each with the path of the queue that it counts against.
+    pub fn pods_on(&self, node: NodeId) -> impl Iterator<Item = (&Arc<Pod>, Option<&Text>)> {
+        let path = |queue: QueueId| &self.index.queues.all[queue].path;
+        self.index.running.on(node).map(move |running| (running.pod, running.queue.map(path)))
     }
 
     /// After how many seconds a placed pod is to be ended, and the queue that says so.

@@ -12,10 +12,8 @@ pub fn statuses(cache: &Cache, policy: &Policy, queues: &Queues) -> Vec<QueueSta
     let (shares, mut waiting) =
         (Shares::new(cache, policy, queues), index_vec![Usage::default(); queues.all.len()]);
     for (_, set) in cache.backlog().sets() {
-        for queue in queues
-            .of(cache, &set.key.namespace, &set.key.queue)
-            .into_iter()
-            .flat_map(|leaf| queues.lineage(leaf))
+        for queue in
+            queues.of(cache, (&*set.key).into()).into_iter().flat_map(|leaf| queues.lineage(leaf))
         {
             waiting[queue].add_times(&set.key.shape.requests, set.count() as u64);
         }
@@ -41,6 +39,9 @@ pub fn statuses(cache: &Cache, policy: &Policy, queues: &Queues) -> Vec<QueueSta
         QueueStatus {
             path: queue.path.clone(),
             weight: queue.weight,
+            is_paused: queue.paused_by.is_some(),
+            strategy: queue.strategy,
+            is_reclaimable: queue.is_reclaimable,
             share: shares.dominant(id),
             fair_share: fair[id],
             used: queue.usage.resources(),

@@ -138,3 +138,44 @@ fn tables() {
         });
     }
 }
+
+/// Expanding a manifest edits its JSON, which must hold up whatever shape each field has.
+#[test]
+fn manifests_with_a_field_of_the_wrong_type() {
+    fn pointers(value: &Value, at: String, all: &mut Vec<String>) {
+        let fields = value
+            .as_object()
+            .into_iter()
+            .flatten()
+            .map(|(name, one)| (name.replace('/', "~1"), one));
+        let items = value
+            .as_array()
+            .into_iter()
+            .flatten()
+            .enumerate()
+            .map(|(index, one)| (index.to_string(), one));
+        fields.chain(items).for_each(|(name, one)| pointers(one, format!("{at}/{name}"), all));
+        all.push(at);
+    }
+    let samples = [
+        include_str!("../../examples/operators.yaml"),
+        include_str!("../../examples/gangs/job.yaml"),
+    ];
+    let defaults = "{kind: LimitRange, metadata: {name: l}, spec: {limits: [{type: Container, default: {cpu: 1}}]}}";
+    let (mut accepted, mut refused) = (0, 0);
+    for manifest in
+        serde_saphyr::from_str_multiple::<Value, Vec<_>>(&samples.join("---\n")).unwrap()
+    {
+        let mut all = Vec::new();
+        pointers(&manifest, String::new(), &mut all);
+        for (pointer, odd) in
+            all.iter().flat_map(|one| ["null", "7", "\"x\"", "[7]", "{}"].map(|odd| (one, odd)))
+        {
+            let mut manifest = manifest.clone();
+            *manifest.pointer_mut(pointer).unwrap() = odd.parse().unwrap();
+            let is_read = plans(&format!("{defaults}\n---\n{manifest}"));
+            *if is_read { &mut accepted } else { &mut refused } += 1;
+        }
+    }
+    assert!(accepted > 100 && refused > 100, "{accepted} and {refused}");
+}

@@ -15,7 +15,7 @@ mod text;
 
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser};
+use clap::{CommandFactory, FromArgMatches, Parser};
 use cli::commands;
 
 /// A batch scheduler for Kubernetes that places the whole backlog at once.
@@ -24,10 +24,17 @@ use cli::commands;
 enum Command {
     /// Schedule the pods that say `schedulerName: weir`
     Run(commands::run::Args),
+    /// List jobs, nodes or queues
+    Get(commands::get::Args),
     /// Say why a pod, job or gang waits, or how a node or a queue stands
     Explain(commands::explain::Args),
     /// Show where pending pods and new workloads would go, and change nothing
     Plan(commands::plan::Args),
+    /// Show who has used the cluster
+    Usage(commands::usage::Args),
+    /// Work with the config file
+    #[command(subcommand)]
+    Config(commands::config_check::Command),
     /// Print all that a plan of the live cluster depends on, without its secrets
     Snapshot(commands::snapshot::Args),
     /// Replay jobs in virtual time, and compare policies
@@ -37,9 +44,12 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let outcome = match Command::parse() {
+    let outcome = match parse() {
         Command::Run(args) => return commands::run::run(args),
         Command::Explain(args) => commands::explain::run(args),
+        Command::Get(args) => commands::get::run(args),
+        Command::Usage(args) => commands::usage::run(args),
+        Command::Config(command) => commands::config_check::run(command),
         Command::Plan(args) => commands::plan::run(args),
         Command::Snapshot(args) => commands::snapshot::run(args),
         Command::Simulate(args) => commands::simulate::run(args),
@@ -50,4 +60,12 @@ fn main() -> ExitCode {
         }
     };
     commands::exit_code(outcome)
+}
+
+/// kubectl runs the binary as a plugin under the name `kubectl-weir`.
+fn parse() -> Command {
+    let path = std::env::args_os().next().map(std::path::PathBuf::from).unwrap_or_default();
+    let name = if path.ends_with("kubectl-weir") { "kubectl weir" } else { "weir" };
+    let matches = Command::command().bin_name(name).get_matches();
+    Command::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())
 }

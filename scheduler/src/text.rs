@@ -6,6 +6,17 @@ pub fn printable(text: &str) -> String {
     text.replace(|c: char| c.is_control() || is_bidirectional(c), " ")
 }
 
+/// As in `1 job` and `2 jobs`.
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// The first few of some names, and how many more there are.
+pub fn abridged(names: &[impl AsRef<str>], most: usize) -> String {
+    let named = Vec::from_iter(names.iter().take(most).map(AsRef::as_ref)).join(", ");
+    if names.len() > most { format!("{named}, and {} more", names.len() - most) } else { named }
+}
+
 /// In its two largest units.
 pub fn duration(seconds: i64) -> String {
     match seconds.max(0) {

@@ -79,6 +79,39 @@ impl Browser {
         self.post("actions", json!({"actions": [{"type": "key", "id": "keys", "actions": Value::from_iter(strokes)}]})).await.map(drop)
     }
 
+    /// Has the window be as wide as some screen, in CSS pixels.
+    pub async fn resize(&self, width: u32) -> Result<()> {
+        let metrics =
+            json!({"width": width, "height": 1000, "deviceScaleFactor": 1, "mobile": width < 700});
+        self.post(
+            "goog/cdp/execute",
+            json!({"cmd": "Emulation.setDeviceMetricsOverride", "params": metrics}),
+        )
+        .await
+        .map(drop)
+    }
+
+    /// Presses the mouse's button on the first element that a CSS selector finds.
+    pub async fn press_on(&self, selector: &str) -> Result<()> {
+        let element =
+            self.post("element", json!({"using": "css selector", "value": selector})).await?;
+        let to = json!({"type": "pointerMove", "origin": element, "x": 0, "y": 0});
+        self.point(json!([to, {"type": "pointerDown", "button": 0}])).await
+    }
+
+    pub async fn release(&self) -> Result<()> {
+        self.point(json!([{"type": "pointerUp", "button": 0}])).await
+    }
+
+    async fn point(&self, actions: Value) -> Result<()> {
+        self.post(
+            "actions",
+            json!({"actions": [{"type": "pointer", "id": "mouse", "actions": actions}]}),
+        )
+        .await
+        .map(drop)
+    }
+
     /// `light` or `dark`.
     pub async fn prefer(&self, scheme: &str) -> Result<()> {
         let features = json!({"features": [{"name": "prefers-color-scheme", "value": scheme}]});

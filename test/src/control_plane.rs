@@ -76,6 +76,11 @@ impl ControlPlane {
                 .contains(&"DRADeviceTaints")
                 .then_some("--runtime-config=resource.k8s.io/v1alpha3=true"),
         );
+        command.args(
+            gates
+                .contains(&"MutatingAdmissionPolicy")
+                .then_some("--runtime-config=admissionregistration.k8s.io/v1beta1=true"),
+        );
         let mut api_server = Process::start(command, file("kube-apiserver.log"))?;
 
         let cluster = json!({
@@ -144,7 +149,7 @@ impl ControlPlane {
         let mut command = tool("kube-controller-manager")?;
         command.args([
             "--kubeconfig=kubeconfig",
-            "--controllers=deployment,replicaset,job,cronjob,daemonset,statefulset,garbagecollector,namespace,\
+            "--controllers=deployment,replicaset,replicationcontroller,job,cronjob,daemonset,statefulset,garbagecollector,namespace,\
              persistentvolume-binder,disruption,ephemeral-volume,resourceclaim-controller",
             "--leader-elect=false",
             "--secure-port=0",

@@ -90,6 +90,8 @@ fn change<S: Spec>(metadata: &Metadata, group: Group) -> Change {
         generation: metadata.generation,
         created: metadata.creation_timestamp.map_or(i64::MAX, |time| time.as_second()),
         declaration,
+        controller: (metadata.controller().filter(|_| S::AS == GroupKind::Job))
+            .map(|owner| (owner.kind.clone(), owner.name.clone())),
         obstacle: group.obstacle.or(obstacle),
         is_opted_in: metadata.either(OPT_IN).is_some_and(|value| value == "true"),
         ..group
@@ -327,6 +329,20 @@ pub struct Job {
     backoff_limit: Option<u32>,
     backoff_limit_per_index: Option<u32>,
     pod_failure_policy: FailurePolicy,
+    suspend: bool,
+    template: PodTemplate,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct PodTemplate {
+    spec: PodSpec,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct PodSpec {
+    scheduler_name: Text,
 }
 
 impl Spec for Job {
@@ -342,6 +358,7 @@ impl Spec for Job {
         Group {
             size: count(self.parallelism.unwrap_or(1).min(self.completions.unwrap_or(i64::MAX))),
             succeeded: status.succeeded,
+            suspended_for: self.suspend.then_some(self.template.spec.scheduler_name),
             failed_indexes: count(indexes(&status.failed_indexes)),
             completions: self.completions.map(count),
             retries: self.pod_failure_policy.retries(

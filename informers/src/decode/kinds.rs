@@ -7,6 +7,13 @@ use super::{
     devices, drivers, groups, node, volumes,
 };
 
+/// The kinds that only the admission of new pods reads: group, kind and plural.
+pub const ADMISSION_KINDS: [(&str, &str, &str); 3] = [
+    ("", "LimitRange", "limitranges"),
+    ("", "ResourceQuota", "resourcequotas"),
+    ("node.k8s.io", "RuntimeClass", "runtimeclasses"),
+];
+
 /// Something to do for each kind.
 pub trait KindVisitor {
     fn visit<K: Kind>(&mut self);
@@ -63,6 +70,14 @@ pub fn snapshot_kinds() -> Vec<KindInfo> {
     let mut kinds = kinds();
     kinds.retain(|kind| ![Event::KIND, NodeLease::KIND].contains(&kind.kind));
     kinds.visit::<devices::Template>();
+    kinds.extend(ADMISSION_KINDS.map(|(group, kind, plural)| KindInfo {
+        group,
+        kind,
+        plural,
+        versions: &["v1"],
+        is_required: false,
+        is_group: false,
+    }));
     kinds
 }
 

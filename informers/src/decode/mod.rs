@@ -27,7 +27,9 @@ pub use devices::Template;
 pub use duration::parse_duration;
 pub use eviction::Event;
 pub use groups::read_group;
-pub use kinds::{Decode, KindInfo, KindVisitor, kinds, lookup, snapshot_kinds, visit_kinds};
+pub use kinds::{
+    ADMISSION_KINDS, Decode, KindInfo, KindVisitor, kinds, lookup, snapshot_kinds, visit_kinds,
+};
 pub use lease::NodeLease;
 use model::{Change, NodeRules, Shape, Text};
 pub use namespace::Namespace;
@@ -208,6 +210,12 @@ fn drop_nulls(value: &mut Value) {
     }
 }
 
+/// Whether a pod with this UID has yet to go through the API server. It has none, or one that was made up from
+/// its name, and no real one has a slash.
+pub fn is_unapplied(uid: &str) -> bool {
+    uid.is_empty() || uid.contains('/')
+}
+
 fn text_at(object: &Value, pointer: &str) -> Text {
     object.pointer(pointer).and_then(Value::as_str).unwrap_or_default().into()
 }
@@ -252,9 +260,12 @@ impl Decoder {
     }
 }
 
-/// Says whether a pod is weir's. Where another scheduler's pod may go is no business of weir's, and
+/// Says whether a pod or a suspended Job is weir's. Where another scheduler's pod may go is no business of weir's, and
 /// would give each pod of a DaemonSet a shape of its own.
 pub fn attribute(change: &mut Change, scheduler_names: &[Text]) {
+    if let Change::Group(_, Some(group)) = change {
+        group.suspended_for.take_if(|name| !scheduler_names.contains(name));
+    }
     let (Change::Pod(pod) | Change::PodSucceeded(pod)) = change else { return };
     if pod.scheduler.take_if(|name| !scheduler_names.contains(name)).is_some() {
         let NodeRules { is_best_effort, is_critical, .. } = pod.shape.node_rules;

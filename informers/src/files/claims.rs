@@ -36,7 +36,7 @@ impl Reader {
                 let change = Change::Device(key.clone(), DeviceChange::Claim(Some(new)));
                 made.push((
                     (kind.clone(), key.clone()),
-                    Entry { change, position: 0, priority_class: None },
+                    Entry { change, position: 0, priority_class: None, unadmitted: None },
                 ));
             }
         }

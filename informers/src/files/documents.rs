@@ -3,18 +3,16 @@
 use std::collections::BTreeMap;
 use std::io::Read;
 
-use model::Text;
+use model::{Text, WorkloadKey};
 use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
+use super::admission::Admission;
 use super::text::{self, MOST_BYTES, line_at, read_text};
 use super::workloads::{self, Manifest};
 use super::{FileError, Reader, SNAPSHOT_KIND, parse};
 use crate::decode;
-
-/// Of all manifests together.
-const MOST_MADE_UP_PODS: usize = 1_000_000;
 
 /// How far the reading of a file has come.
 struct Cursor<'a> {
@@ -137,9 +135,10 @@ impl Reader {
             header.metadata.clone().unwrap_or_default();
         let [name, generate_name, namespace] =
             [name, generate_name, namespace].map(|text| text.filter(|text| !text.is_empty()));
-        let (is_manifest, decoder) =
-            (uid.is_none() && workloads::is_workload(group, kind), decode::lookup(group, kind));
-        if decoder.is_none() && !is_manifest {
+        let expansion = workloads::lookup(group, kind).filter(|_| uid.is_none());
+        let (decoder, is_for_admission) =
+            (decode::lookup(group, kind), Admission::reads(group, kind));
+        if decoder.is_none() && expansion.is_none() && !is_for_admission {
             *self.skipped.entry(kind.into()).or_default() += 1;
             return Ok(());
         }
@@ -152,22 +151,13 @@ impl Reader {
         let json = completed.as_deref().unwrap_or(json);
 
         let key = Text::from(format!("{namespace}/{name}"));
-        if let Some(manifest) = is_manifest
-            .then(|| Manifest::new(kind, &namespace, &name, parse(json)?))
-            .transpose()?
-            .flatten()
-        {
-            let pods = manifest.workload.pods;
-            self.made_up = (
-                self.made_up.0.saturating_add(pods),
-                self.made_up.1.saturating_add((json.len() as u64).saturating_mul(pods as u64)),
-            );
-            if self.made_up.0 > MOST_MADE_UP_PODS || self.made_up.1 > MOST_BYTES {
-                return Err(format!(
-                    "(a {kind}) takes the manifests past {MOST_MADE_UP_PODS} pods, or {} MiB of them",
-                    MOST_BYTES >> 20
-                ));
-            }
+        let workload =
+            WorkloadKey { namespace: namespace.clone(), name: name.clone(), kind: kind.into() };
+        let expand =
+            |expansion| Manifest::new(workload, expansion, &parse(json)?, &mut self.made_up);
+        if is_for_admission {
+            self.admission.put(kind, namespace, name, parse(json)?);
+        } else if let Some(manifest) = expansion.map(expand).transpose()?.flatten() {
             self.manifests
                 .insert((kind.into(), key), (self.objects.len(), cursor.place(), manifest));
         } else if let Some(decoder) = decoder {

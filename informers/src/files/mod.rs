@@ -3,6 +3,7 @@
 //! Hand-written objects get what the API server and its controllers would have given them, as far
 //! as a plan needs it.
 
+mod admission;
 mod claims;
 mod documents;
 mod text;
@@ -11,11 +12,12 @@ mod workloads;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use admission::Admission;
 use indexmap::IndexMap;
 use model::{Change, NodeRules, Resources, Text};
 use serde::Deserialize;
 use serde_json::Value;
-pub use text::{MOST_BYTES, line_at, open, read_text};
+pub use text::{MOST_BYTES, line_at, open, read_text, yaml_problem};
 use workloads::Manifest;
 pub use workloads::Workload;
 
@@ -67,6 +69,7 @@ pub struct Reader {
     /// By class, with the empty name for the default one: the value, and whether it never preempts.
     priorities: BTreeMap<Text, (i32, bool)>,
     default_class: Option<Text>,
+    admission: Admission,
     snapshot: Option<String>,
     /// By UID.
     history: Option<IndexMap<Text, model::Pod>>,
@@ -84,6 +87,8 @@ struct Entry {
     position: usize,
     /// Of a pod whose priority admission has not filled in. Empty for the default class.
     priority_class: Option<Text>,
+    /// The text of a pod that was written by hand and waits, until it has been admitted.
+    unadmitted: Option<Box<str>>,
 }
 
 #[derive(Deserialize)]
@@ -111,6 +116,7 @@ impl Reader {
                 .map(|(name, above)| (name.into(), (NodeRules::CRITICAL_PRIORITY + above, false)))
                 .into(),
             default_class: None,
+            admission: Admission::default(),
             snapshot: None,
             history: None,
             skipped: BTreeMap::new(),
@@ -130,11 +136,21 @@ impl Reader {
     }
 
     pub fn finish(mut self, scheduler_names: &[Text]) -> Reading {
+        self.admit_written_pods();
         let workloads = self.make_up_pods();
+        self.notes.extend(std::mem::take(&mut self.admission.notes));
         self.make_up_claims();
         let (mut changes, mut namespaces) = (Vec::new(), BTreeSet::new());
         let (mut foreign, mut unknown_classes) = (0, BTreeMap::new());
-        for Entry { mut change, position, priority_class } in self.objects.into_values() {
+        let mut other_schedulers = BTreeSet::new();
+        for Entry { mut change, position, priority_class, .. } in self.objects.into_values() {
+            if let Change::Pod(pod) = &change
+                && pod.node.is_none()
+                && decode::is_unapplied(&pod.uid.0)
+            {
+                other_schedulers
+                    .extend(pod.scheduler.clone().filter(|name| !scheduler_names.contains(name)));
+            }
             decode::attribute(&mut change, scheduler_names);
             match &mut change {
                 Change::Pod(pod) => {
@@ -177,6 +193,16 @@ impl Reader {
         if foreign > 0 {
             self.notes.push(format!("left {foreign} pending pod(s) to other schedulers"));
         }
+        if !other_schedulers.is_empty() {
+            let flags = scheduler_names
+                .iter()
+                .chain(&other_schedulers)
+                .map(|name| format!(" --scheduler-name {name}"));
+            self.notes.push(format!(
+                "to plan those of the files too, change their schedulerName or add{}",
+                String::from_iter(flags)
+            ));
+        }
         if !self.skipped.is_empty() {
             let kinds = self.skipped.iter().map(|(kind, count)| format!("{count} {kind}"));
             self.notes.push(format!("skipped {}", kinds.collect::<Vec<_>>().join(", ")));
@@ -198,8 +224,12 @@ impl Reader {
         position: usize,
     ) -> Result<Option<String>, String> {
         let Decoded { key: own_key, change, problem, .. } = decode(json);
-        let mut entry =
-            Entry { change: self.decoder.share_shape(change), position, priority_class: None };
+        let mut entry = Entry {
+            change: self.decoder.share_shape(change),
+            position,
+            priority_class: None,
+            unadmitted: None,
+        };
         match (&entry.change, kind) {
             (change, "Pod") => {
                 if let Some(history) =
@@ -213,6 +243,9 @@ impl Reader {
                     .ok()
                     .map(|pod| pod.spec)
                     .filter(|spec| spec.priority.is_none());
+                let is_written =
+                    matches!(change, Change::Pod(pod) if pod.node.is_none() && pod.uid.0 == key);
+                entry.unadmitted = is_written.then(|| json.into());
                 entry.priority_class =
                     spec.map(|spec| spec.priority_class_name.unwrap_or_default());
             }

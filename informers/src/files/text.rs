@@ -9,6 +9,7 @@ use serde::de::{self, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
 use serde_saphyr::Spanned;
+use serde_saphyr::budget::BudgetBreach;
 
 use super::FileError;
 
@@ -107,7 +108,7 @@ fn from_yaml(text: &str) -> Result<String, FileError> {
     };
     let documents: Vec<Spanned<Document>> =
         serde_saphyr::from_str_multiple_with_options(text, options)
-            .map_err(|error| FileError::Yaml(error.to_string()))?;
+            .map_err(|error| FileError::Yaml(yaml_problem(&error)))?;
     let mut json = Lines { text: String::new(), line: 1 };
     for document in documents {
         json.go_to(document.referenced.line());
@@ -115,6 +116,16 @@ fn from_yaml(text: &str) -> Result<String, FileError> {
         json.text.push(' ');
     }
     Ok(json.text)
+}
+
+/// The parser names its limits in its own terms, which mean nothing to a user.
+pub fn yaml_problem(error: &serde_saphyr::Error) -> String {
+    let cause = match error.budget_breach() {
+        Some(BudgetBreach::Depth { .. }) => "it is nested too deeply",
+        Some(_) => "it is too large, with what its anchors and aliases repeat",
+        None => return error.to_string(),
+    };
+    error.location().map_or(cause.into(), |place| format!("line {}: {cause}", place.line()))
 }
 
 /// A YAML document. The items of a list become text one by one, so that no large tree is built.

@@ -116,7 +116,11 @@ fn record(round: &mut Round<'_>, job: &Job<'_>, checkpoint: Checkpoint) {
             .map(|(node, _)| round.snapshot.state(node).name.clone()),
     );
     if !nodes.is_empty() {
+        let room = round.transaction.withheld_since(checkpoint);
+        let name = |node| round.snapshot.state(node).name.clone();
+        let room = room.map(|(node, amounts)| (name(node), amounts.clone())).collect();
         round.plan.holds.push(Hold {
+            room,
             job: job.subject.to_ref(),
             nodes,
             is_for_pods_to_come: true,

@@ -19,7 +19,7 @@ use jobs::{Jobs, Waiter};
 use model::{NodeId, Policy, QueueName};
 use nodes::{Interests, NodeIndex};
 use pending::{JobKey, Reader};
-use queues::Queues;
+use queues::{Origin, Queues};
 use running::Running;
 use size_class::JobId;
 
@@ -86,7 +86,7 @@ impl Index {
     fn file(&mut self, cache: &Cache, policy: &Policy, key: &JobKey) -> Option<JobId> {
         let sets = key.pod_sets(cache);
         for (_, set) in &sets {
-            self.queues.enter(cache, &set.key.namespace, &set.key.queue);
+            self.queues.enter(cache, (&*set.key).into());
             self.interests
                 .label_keys
                 .extend(nodes::profile_keys(&set.key.shape.node_rules).map(Into::into));
@@ -96,17 +96,14 @@ impl Index {
         }
         let gang = if let JobKey::Gang(key) = key { Some(cache.gangs().get(key)) } else { None };
         if let Some(Returning { member, .. }) = gang.and_then(|gang| cache.returning(gang.key)) {
-            self.queues.enter(cache, &member.namespace, &member.queue);
+            self.queues.enter(cache, (&**member).into());
         }
         if let Some(gang) =
             gang.filter(|gang| gang.group.is_some_and(|group| !group.resources.is_empty()))
         {
             let group = &gang.key.group;
-            self.queues.enter(
-                cache,
-                &group.namespace,
-                &QueueName::OfGroup(Box::new(group.clone())),
-            );
+            let name = &QueueName::OfGroup(Box::new(group.clone()));
+            self.queues.enter(cache, Origin { namespace: &group.namespace, name, labels: None });
         }
         let pending = Reader { cache, policy, queues: &self.queues }.read(sets, gang);
         let to_come =

@@ -6,7 +6,7 @@ use model::{
     Usage,
 };
 
-use super::queues::{QueueId, Queues};
+use super::queues::{Origin, QueueId, Queues};
 use super::staging::why_short;
 use crate::rules::volumes::Claims;
 
@@ -97,8 +97,11 @@ impl<'a> Reader<'a> {
     /// Reads a job from its pod sets and, unless they are single pods, its gang.
     pub fn read(self, sets: Vec<(PodSetId, &'a PodSet)>, gang: Option<Gang<'a>>) -> Pending<'a> {
         let mut pending = Pending::default();
+        // A pause must not leave a gang that has begun to start, or has lost a member, incomplete.
+        let has_started = gang.is_some_and(|gang| gang.placed_count() > 0);
+        let unpaused = |queue| if has_started { Ok(queue) } else { self.queues.unpaused(queue) };
         for (id, set) in sets {
-            match self.queue_of(set) {
+            match self.queue_of(set).and_then(unpaused) {
                 Ok(queue) => pending.sets.push(PendingSet { id, set, queue }),
                 Err(obstacle) => pending.blocked.push((id, Reason::Obstacle(obstacle))),
             }
@@ -147,7 +150,7 @@ impl<'a> Reader<'a> {
         set.pods()
             .take(1)
             .try_for_each(|pod| Claims::of(self.cache.storage(), &pod.mounts).map(drop))?;
-        self.queues.of(self.cache, &set.key.namespace, &set.key.queue)
+        self.queues.of(self.cache, (&*set.key).into())
     }
 
     /// A gang whose lost members have not been replaced yet: new work must not get their room first.
@@ -155,6 +158,7 @@ impl<'a> Reader<'a> {
         if let Some(Returning { member, resources, until }) = self.cache.returning(gang.key) {
             let (queue, owed) =
                 (self.queues.paying_for(self.cache, member)?, Some((resources.clone(), *until)));
+            self.queues.unpaused(queue).ok()?;
             let pending = PendingGang::new(self.cache, gang, queue, member.created);
             return Some(PendingGang {
                 owed,
@@ -191,7 +195,9 @@ impl<'a> Reader<'a> {
         let of_members =
             gang.members().find_map(|(pod, _)| self.queues.paying_for(self.cache, pod));
         let of_group = || {
-            self.queues.of(self.cache, &key.namespace, &QueueName::OfGroup(Box::new(key.clone())))
+            let name = &QueueName::OfGroup(Box::new(key.clone()));
+            let origin = Origin { namespace: &key.namespace, name, labels: None };
+            self.queues.unpaused(self.queues.of(self.cache, origin)?)
         };
         let queue =
             group.obstacle.clone().map_or_else(|| of_members.map_or_else(of_group, Ok), Err);

@@ -1,10 +1,13 @@
-//! The tree of queues: those of the config, and below them one for each namespace with work there.
+//! The tree of queues: those of the config, and below them one for each namespace with work there, or
+//! for each value of the label that a queue is split on.
 
 use std::collections::BTreeMap;
 
-use cache::Cache;
+use cache::{Cache, PodSetKey};
 use index_vec::IndexVec;
-use model::{Labels, Obstacle, Pod, Policy, QueueName, Quota, Text, Usage};
+use model::{
+    Labels, Obstacle, Pod, Policy, QueueName, QueuePath, Quota, Split, Strategy, Text, Usage,
+};
 
 use super::runtimes::RuntimeRules;
 use crate::timeline::Sign;
@@ -20,7 +23,7 @@ index_vec::define_index_type! {
 pub const ROOT: QueueId = QueueId::from_usize_unchecked(0);
 
 pub struct Queues {
-    /// The root, the configured queues, then the namespaces' own. A parent precedes its children.
+    /// The root, the configured queues, then the implied ones. A parent precedes its children.
     pub all: IndexVec<QueueId, Queue>,
     pub quotas: IndexVec<QuotaId, QueueQuota>,
     pub has_guarantees: bool,
@@ -28,7 +31,7 @@ pub struct Queues {
     labels: Vec<Text>,
     /// For each namespace that some queue lists, the deepest and then first one.
     by_namespace: BTreeMap<Text, QueueId>,
-    /// By parent and namespace.
+    /// By parent, and by namespace or label value.
     pub implied: BTreeMap<(QueueId, Text), QueueId>,
 }
 
@@ -47,8 +50,34 @@ pub struct Queue {
     /// What its pods request, without those that are leaving.
     pub usage: Usage,
     pub runtimes: RuntimeRules,
+    /// The queue, this one or one above it, that is paused.
+    pub paused_by: Option<QueueId>,
+    pub strategy: Strategy,
+    pub is_reclaimable: bool,
+    split: Option<Split>,
     namespaces: Option<Vec<Text>>,
     has_children: bool,
+}
+
+/// What decides the queue of some work.
+#[derive(Clone, Copy)]
+pub struct Origin<'a> {
+    pub namespace: &'a Text,
+    pub name: &'a QueueName,
+    /// `None` for a group whose pods do not exist yet.
+    pub labels: Option<&'a Labels>,
+}
+
+impl<'a> From<&'a Pod> for Origin<'a> {
+    fn from(pod: &'a Pod) -> Self {
+        Self { namespace: &pod.namespace, name: &pod.queue, labels: Some(&pod.labels) }
+    }
+}
+
+impl<'a> From<&'a PodSetKey> for Origin<'a> {
+    fn from(key: &'a PodSetKey) -> Self {
+        Self { namespace: &key.namespace, name: &key.queue, labels: Some(&key.labels) }
+    }
 }
 
 pub struct QueueQuota {
@@ -80,11 +109,34 @@ impl Counted {
     }
 }
 
+impl Queue {
+    /// Takes on what the config says, over what it has inherited.
+    fn configure(&mut self, id: QueueId, config: &model::Queue) {
+        (self.namespaces, self.split) = (config.namespaces.clone(), config.split.clone());
+        self.runtimes.adopt(id, config);
+        self.paused_by = self.paused_by.or(config.is_paused.then_some(id));
+        self.strategy = config.strategy.unwrap_or(self.strategy);
+        self.is_reclaimable = config.is_reclaimable.unwrap_or(self.is_reclaimable);
+    }
+
+    /// The name of the implied child that some work belongs in.
+    fn child_for(&self, origin: Origin<'_>) -> Text {
+        let Some(split) = &self.split else { return origin.namespace.clone() };
+        let value = origin.labels.and_then(|labels| labels.get(&split.label));
+        value.filter(|value| !value.is_empty()).cloned().unwrap_or(Split::NO_VALUE)
+    }
+}
+
 impl Queues {
     pub fn new(policy: &Policy) -> Self {
         let (quotas, by_name, by_namespace, implied) = Default::default();
-        let all =
-            index_vec::index_vec![Queue { has_children: true, weight: 1.0, ..Queue::default() }];
+        let all = index_vec::index_vec![Queue {
+            has_children: true,
+            weight: 1.0,
+            strategy: policy.strategy,
+            is_reclaimable: true,
+            ..Queue::default()
+        }];
         let has_guarantees = policy.has_guarantees();
         let mut queues = Self {
             all,
@@ -98,8 +150,7 @@ impl Queues {
         for queue in &policy.queues {
             let parent = queue.parent.map_or(ROOT, |parent| QueueId::new(parent + 1));
             let id = queues.add(parent, &queue.name, queue.weight, &queue.quotas);
-            queues.all[id].namespaces = queue.namespaces.clone();
-            queues.all[id].runtimes.adopt(id, queue);
+            queues.all[id].configure(id, queue);
             queues.by_name.insert(queue.name.clone(), id);
             for namespace in queue.namespaces.iter().flatten() {
                 let home = queues.by_namespace.entry(namespace.clone()).or_insert(id);
@@ -111,37 +162,54 @@ impl Queues {
         queues
     }
 
-    /// The queue in which a pod waits, or why it has none. The name must have been [entered](Self::enter).
-    pub fn of(
-        &self,
-        cache: &Cache,
-        namespace: &Text,
-        name: &QueueName,
-    ) -> Result<QueueId, Obstacle> {
-        self.configured(cache, namespace, name).map(|queue| self.leaf(queue, namespace))
+    /// The queue in which work waits, or why it has none. Its origin must have been [entered](Self::enter).
+    pub fn of(&self, cache: &Cache, origin: Origin<'_>) -> Result<QueueId, Obstacle> {
+        self.configured(cache, origin).map(|queue| self.leaf(queue, origin))
     }
 
     /// The queue that pays for a placed pod, or `None` for a foreign one. A label that was changed
     /// after the bind frees no quota in a queue that the pod could not have named.
     pub fn paying_for(&self, cache: &Cache, pod: &Pod) -> Option<QueueId> {
         pod.scheduler.as_ref()?;
-        Some(self.leaf(self.configured_or_home(cache, &pod.namespace, &pod.queue), &pod.namespace))
+        Some(self.leaf(self.configured_or_home(cache, pod.into()), pod.into()))
     }
 
-    /// Makes sure that a name has its queue. Work is only ever in leaves, so a queue with children
+    /// Makes sure that some work has its queue. Work is only ever in leaves, so a queue with children
     /// gives each namespace one.
-    pub fn enter(&mut self, cache: &Cache, namespace: &Text, name: &QueueName) -> QueueId {
-        let parent = self.configured_or_home(cache, namespace, name);
-        let leaf = self.leaf(parent, namespace);
-        if leaf != parent || !self.all[parent].has_children {
+    pub fn enter(&mut self, cache: &Cache, origin: Origin<'_>) -> QueueId {
+        let parent = self.configured_or_home(cache, origin);
+        let (leaf, above) = (self.leaf(parent, origin), &self.all[parent]);
+        if leaf != parent || !(above.has_children || above.split.is_some()) {
             return leaf;
         }
-        let id = self.add(parent, namespace, 1.0, &[]);
-        if self.by_name.get(namespace).is_some_and(|&twin| self.all[twin].parent == Some(parent)) {
+        let (name, split) = (above.child_for(origin), above.split.clone());
+        let id = self.add(parent, &name, 1.0, split.as_ref().map_or(&[], |split| &split.caps));
+        if split.is_some() {
+            // Messages name a queue, and a value alone does not say of which.
+            self.all[id].name = format!("{}/{name}", self.all[parent].name).into();
+        } else if self.by_name.get(&name).is_some_and(|&twin| self.all[twin].parent == Some(parent))
+        {
             self.all[id].path = format!("{} (namespace)", self.all[id].path).into();
         }
-        self.implied.insert((parent, namespace.clone()), id);
+        self.implied.insert((parent, name), id);
         id
+    }
+
+    pub fn path(&self, id: QueueId) -> QueuePath {
+        let Queue { path, parent, .. } = &self.all[id];
+        let is_value = parent.is_some_and(|parent| self.all[parent].split.is_some());
+        QueuePath { path: path.clone(), is_value }
+    }
+
+    /// Returns the queue, unless it is paused.
+    pub fn unpaused(&self, queue: QueueId) -> Result<QueueId, Obstacle> {
+        let pauser = self.all[queue].paused_by;
+        pauser.map_or(Ok(queue), |id| Err(Obstacle::PausedQueue(self.all[id].name.clone())))
+    }
+
+    /// How the pods of a set choose among nodes.
+    pub fn strategy(&self, cache: &Cache, set: &PodSetKey) -> Strategy {
+        self.all[self.configured_or_home(cache, set.into())].strategy
     }
 
     /// Counts a placed pod in or out, on a node with these labels.
@@ -154,7 +222,7 @@ impl Queues {
         }
         for &id in &self.all[queue].binding {
             let QueueQuota { quota, usage, .. } = &mut self.quotas[id];
-            if quota.nodes.as_ref().is_none_or(|(key, value)| labels.get(key) == Some(value)) {
+            if quota.counts_under(labels) {
                 let amount = sign.of(requests.get(&quota.resource));
                 Counted::of(pod).iter().for_each(|&counted| usage[counted as usize] += amount);
             }
@@ -201,16 +269,12 @@ impl Queues {
         self.quotas.iter().filter_map(|one| Some(&one.quota.nodes.as_ref()?.0))
     }
 
-    fn configured_or_home(&self, cache: &Cache, namespace: &Text, name: &QueueName) -> QueueId {
-        self.configured(cache, namespace, name).unwrap_or_else(|_| self.home(namespace))
+    fn configured_or_home(&self, cache: &Cache, origin: Origin<'_>) -> QueueId {
+        self.configured(cache, origin).unwrap_or_else(|_| self.home(origin.namespace))
     }
 
-    fn configured(
-        &self,
-        cache: &Cache,
-        namespace: &Text,
-        name: &QueueName,
-    ) -> Result<QueueId, Obstacle> {
+    fn configured(&self, cache: &Cache, origin: Origin<'_>) -> Result<QueueId, Obstacle> {
+        let Origin { namespace, name, .. } = origin;
         let (name, is_borrowed) = match name {
             QueueName::None => (None, false),
             QueueName::Own(name) => (Some(name), false),
@@ -247,8 +311,8 @@ impl Queues {
         lists.all(|listed| listed.contains(namespace))
     }
 
-    fn leaf(&self, queue: QueueId, namespace: &Text) -> QueueId {
-        self.implied.get(&(queue, namespace.clone())).copied().unwrap_or(queue)
+    fn leaf(&self, queue: QueueId, origin: Origin<'_>) -> QueueId {
+        self.implied.get(&(queue, self.all[queue].child_for(origin))).copied().unwrap_or(queue)
     }
 
     fn add(&mut self, parent: QueueId, name: &Text, weight: f64, quotas: &[Quota]) -> QueueId {
@@ -270,6 +334,9 @@ impl Queues {
             weight,
             binding: [&quotas[..], &above.binding].concat(),
             runtimes: above.runtimes,
+            paused_by: above.paused_by,
+            strategy: above.strategy,
+            is_reclaimable: above.is_reclaimable,
             quotas,
             ..Queue::default()
         };

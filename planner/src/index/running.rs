@@ -143,7 +143,7 @@ impl Running {
             }));
             pods.push(old.next_if(|(other, _)| Arc::ptr_eq(other, pod)).unwrap_or_else(|| {
                 let queue = (pod.scheduler.is_some() && !pod.is_stuck(now))
-                    .then(|| queues.enter(cache, &pod.namespace, &pod.queue));
+                    .then(|| queues.enter(cache, (&**pod).into()));
                 self.count(queues, RunningPod { pod, node, queue }, Sign::Plus);
                 (pod.clone(), queue)
             }));

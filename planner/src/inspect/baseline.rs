@@ -64,6 +64,10 @@ impl Baseline {
         queue_status::statuses(cache, &self.policy, &self.index.queues)
     }
 
+    pub fn queue_of_pod(&self, cache: &Cache, pod: &model::Pod) -> Option<model::QueuePath> {
+        Some(self.index.queues.path(self.index.queues.paying_for(cache, pod)?))
+    }
+
     pub fn place(&self, cache: &Cache, now: i64) -> Vec<Placement> {
         let agenda = Agenda { tries_all: true, ..Agenda::default() };
         let snapshot = Snapshot::new(cache, &self.policy, &self.index, now);

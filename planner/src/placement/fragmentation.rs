@@ -37,16 +37,14 @@ struct Sample {
 }
 
 impl<'a> Mix<'a> {
-    /// `None` unless the strategy is to pack, and some pods use shareable devices.
+    /// `None` unless some pods use shareable devices.
     pub fn new(snapshot: &Snapshot<'a>) -> Option<Self> {
         let (nodes, shapes) = (snapshot.nodes, &snapshot.index.running.device_shapes);
         let kinds =
             snapshot.cache.devices().inventory.kinds().filter(|kind| kind.capacity.is_some());
         let resources =
             kinds.flat_map(|kind| &kind.classes).map(|class| DeviceClass::resource(class));
-        let resource = resources
-            .max_by_key(|name| snapshot.cache.used().get(name))
-            .filter(|_| snapshot.policy.strategy == Strategy::Pack)?;
+        let resource = resources.max_by_key(|name| snapshot.cache.used().get(name))?;
         let mut common =
             Vec::from_iter(shapes.iter().filter(|(shape, _)| shape.requests.get(&resource) > 0));
         // Where all shapes differ, every so many stand for the rest.
@@ -138,9 +136,5 @@ pub fn starvation(snapshot: &Snapshot<'_>, class: &Class<'_>, node: NodeId, free
     let others = class.needs.iter().filter(|&&(at, _)| !resources[at].is_device);
     let left =
         others.map(|&(at, need)| part(at, free[at].saturating_sub(need))).fold(1.0, f64::min);
-    if snapshot.policy.strategy == Strategy::Pack {
-        ((0.5 - left / idled) * 1000.0) as u64
-    } else {
-        0
-    }
+    if class.strategy == Strategy::Pack { ((0.5 - left / idled) * 1000.0) as u64 } else { 0 }
 }

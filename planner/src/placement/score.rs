@@ -26,10 +26,10 @@ pub struct Score {
 pub fn lone_score(transaction: &Transaction<'_>, candidate: Candidate<'_>, node: NodeId) -> Score {
     let (snapshot, class, free) = (transaction.snapshot, candidate.class, transaction.row(node));
     let idles_devices = idles_devices(snapshot.nodes, class, |at| free[at] > 0);
-    let mix = snapshot.mix.get_or_init(|| Mix::new(snapshot)).as_ref();
-    let loss = match mix {
+    let mix = || snapshot.mix.get_or_init(|| Mix::new(snapshot)).as_ref();
+    let loss = match (class.strategy == Strategy::Pack).then(mix).flatten() {
         Some(mix) => mix.loss(transaction, class, node) as u64,
-        None => u64::from(snapshot.contention(node)),
+        None => u64::from(snapshot.contention(node, class.strategy)),
     };
     let starvation =
         if idles_devices { fragmentation::starvation(snapshot, class, node, free) } else { 0 };
@@ -60,7 +60,7 @@ pub fn score(
     mix: &[f64],
 ) -> Score {
     let (snapshot, free) = (transaction.snapshot, transaction.row(node));
-    let (loss, leftover) = match snapshot.policy.strategy {
+    let (loss, leftover) = match class.strategy {
         Strategy::Pack => (loss(class, free, mix), roominess(snapshot.nodes, |at| free[at] as f64)),
         Strategy::Spread => (0.0, fullness(transaction, node, |_| 0.0)),
     };

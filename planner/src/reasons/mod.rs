@@ -119,7 +119,7 @@ fn of_pod<'a>(round: &Round<'a>, job: &Job<'a>, known: &mut Known<'a>) -> Reason
                 nodes: round.snapshot.nodes.ids().filter(|&node| required.allows(node)).collect(),
             });
         let room = known.room.get_or_init(|| SortedRoom::new(&round.transaction));
-        nodes::count(&round.transaction, room, member, confinement.as_ref())
+        nodes::count(&round.transaction, room, member, confinement.as_ref(), &[])
     };
     over_cap(round, job).unwrap_or_else(|| match job.signature(&round.transaction) {
         Some(signature) => known.pods.entry(signature).or_insert_with(count).clone(),

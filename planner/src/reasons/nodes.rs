@@ -6,7 +6,7 @@ use model::{Cause, NodeId, Reason, Text};
 
 use super::sorted_room::{Alike, SortedRoom};
 use crate::rules::node;
-use crate::state::class::Candidate;
+use crate::state::class::{Candidate, Class};
 use crate::state::transaction::Transaction;
 
 /// The nodes that a topology constraint leaves to a pod.
@@ -22,11 +22,13 @@ impl Confinement {
     }
 }
 
+/// `taken` are the nodes of those members of the pod's gang that fit, in order.
 pub fn count(
     transaction: &Transaction<'_>,
     room: &SortedRoom,
     candidate: Candidate<'_>,
     confinement: Option<&Confinement>,
+    taken: &[NodeId],
 ) -> Reason {
     let (snapshot, class) = (transaction.snapshot, candidate.class);
     // One node can stand for others only where they lack room, and a cap counts on all of them or on none.
@@ -39,7 +41,10 @@ pub fn count(
     };
     let mut causes = BTreeMap::<Cause, usize>::new();
     for Alike { sample, nodes, short } in room.divide(transaction, class, apart.into_iter()) {
-        match cause(transaction, candidate, confinement, sample) {
+        let is_taken =
+            || taken.binary_search(&sample).is_ok() && is_large_enough(transaction, class, sample);
+        let cause = cause(transaction, candidate, confinement, sample);
+        match cause.or_else(|| is_taken().then_some(Cause::TakenByGang)) {
             Some(cause) => *causes.entry(cause).or_default() += nodes,
             None => {
                 let lacking =
@@ -81,6 +86,17 @@ fn cause(
         // A node that would take the pod now can only be kept from it by a later stage.
         .or_else(|| match class.needs.iter().all(|&(column, amount)| amount <= unused(column)) {
             true => transaction.rule_objection(class, node).or(Some(Cause::Held)),
-            false => (transaction.is_withholding(node) && is_withheld()).then_some(Cause::Held),
+            false => {
+                // What ends on a held node goes to the job that holds it.
+                let is_draining = transaction.due().contains_key(&node)
+                    && is_large_enough(transaction, class, node);
+                (is_draining || (transaction.is_withholding(node) && is_withheld()))
+                    .then_some(Cause::Held)
+            }
         })
+}
+
+fn is_large_enough(transaction: &Transaction<'_>, class: &Class<'_>, node: NodeId) -> bool {
+    let state = transaction.snapshot.state(node);
+    class.shape.requests.iter().all(|(name, amount)| amount <= state.allocatable(name))
 }

@@ -6,6 +6,7 @@ use model::{GangTrouble, Resources, Shortfall};
 
 use super::nodes::{self, Confinement};
 use super::sorted_room::SortedRoom;
+use crate::collections::sorted;
 use crate::index::room::Need;
 use crate::job::{self, Job};
 use crate::placement::gang::capacity::Capacities;
@@ -30,12 +31,19 @@ pub fn explain<'a>(
         }
         Some(next) => {
             let confinement = confinement(transaction.snapshot, next);
+            let taken = sorted(transaction.assumed(checkpoint).map(|(_, node)| node));
             GangTrouble::NoRoom(Box::new(Shortfall {
                 minimum: present + job.missing.pods,
                 present,
                 fit: present + transaction.assumed(checkpoint).count() as u32,
                 lacks: lacks(transaction, room, &unplaced),
-                next: nodes::count(transaction, room, next.0.candidate, confinement.as_ref()),
+                next: nodes::count(
+                    transaction,
+                    room,
+                    next.0.candidate,
+                    confinement.as_ref(),
+                    &taken,
+                ),
                 is_hopeless: !Capacities::default().could_ever_fit(transaction.snapshot, job),
                 within: confinement.map(|confinement| confinement.key),
             }))

@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 use std::rc::Rc;
 
 use cache::{DeviceNeed, SubjectId};
-use model::{Advice, Shape, TopologyConstraint};
+use model::{Advice, Shape, Strategy, TopologyConstraint};
 
 use super::filter::NodeFilter;
 use crate::index::nodes::UNOFFERED;
@@ -32,6 +32,7 @@ pub struct Candidate<'a> {
 pub struct Class<'a> {
     pub id: usize,
     pub priority: i32,
+    pub strategy: Strategy,
     pub shape: &'a Shape,
     pub advice: Option<&'a Advice>,
     /// In the order of the shape's requests.

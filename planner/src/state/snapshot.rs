@@ -110,8 +110,8 @@ impl<'a> Snapshot<'a> {
     }
 
     /// How much pods that cannot go elsewhere want a node. Spreading pays no heed to that.
-    pub fn contention(&self, node: NodeId) -> u8 {
-        match self.policy.strategy {
+    pub fn contention(&self, node: NodeId, strategy: Strategy) -> u8 {
+        match strategy {
             Strategy::Pack => self.index.running.contention.level(node),
             Strategy::Spread => 0,
         }

@@ -75,7 +75,7 @@ fn room_that_a_gang_cannot_use_goes_to_others_and_every_member_says_what_it_lack
     assert_eq!(
         world.says(&plan, "train"),
         "Unschedulable: Gang train: 5 of 8 fit; the rest need 3 more example.com/gpu in one zone. \
-         0/5 nodes are available: 5 with insufficient example.com/gpu. \
+         0/5 nodes are available: 5 with room only for the gang's other pods. \
          The gang cannot fit these nodes, however many other jobs end."
     );
 }

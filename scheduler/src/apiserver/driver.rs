@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use futures::FutureExt;
 use informers::Informers;
 use jiff::Timestamp;
-use model::{Change, Memory, Policy};
+use model::{Change, Ledger, Memory, Policy};
 use tokio::sync::{Semaphore, mpsc, watch};
 use tokio::task::{JoinError, JoinSet};
 use tracing::info;
@@ -18,11 +18,14 @@ use super::api::Api;
 use super::election::Role;
 use super::store::history::Delivery;
 use super::store::memory::Saver;
+use super::store::usage;
 use super::{binds, deletions, node_requests, reports};
 use crate::core::health::History;
+use crate::core::reporter::Report;
 use crate::core::{Command, Core, Input, Time};
 use crate::observe::forecasts::{self, Forecasts};
 use crate::observe::http::admin::Probes;
+use crate::observe::journal::Journal;
 use crate::observe::metrics::Metrics;
 use crate::observe::publish::Publisher;
 use crate::observe::view::View;
@@ -31,6 +34,7 @@ const DELETIONS_IN_FLIGHT: usize = 16;
 /// Enough for a gang of a thousand, which must not be left half evicted.
 const LAST_DELETIONS: Duration = Duration::from_secs(5);
 const LAST_EVENTS: Duration = Duration::from_secs(1);
+const USAGE_INTERVAL: Duration = Duration::from_secs(10);
 
 /// What the loop has in common with the HTTP servers.
 #[derive(Clone)]
@@ -39,6 +43,8 @@ pub struct Shared {
     pub probes: Arc<Probes>,
     pub history: Arc<History>,
     pub views: watch::Sender<Arc<View>>,
+    pub journal: Arc<Journal>,
+    pub ledgers: watch::Sender<Arc<Ledger>>,
 }
 
 /// What the stores have read.
@@ -53,6 +59,10 @@ pub struct Driver {
     policies: watch::Receiver<Policy>,
     requests: Requests,
     saver: Saver,
+    /// Dropping it has the last usage saved.
+    usage: Option<mpsc::Sender<usage::Update>>,
+    next_usage: Instant,
+    journal: Arc<Journal>,
     publisher: Publisher,
     forecast_requests: mpsc::Receiver<forecasts::Request>,
     probes: Arc<Probes>,
@@ -64,7 +74,8 @@ impl Driver {
         informers: Informers,
         mut policies: watch::Receiver<Policy>,
         memories: watch::Sender<Memory>,
-        Shared { metrics, probes, history, views }: Shared,
+        usage: mpsc::Sender<usage::Update>,
+        Shared { metrics, probes, history, views, journal, .. }: Shared,
     ) -> Self {
         let policy = policies.borrow_and_update().clone();
         let (forecasts, forecast_requests) = Forecasts::live();
@@ -74,6 +85,9 @@ impl Driver {
             policies,
             requests: Requests::new(api, metrics.clone()),
             saver: Saver::new(memories),
+            usage: Some(usage),
+            next_usage: Instant::now() + USAGE_INTERVAL,
+            journal,
             publisher: Publisher::new(metrics, views, forecasts),
             forecast_requests,
             probes,
@@ -122,6 +136,7 @@ impl Driver {
         self.restore(stored.history.recv().await.context("the history store crashed")?);
         self.remember(stored.memory.recv().await.context("the memory store crashed")?);
         self.reconfigure();
+        self.open_accounts();
         self.probes.set_ready(true);
         let cache = self.core.cache();
         info!(nodes = cache.nodes().count(), pods = cache.pod_count(), "ready");
@@ -167,6 +182,8 @@ impl Driver {
         }
         let deletions = async { while self.requests.deletions > 0 && self.await_answer().await {} };
         _ = tokio::time::timeout(LAST_DELETIONS, deletions).await;
+        self.count_usage();
+        self.usage = None;
         !self.core.binder().has_doubts(Instant::now())
     }
 
@@ -205,8 +222,30 @@ impl Driver {
             self.publisher.refresh(&self.core, now);
             self.saver.save(&self.core.cache().memory);
         }
-        let wake = self.core.next_wake(now);
+        if self.next_usage <= now.instant {
+            self.count_usage();
+        }
+        let wake = self.core.next_wake(now).min(self.next_usage);
         Ok(self.publisher.next_refresh(now.instant).map_or(wake, |refresh| refresh.min(wake)))
+    }
+
+    /// Begins to count usage, and tells the store which pods have run since before that.
+    fn open_accounts(&mut self) {
+        let now = now();
+        self.core.step(now);
+        let opening =
+            usage::Update::Opening(now.second, self.core.metered_pods().cloned().collect());
+        _ = self.usage.as_ref().map(|store| store.try_send(opening));
+    }
+
+    /// While the store is behind, the core goes on adding up.
+    fn count_usage(&mut self) {
+        self.next_usage = Instant::now() + USAGE_INTERVAL;
+        if let Some(place) = self.usage.as_ref().and_then(|store| store.try_reserve().ok()) {
+            let used = self.core.take_usage(now());
+            self.requests.metrics.usage.add(&used);
+            place.send(usage::Update::Used(used));
+        }
     }
 
     fn step(&mut self) {
@@ -236,6 +275,9 @@ impl Driver {
     }
 
     fn handle(&mut self, input: Input) {
+        if let Input::Reported(Report::Event(event), Ok(())) = &input {
+            self.journal.record(event);
+        }
         if !matches!(input, Input::Reported(..) | Input::PhaseWritten(..)) {
             self.publisher.touch();
         }

@@ -70,7 +70,7 @@ async fn write_event(api: &Api, event: &Event) -> Result<(), Failure> {
 }
 
 fn event_object(event: &Event) -> Value {
-    let (Subject { api_version, kind, namespace, name, uid }, notice, time) = &*event.first;
+    let (Subject { api_version, kind, namespace, name, uid, .. }, notice, time) = &*event.first;
     let [severity, reason, action] = notice.heading();
     // An owner's name is whatever the pod says, and this one goes into a path.
     let stem =

@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use anyhow::{Context as _, Result, bail};
-use model::{Memory, Text};
+use model::{Ledger, Memory, Text};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -11,7 +11,7 @@ use crate::apiserver::api::Api;
 use crate::apiserver::store::history::{self, Stored};
 use crate::apiserver::store::memory;
 use crate::apiserver::store::settings::{self, Settings};
-use crate::apiserver::store::{self, Home};
+use crate::apiserver::store::{self, Home, usage};
 use crate::core::Failure;
 
 const VERSION: u64 = 1;
@@ -26,6 +26,16 @@ pub struct Context {
     pub settings: Settings,
     pub memory: Memory,
     pub history: Stored,
+    /// It has a version of its own, and is read only when it is asked for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    usage: Option<Value>,
+}
+
+/// Whether to read the totals of usage too, which can be large and which no plan needs.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Extent {
+    ForPlan,
+    WithUsage,
 }
 
 impl Context {
@@ -36,16 +46,27 @@ impl Context {
             .map_err(|_| "its time is out of range".into())
     }
 
+    pub fn at(time: i64) -> Self {
+        Self { time, ..Self::default() }
+    }
+
+    /// `None` if no weir's state was found.
+    pub fn usage(&self) -> Option<Result<Ledger, String>> {
+        self.usage.as_ref().map(|stored| usage::decode(&stored.to_string()))
+    }
+
     /// What the running weir has stored. `home` has no namespace if that is not known.
-    pub async fn read(api: &Api, home: &Home, notes: &mut Vec<String>) -> Self {
-        let mut context = Self { time: jiff::Timestamp::now().as_second(), ..Self::default() };
+    pub async fn read(api: &Api, home: &Home, extent: Extent, notes: &mut Vec<String>) -> Self {
+        let mut context = Self::at(jiff::Timestamp::now().as_second());
         let collection = if home.namespace.is_empty() {
             "/api/v1/configmaps".into()
         } else {
             home.config_maps()
         };
         let mut maps = Vec::new();
-        let path = format!("{collection}?labelSelector=weir/store&");
+        let without =
+            (extent == Extent::ForPlan).then(|| format!(",weir/store!%3D{}", usage::KIND));
+        let path = format!("{collection}?labelSelector=weir/store{}&", without.unwrap_or_default());
         let listed = list(api, &path, |map| {
             maps.push(map);
             Ok(())
@@ -59,9 +80,14 @@ impl Context {
         if weirs.next().is_some() {
             notes.push(format!("several namespaces have a weir's state, and this is that of {}; choose with --weir-namespace", own["metadata"]["namespace"]));
         }
-        for map in
-            maps.iter().filter(|map| map["metadata"]["namespace"] == own["metadata"]["namespace"])
-        {
+        let maps =
+            maps.iter().filter(|map| map["metadata"]["namespace"] == own["metadata"]["namespace"]);
+        if extent == Extent::WithUsage {
+            let (ledger, problems) = usage::gather(home, maps.clone());
+            context.usage = Some(json!(usage::Stored::from(&ledger)));
+            notes.extend(problems);
+        }
+        for map in maps {
             let name = map["metadata"]["name"].as_str().unwrap_or_default();
             let text = |key: &str| map["data"][key].as_str().unwrap_or_default();
             let read = if name == home.name("settings") {

@@ -152,7 +152,7 @@ fn yaml<T: serde::de::DeserializeOwned>(text: &str) -> Result<Option<T>> {
     let options = serde_saphyr::options! { with_snippet: false };
     let documents: Vec<Spanned<T>> = serde_saphyr::from_str_multiple_with_options(text, options)
         .map_err(|error| {
-            let message = error.to_string();
+            let message = informers::yaml_problem(&error);
             match suggestion(&message) {
                 Some(name) => anyhow!("{message}; did you mean `{name}`?"),
                 None => anyhow!("{message}"),
@@ -248,6 +248,21 @@ mod tests {
     }
 
     #[test]
+    fn version_1_opens_with_paused_split_and_exempt_queues() {
+        let policy = parse(include_str!("../../tests/formats/config-v1-queues.yaml")).unwrap();
+        let (research, serving) = (&policy.queues[0], &policy.queues[1]);
+        let split = research.split.as_ref().unwrap();
+        assert_eq!(
+            (research.is_paused, &*split.label, split.caps[0].cap),
+            (true, "example.com/user", Some(8))
+        );
+        assert_eq!(
+            (serving.is_paused, serving.strategy, serving.is_reclaimable),
+            (false, Some(Strategy::Spread), Some(false))
+        );
+    }
+
+    #[test]
     fn mistakes_are_named_with_their_line() {
         let cases: &[(&str, &[&str])] = &[
             ("stratgy: pack", &["unknown field `stratgy`", "line 2", "did you mean `strategy`?"]),
@@ -260,6 +275,10 @@ mod tests {
             ("queues:\n- name: a\n  cap: {cpu: lots}", &["line 4", "not a quantity"]),
             ("queues:\n- name: a\n  cap: {gpu: 1}", &["line 3", "no resource"]),
             ("queues:\n- name: a\n  weight: 0", &["line 4", "weight"]),
+            ("queues:\n- name: a\n  splitBy: user", &["line 4"]),
+            ("queues:\n- name: a\n  splitBy: {label: user=ann}", &["line 4", "key of a label"]),
+            ("queues:\n- {name: a, splitBy: {label: u}, queues: [{name: b}]}", &["line 3", "both"]),
+            ("queues:\n- name: a\n  pause: true", &["line 4", "did you mean `paused`?"]),
             ("queues:\n- name: a/b", &["line 3", "label value"]),
             ("queues:\n- {name: a, defaultRuntime: 2h, maxRuntime: 1h}", &["line 3", "maxRuntime"]),
             ("queues:\n- {name: a, maxRuntime: 0s}", &["line 3"]),

@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, anyhow, bail, ensure};
 use informers::Quantity;
-use model::{Quota, Resources, Text};
+use model::{Quota, Resources, Strategy, Text};
 use serde::Deserialize;
 use serde_saphyr::Spanned;
 
-use super::values::{NodeLabel, PositiveSeconds, Weight};
+use super::values::{LabelKey, NodeLabel, PositiveSeconds, Weight};
 
 type Amounts = Option<BTreeMap<Text, Quantity>>;
 
@@ -24,6 +24,10 @@ pub struct Queue {
     default_runtime: Option<PositiveSeconds>,
     max_runtime: Option<PositiveSeconds>,
     restartable: Option<bool>,
+    paused: Option<bool>,
+    strategy: Option<Strategy>,
+    reclaimable: Option<bool>,
+    split_by: Option<Split>,
     queues: Option<Vec<Queue>>,
 }
 
@@ -32,6 +36,13 @@ pub struct Queue {
 struct Model {
     node_label: NodeLabel,
     guarantee: Amounts,
+    cap: Amounts,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a `label` and perhaps a `cap`, as in {label: user}")]
+struct Split {
+    label: LabelKey,
     cap: Amounts,
 }
 
@@ -84,7 +95,14 @@ fn flat(queue: Queue, parent: Option<usize>) -> Result<model::Queue> {
         default_runtime.zip(max_runtime).is_none_or(|(default, max)| default <= max),
         "has a defaultRuntime above its maxRuntime"
     );
+    let split = queue.split_by.map(|Split { label, cap }| {
+        self::quotas(None, None, cap).map(|caps| model::Split { label: label.0, caps })
+    });
     Ok(model::Queue {
+        split: split.transpose()?,
+        is_paused: queue.paused.unwrap_or(false),
+        strategy: queue.strategy,
+        is_reclaimable: queue.reclaimable,
         name: name.into(),
         parent,
         weight: queue.weight.map_or(1.0, |weight| weight.0),
@@ -124,6 +142,10 @@ fn quotas(nodes: Option<(Text, Text)>, guarantee: Amounts, cap: Amounts) -> Resu
 fn check_children(queues: &[model::Queue], parent: usize) -> Result<()> {
     let queue = &queues[parent];
     let children: Vec<_> = queues.iter().filter(|child| child.parent == Some(parent)).collect();
+    ensure!(
+        queue.split.is_none() || children.is_empty(),
+        "has both splitBy and queues; split the queues below it instead"
+    );
     for quota in &queue.quotas {
         let theirs = children.iter().flat_map(|child| &child.quotas);
         let theirs = theirs

@@ -48,3 +48,7 @@ value!(NodeLabel((Text, Text)), "a node label as KEY=VALUE", |text| {
     let (key, value) = text.split_once('=').filter(|(key, _)| !key.trim().is_empty())?;
     Some((key.trim().into(), value.trim().into()))
 });
+value!(LabelKey(Text), "the key of a label, such as user or example.com/team", |text| {
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || "-_./".contains(c);
+    (!text.is_empty() && text.chars().all(is_allowed)).then(|| text.into())
+});

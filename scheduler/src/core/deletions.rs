@@ -41,6 +41,13 @@ impl Core {
         self.measure([Measurement::Deletion {
             outcome: if result.is_ok() { "deleted" } else { "failed" },
         }]);
+        let is_for_another_job = matches!(
+            notice,
+            Notice::Preempted { .. } | Notice::HoldDue { .. } | Notice::Moved { .. }
+        );
+        if result.is_ok() && is_for_another_job {
+            self.totals(&pod, now).into_iter().for_each(|totals| totals.preempted += 1);
+        }
         let Err(failure) = result else { return self.tell(Subject::pod(&pod), notice, now) };
         warn!(namespace = %pod.namespace, pod = %pod.name, %failure, "cannot delete");
         self.cache.set_being_evicted(&pod.uid, false);

@@ -11,6 +11,7 @@
 //!
 //! It carries out each of [`Core::take_commands`], and answers with the matching [`Input`].
 
+mod accounting;
 pub mod binder;
 mod deletions;
 mod failure;
@@ -40,6 +41,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Instant;
 
+use accounting::Accountant;
 use binder::{Binder, Call, Reply, Write};
 use cache::{Cache, Delta, PodState};
 pub use deletions::Deletion;
@@ -47,9 +49,10 @@ pub use failure::Failure;
 use gangs::GangController;
 use health::{Health, History, Record};
 pub use measurement::Measurement;
-use model::{Change, Memory, Notice, Policy, QueueStatus, Text};
+use model::{Account, Change, Ledger, Memory, Notice, Pod, Policy, QueueStatus, Text, Totals};
 use node_requests::{NodeRequestWrite, NodeRequests};
 use others::Others;
+use planner::Planner;
 pub use planning::round_phases;
 use planning::{Planning, Purpose, Round};
 pub use pod_groups::PhaseWrite;
@@ -109,6 +112,7 @@ struct Reporters {
     pods: Reporter,
     pod_groups: PodGroups,
     node_requests: NodeRequests,
+    accountant: Accountant,
 }
 
 impl Core {
@@ -117,6 +121,7 @@ impl Core {
             pods: Reporter::new(),
             pod_groups: PodGroups::default(),
             node_requests: NodeRequests::default(),
+            accountant: Accountant::default(),
         };
         Self {
             reporters: Some(reporters),
@@ -126,11 +131,13 @@ impl Core {
         }
     }
 
-    /// A core that spends nothing on conditions, events and the phases of PodGroups.
+    /// A core that spends nothing on conditions, events, usage and the phases of PodGroups.
     pub fn silent(policy: Policy) -> Self {
+        let mut cache = Cache::default();
+        cache.split_for(&policy);
         Self {
             policy,
-            cache: Cache::default(),
+            cache,
             planning: Planning::default(),
             binder: Binder::default(),
             releases: Releases::default(),
@@ -231,7 +238,7 @@ impl Core {
 
     /// Commands the conditions, events and phases that there is room for.
     pub fn report(&mut self, now: Time) {
-        let Some(Reporters { pods, pod_groups, node_requests }) = &mut self.reporters else {
+        let Some(Reporters { pods, pod_groups, node_requests, .. }) = &mut self.reporters else {
             return;
         };
         let sources = Sources { cache: &self.cache, binder: &self.binder };
@@ -313,6 +320,22 @@ impl Core {
         self.planning.age_usage(&mut self.cache, &self.policy, now.second);
     }
 
+    /// What has been used since the last call, after a step.
+    pub fn take_usage(&mut self, now: Time) -> Ledger {
+        let take = |all: &mut Reporters| all.accountant.take(&self.cache, now.second);
+        self.reporters.as_mut().map(take).unwrap_or_default()
+    }
+
+    /// The pods whose usage is being counted, after a step.
+    pub fn metered_pods(&self) -> impl Iterator<Item = &(Arc<Pod>, Arc<Account>)> {
+        self.reporters.iter().flat_map(|all| all.accountant.metered())
+    }
+
+    /// It is there, and up to date, after a step.
+    pub fn planner(&self) -> Option<&Planner> {
+        self.planning.planner()
+    }
+
     pub fn cache(&self) -> &Cache {
         &self.cache
     }
@@ -370,7 +393,9 @@ impl Core {
         self.policy = policy;
         // The unsent binds were planned under the old caps.
         self.binder.withdraw_unless_urgent(&mut self.cache);
-        if let Some(Reporters { pod_groups, .. }) = &mut self.reporters {
+        self.cache.split_for(&self.policy);
+        if let Some(Reporters { pod_groups, accountant, .. }) = &mut self.reporters {
+            accountant.touch_all(&self.cache);
             self.cache.gangs().pod_groups().for_each(|(key, _)| pod_groups.touch(key));
         }
         self.gangs.check_soon();
@@ -412,6 +437,9 @@ impl Core {
     fn catch_up(&mut self, now: Time) {
         self.review(now);
         self.planning.update(&self.cache, &self.policy, now.second);
+        if let Some((all, planner)) = self.reporters.as_mut().zip(self.planning.planner()) {
+            all.accountant.update(&self.cache, planner, now.second);
+        }
     }
 
     /// Hands the cache's deltas to the parts, and then those that the parts cause in turn.
@@ -444,7 +472,8 @@ impl Core {
             self.others
                 .iter_mut()
                 .for_each(|others| others.review(&mut self.cache, &deltas, now.second));
-            if let Some(Reporters { pods, node_requests, .. }) = &mut self.reporters {
+            if let Some(Reporters { pods, node_requests, accountant, .. }) = &mut self.reporters {
+                accountant.review(&self.cache, &deltas);
                 node_requests.review(&self.cache, &self.policy, &deltas);
                 pods.review(&self.cache, &deltas, now.instant);
             }
@@ -478,6 +507,15 @@ impl Core {
                     Measurement::attempt(pod, "scheduled"),
                     Measurement::Waited { seconds },
                 ]);
+                if let Some(totals) = self.totals(pod, now) {
+                    let waited = seconds as u64;
+                    totals.add(&Totals {
+                        started: 1,
+                        waited,
+                        longest_wait: waited,
+                        ..Totals::default()
+                    });
+                }
                 self.measure(follows_flow.then_some(Measurement::FlowBind));
                 if let Some(reporter) = self.reporter() {
                     let (namespace, name) = (pod.namespace.clone(), pod.name.clone());
@@ -496,6 +534,16 @@ impl Core {
         if let Some(change) = self.binder.on_reply(&mut self.cache, &pod.uid, reply, now.instant) {
             self.apply(change, now);
         }
+    }
+
+    /// Today's totals of a pod's account, if usage is counted.
+    fn totals(&mut self, pod: &Pod, now: Time) -> Option<&mut Totals> {
+        // A new policy has dropped the planner, which knows the queues.
+        if self.reporters.is_some() && self.planning.planner().is_none() {
+            self.catch_up(now);
+        }
+        let accountant = &mut self.reporters.as_mut()?.accountant;
+        Some(accountant.totals(&self.cache, self.planning.planner()?, pod, now.second))
     }
 
     fn tell(&mut self, subject: Subject, notice: Notice, now: Time) {

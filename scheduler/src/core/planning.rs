@@ -91,6 +91,10 @@ impl Planning {
         self.is_due = planner.is_due(now);
     }
 
+    pub fn planner(&self) -> Option<&Planner> {
+        self.planner.as_ref()
+    }
+
     /// Whether a round could start, evict or reserve anything, as of the last update.
     pub fn is_due(&self) -> bool {
         self.is_due

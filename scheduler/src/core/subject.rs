@@ -1,6 +1,6 @@
 //! The object that an event is about.
 
-use model::{Pod, Text, Uid};
+use model::{Pod, Text, Uid, WorkloadKey};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Subject {
@@ -9,13 +9,16 @@ pub struct Subject {
     pub namespace: Option<Text>,
     pub name: Text,
     pub uid: Uid,
+    /// `None` for a node.
+    pub workload: Option<WorkloadKey>,
 }
 
 impl Subject {
     pub fn pod(pod: &Pod) -> Self {
         let (namespace, name, uid) =
             (Some(pod.namespace.clone()), pod.name.clone(), pod.uid.clone());
-        Self { api_version: "v1".into(), kind: "Pod".into(), namespace, name, uid }
+        let workload = Some(WorkloadKey::of(pod));
+        Self { api_version: "v1".into(), kind: "Pod".into(), namespace, name, uid, workload }
     }
 
     pub fn node(name: &Text, uid: &Uid) -> Self {
@@ -25,6 +28,7 @@ impl Subject {
             namespace: None,
             name: name.clone(),
             uid: uid.clone(),
+            workload: None,
         }
     }
 
@@ -34,6 +38,6 @@ impl Subject {
         else {
             return Self::pod(pod);
         };
-        Self { api_version, kind, namespace: Some(pod.namespace.clone()), name, uid }
+        Self { api_version, kind, name, uid, ..Self::pod(pod) }
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use cache::Cache;
-use model::{Forecast, GangKey, Pod, Policy, Text};
+use model::{Forecast, GangKey, Pod, Policy, Text, Uid};
 use serde::Serialize;
 use tokio::sync::{Mutex, mpsc, oneshot, watch};
 
@@ -21,9 +21,22 @@ pub type Request = oneshot::Sender<(Cache, Policy, i64)>;
 
 #[derive(Default)]
 pub struct Forecasts {
-    known: watch::Sender<BTreeMap<Text, Forecast>>,
+    known: watch::Sender<Known>,
     /// Where to ask, and until when there is no need. `None` if they never change.
     source: Option<Mutex<(mpsc::Sender<Request>, Instant)>>,
+}
+
+#[derive(Default)]
+struct Known {
+    starts: BTreeMap<Text, Forecast>,
+    ends: BTreeMap<Uid, i64>,
+}
+
+impl Known {
+    fn new(cache: &Cache, policy: &Policy, now: i64) -> Self {
+        let starts = planner::forecast(cache, policy, now);
+        Self { starts, ends: planner::likely_ends(cache, policy, now) }
+    }
 }
 
 /// Programs read this as JSON: fields may be added, and never changed.
@@ -42,8 +55,8 @@ impl Forecasts {
         (Self { source: Some(Mutex::new((requests, Instant::now()))), ..Self::default() }, receiver)
     }
 
-    pub fn fixed(known: BTreeMap<Text, Forecast>) -> Self {
-        Self { known: watch::Sender::new(known), source: None }
+    pub fn fixed(cache: &Cache, policy: &Policy, now: i64) -> Self {
+        Self { known: watch::Sender::new(Known::new(cache, policy, now)), source: None }
     }
 
     /// Waits a moment for new forecasts, if the last ones are old and no other reader is renewing them.
@@ -58,8 +71,7 @@ impl Forecasts {
             let (started, (request, reply)) = (Instant::now(), oneshot::channel());
             source.0.send(request).await.ok()?;
             let (cache, policy, now) = reply.await.ok()?;
-            let known =
-                tokio::task::spawn_blocking(move || planner::forecast(&cache, &policy, now));
+            let known = tokio::task::spawn_blocking(move || Known::new(&cache, &policy, now));
             self.known.send_replace(known.await.ok()?);
             source.1 = Instant::now() + SHELF_LIFE.max(started.elapsed() * PAUSE_PER_FORECAST);
             Some(())
@@ -68,11 +80,16 @@ impl Forecasts {
     }
 
     pub fn of_gang(&self, key: &GangKey) -> Option<Forecast> {
-        self.known.borrow().get(&key.id()).copied()
+        self.known.borrow().starts.get(&key.id()).copied()
+    }
+
+    /// When a placed pod is likely to end. `None` if it runs for good, or is too new to have been looked at.
+    pub fn end_of(&self, pod: &Pod) -> Option<i64> {
+        self.known.borrow().ends.get(&pod.uid).copied()
     }
 
     pub fn of_pod(&self, pod: &Pod) -> Option<Forecast> {
-        let own = self.known.borrow().get(&pod.uid.0).copied();
+        let own = self.known.borrow().starts.get(&pod.uid.0).copied();
         own.or_else(|| self.of_gang(pod.gang_key()?))
     }
 }
@@ -101,5 +118,16 @@ pub fn in_words(forecast: Forecast, now: i64) -> String {
         }
         Forecast::After(time) => format!("in more than {}", from_now(time)),
         Forecast::Never => "never, with these nodes and caps".into(),
+    }
+}
+
+/// For a column of a table.
+pub fn in_brief(forecast: Option<Forecast>, now: i64) -> String {
+    let from_now = |time: i64| crate::text::duration(time.saturating_sub(now));
+    match forecast {
+        Some(Forecast::Starts([_, likely, _])) => format!("in about {}", from_now(likely)),
+        Some(Forecast::After(time)) => format!("in more than {}", from_now(time)),
+        Some(Forecast::Never) => "never".into(),
+        None => "unknown".into(),
     }
 }

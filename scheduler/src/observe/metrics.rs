@@ -10,6 +10,7 @@ use prometheus::{
     IntGaugeVec, Opts, Registry, Result, TextEncoder, exponential_buckets,
 };
 
+use super::usage_metrics::UsageMetrics;
 use crate::core::Measurement;
 use crate::core::health::{Ending, History};
 
@@ -51,6 +52,7 @@ pub struct Metrics {
     preemption_victims: Histogram,
     deletions: IntCounterVec,
     queues: QueueGauges,
+    pub usage: UsageMetrics,
 }
 
 struct QueueGauges {
@@ -261,6 +263,7 @@ impl Metrics {
                     &["queue", "resource", "model"],
                 )?,
             },
+            usage: UsageMetrics::new(&registry)?,
             registry,
             rendering: Mutex::new(()),
         };
@@ -366,7 +369,10 @@ impl Metrics {
     }
 }
 
-fn add<C: Collector + Clone + 'static>(registry: &Registry, collector: Result<C>) -> Result<C> {
+pub(super) fn add<C: Collector + Clone + 'static>(
+    registry: &Registry,
+    collector: Result<C>,
+) -> Result<C> {
     let collector = collector?;
     registry.register(Box::new(collector.clone()))?;
     Ok(collector)

@@ -6,11 +6,13 @@ use std::time::{Duration, Instant};
 
 use prometheus::IntGauge;
 use tokio::sync::watch;
+use tracing::warn;
 
 use super::forecasts::Forecasts;
 use super::metrics::Metrics;
 use super::view::View;
 use crate::core::{Core, Time};
+use crate::text::printable;
 
 /// What takes a pass over the nodes or the backlog is refreshed no more often.
 const INTERVAL: Duration = Duration::from_secs(1);
@@ -110,10 +112,11 @@ impl Publisher {
         for (gauges, (label, count)) in series {
             gauges.with_label_values(&[label]).set(count as i64);
         }
-        let mut view =
-            View::new(cache, core.queue_statuses(), now.second, &self.views.borrow(), SAMPLE_GAP);
-        view.waiting
-            .extend(core.binder().reasons().map(|(pod, reason)| (reason, vec![pod.clone()])));
+        let last = self.views.borrow().clone();
+        let mut view = View::of_core(core, now.second).after(&last, SAMPLE_GAP);
+        if view.policy != last.policy {
+            view.warnings().iter().for_each(|warning| warn!("{}", printable(warning)));
+        }
         view.forecasts = self.forecasts.clone();
         view.caveat = self.is_cut_off().then(|| CUT_OFF.into());
         self.views.send_replace(Arc::new(view));

@@ -43,7 +43,7 @@ fn the_json_has_the_cause_the_counts_the_miss_and_the_place() {
         ],
         "nearestMiss": {"node": "n", "rules": [], "shortages": [{"resource": "cpu", "asked": 3000, "free": 2000}]},
         "nearestDevice": null,
-        "line": {"queue": "default", "place": 3, "of": 4},
+        "line": {"queue": "default", "place": 3, "of": 4, "jobPlace": 3, "jobs": 4},
         "expectedStart": null,
         "forecast": {"earliest": null, "likely": null, "latest": null, "neverFits": true},
         "overruns": [],

@@ -62,7 +62,9 @@ fn what_is_left_out_is_said() {
     );
     assert_eq!(
         messages,
-        "weir: left 1 pending pod(s) to other schedulers\nweir: skipped 1 Node, 1 Service\n"
+        "weir: left 1 pending pod(s) to other schedulers\n\
+         weir: to plan those of the files too, change their schedulerName or add --scheduler-name weir --scheduler-name default-scheduler\n\
+         weir: skipped 1 Node, 1 Service\n"
     );
     assert_eq!(self::plan("").1, "weir: standard input holds no objects\n");
 }

@@ -1,11 +1,16 @@
 //! The commands as users run them, without a cluster.
 
+mod config_check;
 mod declarations;
 mod devices;
 mod explain;
 mod files;
+mod get;
+mod manifests;
+mod queues;
 mod replay;
 mod simulate;
+mod usage;
 mod what_if;
 
 use std::io::Write;
@@ -72,6 +77,39 @@ fn node(name: &str, cpu: u32, spec: &str) -> String {
     format!(
         "{{kind: Node, metadata: {{name: {name}}}, spec: {{{spec}}}, status: {{capacity: {{cpu: {cpu}, pods: 9}}}}}}"
     )
+}
+
+/// A controller of pods that each ask for one CPU, with more of its spec and of theirs.
+fn workload(kind: &str, spec: &str, pod_spec: &str) -> String {
+    let template = format!(
+        "{{spec: {{schedulerName: weir, containers: [{{resources: {{requests: {{cpu: 1}}}}}}], {pod_spec}}}}}"
+    );
+    format!("{{kind: {kind}, metadata: {{name: w}}, spec: {{template: {template}, {spec}}}}}")
+}
+
+/// A pod with more metadata than its name.
+fn described(name: &str, cpu: &str, metadata: &str, more: &str) -> String {
+    pod(name, cpu, more)
+        .replace(&format!("{{name: {name}}}"), &format!("{{name: {name}, {metadata}}}"))
+}
+
+/// The metadata that names a pod's controller.
+fn owned_by(kind: &str, name: &str) -> String {
+    let version = if kind == "Job" { "batch/v1" } else { "apps/v1" };
+    format!(
+        "ownerReferences: [{{apiVersion: {version}, kind: {kind}, name: {name}, uid: {name}, controller: true}}]"
+    )
+}
+
+/// A config file that lasts as long as the first value, and the flag that names it.
+fn config(text: &str) -> (tempfile::NamedTempFile, String) {
+    let (file, path) = file(".yaml", format!("version: 1\n{text}"));
+    (file, format!("--config={path}"))
+}
+
+/// One field of each item of a list.
+fn each(list: &Value, field: &str) -> Value {
+    list.as_array().unwrap().iter().map(|item| item[field].clone()).collect()
 }
 
 fn documents(objects: &[&str]) -> String {

@@ -2,13 +2,6 @@
 
 use crate::*;
 
-fn workload(kind: &str, spec: &str, pod_spec: &str) -> String {
-    let template = format!(
-        "{{spec: {{schedulerName: weir, containers: [{{resources: {{requests: {{cpu: 1}}}}}}], {pod_spec}}}}}"
-    );
-    format!("{{kind: {kind}, metadata: {{name: w}}, spec: {{template: {template}, {spec}}}}}")
-}
-
 #[test]
 fn each_kind_of_workload_gets_its_pods() {
     for (kind, spec) in [

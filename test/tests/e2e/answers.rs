@@ -1,9 +1,10 @@
 //! `weir explain`, `weir snapshot` and `weir plan` against a live cluster.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use serde_json::{Value, json};
+use weir_test::api::Api;
 use weir_test::objects::*;
 use weir_test::storage::*;
 use weir_test::{account, items, text, until, weir};
@@ -37,6 +38,35 @@ pub async fn explains(kubeconfig: &Path, subject: &str, pointer: &str, expected:
     }
 }
 
+/// Makes a user who may list the pods of the namespace `default` and nothing else, and returns their kubeconfig.
+pub async fn tenant(scene: &Scene) -> PathBuf {
+    let rbac = "rbac.authorization.k8s.io/v1";
+    let role = object(rbac, "Role", "reader")
+        .with(json!({"rules": [{"apiGroups": [""], "resources": ["pods"], "verbs": ["list"]}]}));
+    let binding = object(rbac, "RoleBinding", "reader").with(json!({
+        "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": "reader"},
+        "subjects": [{"kind": "ServiceAccount", "name": "tenant", "namespace": account::NAMESPACE}],
+    }));
+    scene
+        .create([
+            role,
+            binding,
+            object("v1", "ServiceAccount", "tenant").namespace(account::NAMESPACE),
+        ])
+        .await;
+    let admin = std::fs::read(scene.control_plane.kubeconfig()).unwrap();
+    let mut kubeconfig: Value = serde_json::from_slice(&admin).unwrap();
+    kubeconfig["users"][0]["user"]["token"] =
+        account::token(&scene.api, "tenant").await.unwrap().into();
+    let path = scene.control_plane.file("tenant");
+    std::fs::write(&path, kubeconfig.to_string()).unwrap();
+    let api = Api::connect(&path).await.unwrap();
+    until("the tenant's rights", async || api.get("/api/v1/namespaces/default/pods").await.ok())
+        .await
+        .unwrap();
+    path
+}
+
 #[tokio::test]
 async fn explain_knows_what_only_the_running_scheduler_does() {
     let nodes =
@@ -63,7 +93,10 @@ async fn explain_knows_what_only_the_running_scheduler_does() {
     let said = scene.waits("train-0", "Room is held").await;
     let answer = explains(admin, "gang/train", "/reason", said["reason"].clone()).await;
     assert!(text(&answer["expectedStart"]).ends_with('Z'), "{answer}");
-    assert_eq!(answer["line"], json!({"queue": "default", "place": 1, "of": 2}));
+    assert_eq!(
+        answer["line"],
+        json!({"queue": "default", "place": 1, "of": 2, "jobPlace": 1, "jobs": 1})
+    );
     assert_eq!(ask(admin, &["explain", "job/trainer"]).await["message"], answer["message"]);
     scene.create([pod("small", 1)]).await;
     explains(admin, "pod/small", "/cause", json!("Held")).await;
@@ -85,15 +118,7 @@ async fn explain_knows_what_only_the_running_scheduler_does() {
 
 #[tokio::test]
 async fn a_refused_bind_is_explained_also_to_a_user_of_one_namespace() {
-    let rbac = "rbac.authorization.k8s.io/v1";
-    let role = object(rbac, "Role", "reader")
-        .with(json!({"rules": [{"apiGroups": [""], "resources": ["pods"], "verbs": ["list"]}]}));
-    let binding = object(rbac, "RoleBinding", "reader").with(json!({
-        "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": "reader"},
-        "subjects": [{"kind": "ServiceAccount", "name": "tenant", "namespace": account::NAMESPACE}],
-    }));
-    let tenant = object("v1", "ServiceAccount", "tenant").namespace(account::NAMESPACE);
-    let mut scene = Scene::start([role, binding, tenant, pod("refused", 1), pod("huge", 64)]).await;
+    let mut scene = Scene::start([pod("refused", 1), pod("huge", 64)]).await;
     forbid(&scene.api, "refused", &["pods/binding"], "true").await;
     scene.create([node("n1", 8)]).await;
     scene.waits("refused", FORBIDDEN).await;
@@ -111,11 +136,7 @@ async fn a_refused_bind_is_explained_also_to_a_user_of_one_namespace() {
     .await
     .unwrap();
 
-    let mut kubeconfig: Value = serde_json::from_slice(&std::fs::read(admin).unwrap()).unwrap();
-    kubeconfig["users"][0]["user"]["token"] =
-        account::token(&scene.api, "tenant").await.unwrap().into();
-    let tenant = &scene.control_plane.file("tenant");
-    std::fs::write(tenant, kubeconfig.to_string()).unwrap();
+    let tenant = &tenant(&scene).await;
     let answer = ask(tenant, &["explain", "pod/huge"]).await;
     assert_eq!(
         (&answer["message"], &answer["requests"]["cpu"]),

@@ -1,9 +1,12 @@
 //! The end-to-end suite. Each test has a real etcd and kube-apiserver of its own, and the built `weir`.
 
 mod accounting;
+mod adoption;
 mod answers;
 mod availability;
 mod client;
+mod controllers;
+mod daily;
 mod declarations;
 mod devices;
 mod differential;

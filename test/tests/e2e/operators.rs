@@ -8,6 +8,7 @@ use weir_test::objects::*;
 use weir_test::process::{Process, tool};
 use weir_test::text;
 
+use crate::answers::ask;
 use crate::scene::{Scene, is_bound, unscheduled};
 
 /// A program of the Python environment that `test/tools` makes, for the scene's cluster.
@@ -93,6 +94,35 @@ async fn a_spark_driver_starts_only_once_its_executors_would_fit() {
     ];
     let spark = spark_submit(&scene, "cluster", &settings, "local:///job.py");
     starts_whole(scene, spark, "driver", 1, "minResources").await;
+}
+
+#[tokio::test]
+async fn plan_gives_a_spark_driver_the_requests_that_spark_does() {
+    let scene = Scene::start([node("n1", 8)]).await;
+    let admin = &scene.control_plane.kubeconfig();
+    let settings = [
+        "driver.memory=3G",
+        "driver.cores=2",
+        "kubernetes.driver.label.app=driver",
+        "kubernetes.submission.waitAppCompletion=false",
+    ];
+    let driver = json!({"memory": "3G", "cores": 2, "schedulerName": "weir"});
+    let spec = json!({"mainApplicationFile": "local:///job.py", "driver": driver, "executor": {"instances": 0}});
+    let path = scene.control_plane.file("application.json");
+    std::fs::write(
+        &path,
+        object("sparkoperator.k8s.io/v1beta2", "SparkApplication", "s").spec(spec).0.to_string(),
+    )
+    .unwrap();
+    let planned = ask(admin, &["get", "jobs", "--live", "-f", path.to_str().unwrap()]).await;
+    let _spark = spark_submit(&scene, "cluster", &settings, "local:///job.py");
+    scene.app_reaches("driver", "Running", 1).await;
+    assert_eq!(
+        ask(admin, &["get", "jobs"]).await["items"][0]["requests"],
+        planned["items"][0]["requests"]
+    );
+    assert_eq!(planned["items"][0]["requests"]["cpu"], 2000);
+    scene.verify().await;
 }
 
 #[tokio::test]

@@ -10,8 +10,8 @@ use serde::Deserialize;
 use serde::de::IntoDeserializer;
 
 use super::{Spec, Status, requests};
-use crate::decode::Metadata;
 use crate::decode::selector::{LabelSelector, NodeSelector, NodeSelectorTerm};
+use crate::decode::{Metadata, is_unapplied};
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -157,7 +157,7 @@ impl PodTerm {
     fn resolve(mut self, owner: &Metadata) -> Term {
         let mut labels = self.label_selector.map(Selector::from);
         // The API server merges these keys at creation; the owner's labels may have changed since.
-        if owner.uid.is_empty() {
+        if is_unapplied(&owner.uid) {
             narrow(&mut labels, owner, &self.match_label_keys, Operator::In);
             narrow(&mut labels, owner, &self.mismatch_label_keys, Operator::NotIn);
         }

@@ -265,7 +265,11 @@ impl Reserve {
             outlasting,
         };
         round.plan.hold_records.insert(name, record);
+        let room = round.transaction.assumed(checkpoint).map(|(candidate, node)| {
+            (snapshot.state(node).name.clone(), candidate.class.shape.requests.clone())
+        });
         round.plan.holds.push(Hold {
+            room: room.collect(),
             job: job.subject.to_ref(),
             nodes,
             is_for_pods_to_come: false,

@@ -79,13 +79,14 @@ fn prerequisite(trial: &Trial<'_>, known: &[Remedy], reason: &Reason) -> Option<
         Reason::Obstacle(Obstacle::UnknownQueue(_) | Obstacle::ClosedQueue(_)) => {
             Some(Remedy::RemoveQueueName)
         }
+        Reason::Obstacle(Obstacle::PausedQueue(name)) => Some(Remedy::ResumeQueue(name.clone())),
         Reason::Gang(_, GangTrouble::TooFew { pods, minimum, role: None }) => {
             Some(Remedy::CreatePods(minimum.saturating_sub(*pods)))
         }
         Reason::OverCap { queue, quota, asked, .. } => {
             let statuses =
                 Planner::new(trial.cache, trial.policy, trial.now).queue_statuses(trial.cache);
-            let own = statuses.iter().filter(|one| one.path.rsplit('/').next() == Some(queue));
+            let own = statuses.iter().filter(|one| one.is_named(queue));
             let used = own
                 .flat_map(|one| &one.quotas)
                 .find(|(other, _)| {
@@ -96,9 +97,9 @@ fn prerequisite(trial: &Trial<'_>, known: &[Remedy], reason: &Reason) -> Option<
             let tries =
                 known.iter().filter(|remedy| matches!(remedy, Remedy::RaiseCap { .. })).count()
                     as u32;
-            let to = used
-                .saturating_add(*asked)
-                .max(quota.cap?.saturating_add(asked.saturating_mul((1 << tries) - 1).max(1)));
+            let (cap, needed) = (quota.cap?, used.saturating_add(*asked));
+            let steps = ((1 << tries) - 1_u64).max((needed <= cap).into());
+            let to = needed.max(cap.saturating_add(asked.saturating_mul(steps)));
             Some(Remedy::RaiseCap { queue: queue.clone(), quota: quota.clone(), to })
         }
         _ => None,

@@ -68,12 +68,19 @@ impl Trial<'_> {
                         |like| Change::copies(&like, *count, cache.devices().inventory.slices());
                     changes.extend(node(like).into_iter().flat_map(copies));
                 }
+                Remedy::ResumeQueue(name) => {
+                    let named = policy.queues.iter_mut().filter(|one| one.name == *name);
+                    named.for_each(|one| one.is_paused = false);
+                }
                 Remedy::RaiseCap { queue, quota, to } => {
-                    let quotas = policy
-                        .queues
-                        .iter_mut()
-                        .filter(|one| one.name == *queue)
-                        .flat_map(|one| &mut one.quotas);
+                    // A value of a split queue is named after both, and shares its cap with the other values.
+                    let split = queue.split_once('/').map(|(split, _)| split);
+                    let named =
+                        policy.queues.iter_mut().filter(|one| one.name == split.unwrap_or(queue));
+                    let quotas = named.flat_map(|one| match &mut one.split {
+                        Some(values) if split.is_some() => &mut values.caps,
+                        _ => &mut one.quotas,
+                    });
                     quotas
                         .filter(|one| {
                             (&one.resource, &one.nodes) == (&quota.resource, &quota.nodes)

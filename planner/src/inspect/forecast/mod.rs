@@ -10,10 +10,11 @@ use std::collections::BTreeMap;
 
 use cache::Cache;
 use line::Line;
-use model::{Forecast, Policy, Text};
+use model::{Estimate, Forecast, Policy, Text, Uid};
 use play::Play;
 
 use crate::index::Index;
+use crate::index::queues::Queues;
 use crate::round::{Agenda, Round};
 use crate::state::snapshot::Snapshot;
 
@@ -22,6 +23,17 @@ const PLAYS: usize = 9;
 /// The plays know neither the jobs to come nor the planner's every choice. So the range of a job that has no
 /// room reserved is widened by this factor at both ends.
 const LEEWAY: i64 = 2;
+
+/// When each placed pod that ends at all is likely to.
+pub fn likely_ends(cache: &Cache, policy: &Policy, now: i64) -> BTreeMap<Uid, i64> {
+    let queues = Queues::new(policy);
+    let pods = cache.nodes().flat_map(|(_, state)| state.pods()).filter(|pod| !pod.never_ends());
+    let ends = pods.map(|pod| {
+        let estimate = queues.estimate(cache, pod, queues.paying_for(cache, pod), now);
+        (pod.uid.clone(), now.saturating_add(estimate.remaining(Estimate::LIKELY)))
+    });
+    ends.collect()
+}
 
 /// By a pod's UID, or by the [id](model::GangKey::id) of a gang that has yet to start. Pods that wait for
 /// something else than room have none.

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
+use model::Strategy;
 use model::{DeviceClass, NodeId, Pod};
 
 use crate::collections::{IndexMap, IndexSet, number, sorted};
@@ -242,6 +243,7 @@ impl<'t, 'a> Batch<'t, 'a> {
         let shunned = sorted(shunned.filter_map(|name| snapshot.node_id(name)));
         let picky = (0..self.demands.len()).filter(|&class| self.class(class).is_picky());
         let picky = Vec::from_iter(picky.take(MOST_PICKY_CLASSES));
+        let packing = classes().map(|class| class.strategy).find(|&one| one == Strategy::Pack);
         let groups = number(self.nodes.iter().map(|&node| {
             // A node that weir backs off from is a group of its own.
             let is_alone =
@@ -250,7 +252,7 @@ impl<'t, 'a> Batch<'t, 'a> {
             (
                 look(node),
                 named.get(&node),
-                snapshot.contention(node),
+                packing.map(|strategy| snapshot.contention(node, strategy)),
                 domains,
                 Vec::from_iter(
                     picky

@@ -154,7 +154,7 @@ fn choice(batch: &Batch<'_, '_>, class: usize, pods: u64) -> usize {
     let demand = batch.class(class);
     let is_large = batch.demands.len() * batch.nodes.len() > LARGE_ROUND;
     if is_large
-        && batch.snapshot.policy.strategy == Strategy::Pack
+        && demand.strategy == Strategy::Pack
         && !demand.is_plain()
         && !demand.has_preferences()
     {

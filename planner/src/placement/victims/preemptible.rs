@@ -58,10 +58,9 @@ impl<'s, 'a> Preemptible<'s, 'a> {
     /// The queue whose guarantee entitles the job to a pod's room.
     pub fn guaranteeing_queue(&self, running: RunningPod<'_>) -> Option<QueueId> {
         let rights = self.rights.as_ref().filter(|rights| !rights.guaranteeing.is_empty())?;
-        self.snapshot
-            .queues
-            .apart(rights.queue, running.queue?)
-            .find(|queue| rights.guaranteeing.contains(queue))
+        let queues = self.snapshot.queues;
+        let theirs = running.queue.filter(|&queue| queues.all[queue].is_reclaimable)?;
+        queues.apart(rights.queue, theirs).find(|queue| rights.guaranteeing.contains(queue))
     }
 
     pub fn is_outranked(&self, pod: &'a Pod) -> bool {
@@ -88,7 +87,7 @@ impl<'s, 'a> Preemptible<'s, 'a> {
             && !self.is_protected(transaction, running)
     }
 
-    /// A pod is moved at most once, and so never back.
+    /// A pod is moved at most once, and so never back. In a paused queue its replacement could not start.
     fn is_movable(
         &self,
         RunningPod { pod, queue, .. }: RunningPod<'_>,
@@ -97,6 +96,7 @@ impl<'s, 'a> Preemptible<'s, 'a> {
         pod.node.is_some()
             && pod.priority <= rights.priority
             && self.snapshot.is_restartable(pod, queue)
+            && queue.is_some_and(|queue| self.snapshot.queues.all[queue].paused_by.is_none())
             && !self.snapshot.cache.memory.moved.contains(&pod.uid)
     }
 

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::rc::Rc;
 
 use cache::{DeviceNeed, PodSet, SubjectId, VolumeNeed};
-use model::{Advice, NodeRules, PodConstraint, Shape};
+use model::{Advice, NodeRules, PodConstraint, Shape, Strategy};
 use rustc_hash::FxHashMap;
 
 use super::Transaction;
@@ -20,6 +20,7 @@ const STEPS_PER_SET: usize = 500;
 #[derive(PartialEq, Eq, Hash)]
 struct Key<'a> {
     priority: i32,
+    strategy: Strategy,
     shape: &'a Shape,
     subjects: Vec<SubjectId>,
     selected_by: Vec<(&'a PodConstraint, SubjectId)>,
@@ -40,6 +41,7 @@ impl<'a> Transaction<'a> {
         let (cache, key, sample) = (self.snapshot.cache, &*set.key, set.pods().next());
         let class = Key {
             priority: key.priority.0,
+            strategy: self.snapshot.queues.strategy(cache, key),
             shape: &key.shape,
             subjects: sample
                 .map(|pod| cache.affinity().subjects_if_placed(pod))
@@ -60,6 +62,7 @@ impl<'a> Transaction<'a> {
         self.class(
             Key {
                 priority,
+                strategy: self.snapshot.policy.strategy,
                 shape,
                 subjects,
                 selected_by,
@@ -90,6 +93,7 @@ impl<'a> Transaction<'a> {
         let class = snapshot.classes.alloc(Class {
             id: self.classes.by_key.len(),
             priority: key.priority,
+            strategy: key.strategy,
             shape,
             advice: key.advice,
             size: (parts.sum::<f64>() * 1e6) as u64,

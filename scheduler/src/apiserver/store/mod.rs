@@ -3,6 +3,7 @@
 pub mod history;
 pub mod memory;
 pub mod settings;
+pub mod usage;
 
 use std::time::Duration;
 

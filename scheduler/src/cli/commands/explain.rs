@@ -2,14 +2,13 @@
 
 use anyhow::Result;
 
-use super::source::{Source, World};
-use super::{Format, note};
+use super::Format;
+use super::source::{self, Source, World};
 use crate::cli::explain::{Facts, Subject, hearsay};
-use crate::core::Failure;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// pod/NAME, job/NAME, gang/NAME, node/NAME or queue/NAME
+    /// pod/NAME, gang/NAME, node/NAME, queue/NAME, or a workload such as job/NAME or deployment/NAME
     #[arg(value_name = "KIND/NAME")]
     subject: Subject,
 
@@ -24,21 +23,18 @@ pub struct Args {
 pub fn run(Args { subject, output, source }: Args) -> Result<()> {
     let session = source.session()?;
     let namespace = source.namespace(session.as_ref());
-    let answer = match (source.load(session.as_ref(), None), &session) {
-        (Ok(World { changes, policy, context, .. }), _) => {
-            let cache = World::cache(&context, changes);
-            let plan = planner::plan(&cache, &policy, context.time);
-            Facts { cache, policy, plan, context }.answer(&subject, &namespace)?
-        }
-        (Err(error), Some(session))
-            if subject.is_namespaced()
-                && matches!(error.downcast_ref(), Some(Failure::Refused { code: 403, .. })) =>
-        {
-            note("you may not read the whole cluster, so this is what the running weir last said");
-            let World { changes, context, .. } = source.load(Some(session), Some(&namespace))?;
-            hearsay(&World::cache(&context, changes), &subject, &namespace)?
-        }
-        (Err(error), _) => return Err(error),
+    let World { changes, policy, context, is_partial, .. } = match subject.is_namespaced() {
+        true => source.load_what_is_allowed(session.as_ref())?,
+        false => source.load(session.as_ref(), None)?,
+    };
+    let cache = World::cache(&context, &policy, changes);
+    let answer = if is_partial {
+        hearsay(&cache, &subject, &namespace)?
+    } else {
+        let (plan, mut committed) = (planner::plan(&cache, &policy, context.time), cache.clone());
+        committed.commit(&plan, &policy, context.time);
+        let view = source::view(&committed, &policy, context.time);
+        Facts { cache, committed, view, policy, plan, context }.answer(&subject, &namespace)?
     };
     super::print(|out| match output {
         Format::Table => answer.write_text(out),

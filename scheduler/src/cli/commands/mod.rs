@@ -1,12 +1,16 @@
 //! The commands, and the flags that they share.
 
+pub mod config_check;
 pub mod explain;
+pub mod get;
 pub mod plan;
 pub mod run;
+mod selector;
 pub mod simulate;
 pub mod snapshot;
 mod source;
 mod table;
+pub mod usage;
 mod what_if;
 
 use std::io::{self, BufWriter, Write};

@@ -7,13 +7,13 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use cache::Cache;
-use model::{Allocated, Change, DeviceChoice, ExactQuantity, Placement, Plan, Pod, Text};
+use model::{Allocated, Change, DeviceChoice, ExactQuantity, Placement, Plan, Pod, Policy, Text};
 use planner::Drawing;
 use serde::Serialize;
 
-use super::source::{Source, World};
+use super::source::{self, Source, World};
 use super::what_if::{self, Verdict};
-use super::{Format, table};
+use super::{Format, note, table};
 use crate::text::printable;
 
 #[derive(clap::Args)]
@@ -85,12 +85,20 @@ pub fn run(args: Args) -> Result<()> {
     let World { mut changes, policy, context, workloads, .. } =
         args.source.load(args.source.session()?.as_ref(), None)?;
     args.what_if.apply(&mut changes)?;
-    let new: BTreeSet<_> = workloads.iter().map(|workload| &workload.uid).collect();
+    let new: BTreeSet<_> = workloads.iter().flat_map(|workload| &workload.pods).collect();
     let without = (!new.is_empty()).then(|| {
-        let is_old = |change: &&Change| !matches!(change, Change::Pod(pod) if pod.controller().is_some_and(|job| new.contains(job)));
-        planner::plan(&World::cache(&context, changes.iter().filter(is_old).cloned()), &policy, context.time)
+        let is_old =
+            |change: &&Change| !matches!(change, Change::Pod(pod) if new.contains(&pod.uid));
+        planner::plan(
+            &World::cache(&context, &policy, changes.iter().filter(is_old).cloned()),
+            &policy,
+            context.time,
+        )
     });
-    let mut cache = World::cache(&context, changes);
+    let mut cache = World::cache(&context, &policy, changes);
+    if policy != Policy::default() {
+        source::view(&cache, &policy, context.time).warnings().iter().for_each(|text| note(text));
+    }
     if let Some(path) = &args.dot {
         let text = dot(&planner::draw(&cache, &policy));
         std::fs::write(path, text).with_context(|| format!("cannot write {}", path.display()))?;

@@ -22,8 +22,8 @@ use crate::apiserver::election::{Election, Role};
 use crate::apiserver::mandate::Mandate;
 use crate::apiserver::store::Home;
 use crate::apiserver::store::history::Store;
-use crate::apiserver::store::memory;
 use crate::apiserver::store::settings::{self, Settings};
+use crate::apiserver::store::{memory, usage};
 use crate::apiserver::{contact, permissions};
 use crate::cli::reload;
 use crate::observe::http::site::Site;
@@ -118,6 +118,8 @@ async fn schedule(args: Args) -> Result<()> {
         metrics: Arc::new(Metrics::new(&names)?),
         probes: Arc::default(),
         history: Arc::default(),
+        journal: Arc::default(),
+        ledgers: watch::Sender::default(),
         views: watch::Sender::new(Arc::new(View::of_standby())),
     };
     let (listen, ui) = serve(&args, &shared, &mut services).await?;
@@ -143,11 +145,13 @@ async fn schedule(args: Args) -> Result<()> {
         () = stop() => return Ok(()),
     };
     let (memories, to_save) = watch::channel(Memory::default());
+    let (usage, used) = mpsc::channel(16);
     let mut driver = Driver::new(
         api.clone(),
         Informers::start(api.client(), &names),
         policies,
         memories,
+        usage,
         shared.clone(),
     );
     let (mut stores, (stop_history, history_stops)) = (JoinSet::new(), oneshot::channel());
@@ -159,6 +163,7 @@ async fn schedule(args: Args) -> Result<()> {
         let store = Store::new(api.clone(), shared.history.clone(), shared.metrics.clone(), &home);
         stores.spawn(store.run(to_history, history_stops));
         stores.spawn(memory::keep(api.clone(), home.clone(), to_memory, to_save));
+        stores.spawn(usage::keep(api.clone(), home.clone(), used, shared.ledgers.clone()));
         tokio::select! {
             failure = driver.run(Stored { history, memory }) => failure,
             never = settings::publish(&api, &home, to_publish) => match never {},
@@ -193,7 +198,13 @@ async fn serve(
     let listener = TcpListener::bind(args.listen)
         .await
         .with_context(|| format!("cannot listen on {}", args.listen))?;
-    let site = Site { views: shared.views.subscribe(), history: shared.history.clone() };
+    let site = Site {
+        views: shared.views.subscribe(),
+        history: shared.history.clone(),
+        journal: shared.journal.clone(),
+        ledgers: shared.ledgers.subscribe(),
+        probes: Some(shared.probes.clone()),
+    };
     let (listen, (ui, page)) = (listener.local_addr()?, ui::serve(args.ui_listen, site)?);
     let admin = admin::serve(
         listener,

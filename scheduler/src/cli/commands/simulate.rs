@@ -1,5 +1,6 @@
 //! `weir simulate`: policies side by side, in virtual time.
 
+use std::collections::BTreeSet;
 use std::io::{IsTerminal, Write};
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
@@ -8,8 +9,9 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
+use cache::Cache;
 use informers::Reader;
-use model::{Change, Policy};
+use model::{Change, Policy, Text};
 use planner::Method;
 use serde_json::json;
 use tokio::sync::watch;
@@ -38,6 +40,14 @@ pub struct Args {
     /// Nodes and jobs: CSV tables, SWF or `sacct -P` logs, manifests or a snapshot; a folder, or `-` for standard input [default: a bundled scenario]
     #[arg(short, long = "filename", value_name = "FILE", num_args = 1..)]
     files: Vec<PathBuf>,
+
+    /// Read the folders within a folder too
+    #[arg(short = 'R', long)]
+    recursive: bool,
+
+    /// The schedulerName whose pods to replay; repeat it for several [default: the snapshot's, else weir]
+    #[arg(long = "scheduler-name", value_name = "NAME", value_parser = super::scheduler_name)]
+    scheduler_names: Vec<Text>,
 
     /// A config to try; repeat it to compare several [default: the snapshot's, else none]
     #[arg(long, value_name = "FILE")]
@@ -84,6 +94,7 @@ pub fn run(args: Args) -> Result<()> {
     ensure!(nodes > 0, "the files have no nodes; add a table or manifests of them");
     ensure!(!scenario.arrivals.is_empty(), "the files have no pods that wait for weir");
     let contestants = contestants(&args, own_policy)?;
+    warn_of_configs(&scenario, &contestants);
     let outcomes = race(&scenario, &contestants)?;
     let span = duration(scenario.arrivals.last().map_or(0, |pod| pod.created) - scenario.start);
     let summary =
@@ -135,18 +146,32 @@ fn contestants(args: &Args, own_policy: Policy) -> Result<Vec<Contestant>> {
     Ok(weirs("", args.runtimes).chain(baselines).chain(others.filter(|_| shows_both)).collect())
 }
 
+fn warn_of_configs(scenario: &Scenario, contestants: &[Contestant]) {
+    let (cache, mut warnings) = (Cache::from_iter(scenario.setup.iter().cloned()), BTreeSet::new());
+    for contestant in contestants {
+        if let Entrant::Weir(policy) = &contestant.entrant {
+            warnings.extend(source::view(&cache, policy, scenario.start).warnings());
+        }
+    }
+    warnings.iter().for_each(|text| note(text));
+}
+
 /// The cluster, and the policy and the time of a snapshot among the files.
 fn read(args: &Args) -> Result<(Vec<Change>, Policy, Option<i64>)> {
     let (mut reader, mut trace) = (Reader::with_history("default"), Trace::default());
     for path in &args.files {
-        for file in source::files_in(path, &["csv", "tsv", "swf", "yaml", "yml", "json"])? {
+        for file in
+            source::files_in(path, &["csv", "tsv", "swf", "yaml", "yml", "json"], args.recursive)?
+        {
             read_file(&file, &mut reader, &mut trace)
                 .with_context(|| format!("cannot read {}", file.display()))?;
         }
     }
     let is_snapshot = reader.snapshot().is_some();
-    let World { mut changes, policy, context, finished, .. } =
-        World::new(reader, &Common::default())?;
+    let World { mut changes, policy, context, finished, .. } = World::new(
+        reader,
+        &Common { scheduler_names: args.scheduler_names.clone(), config: None },
+    )?;
     trace.add_logged_jobs(&changes)?;
     trace.notes.iter().for_each(|text| note(text));
 
@@ -229,7 +254,8 @@ fn race(scenario: &Scenario, contestants: &[Contestant]) -> Result<Vec<Outcome>>
 
 fn write_table(out: &mut dyn Write, summary: &str, outcomes: &[Outcome]) -> std::io::Result<()> {
     writeln!(out, "{summary}\n")?;
-    let mut rows = report::rows(outcomes);
+    let mut rows =
+        Vec::from_iter(report::rows(outcomes).into_iter().map(|row| (row.label, row.cells)));
     rows.insert(0, (String::new(), outcomes.iter().map(|one| one.policy.clone()).collect()));
     let width = rows.iter().map(|(label, _)| label.len().min(100)).max().unwrap_or(0);
     for (label, cells) in &rows {
@@ -249,7 +275,7 @@ fn serve(
     speed: f64,
 ) -> Result<()> {
     let (publisher, views) = watch::channel(Arc::new(View::default()));
-    let (address, ends) = ui::serve(address, Site { views, history: Arc::default() })?;
+    let (address, ends) = ui::serve(address, Site::of_replay(views))?;
     note(&format!("replaying on http://{address}/ until Ctrl-C"));
     let (started, span) =
         (Instant::now(), scenario.arrivals.last().map_or(0, |pod| pod.created) - scenario.start);
@@ -265,24 +291,18 @@ fn serve(
                 .saturating_sub(started.elapsed()),
         );
         let Some(core) = moment.explained() else { return };
-        let view =
-            View::new(core.cache(), core.queue_statuses(), time, &publisher.borrow(), sample_gap);
+        let mut view = View::of_core(core, time).after(&publisher.borrow(), sample_gap);
         if forecasts.0.elapsed() >= FORECAST_GAP {
-            forecasts = (
-                Instant::now(),
-                Arc::new(Forecasts::fixed(planner::forecast(core.cache(), core.policy(), time))),
-            );
+            forecasts =
+                (Instant::now(), Arc::new(Forecasts::fixed(core.cache(), core.policy(), time)));
         }
-        let caveat = Some(format!(
+        view.caveat = Some(format!(
             "This is a simulation, {} in, at {speed} times real time.",
             duration(elapsed)
         ));
-        publisher.send_replace(Arc::new(View {
-            caveat,
-            virtual_time: Some(time),
-            forecasts: forecasts.1.clone(),
-            ..view
-        }));
+        (view.fixed_time, view.origin) = (Some(time), Some(scenario.start));
+        view.forecasts = forecasts.1.clone();
+        publisher.send_replace(Arc::new(view));
     });
     note("the replay is over, and the page shows its end");
     bail!("the page's server stopped: {:?}", ends.blocking_recv())

@@ -4,6 +4,7 @@ use anyhow::Result;
 
 use super::Common;
 use super::source::Connection;
+use crate::apiserver::snapshot::Extent;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -16,7 +17,6 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<()> {
     // Whole or not at all: half a snapshot must not be taken for one.
-    let mut text = Vec::new();
-    args.connection.open()?.snapshot(&args.common, None, &mut text)?;
+    let text = args.connection.open()?.snapshot(&args.common, None, Extent::WithUsage)?;
     super::print(|out| out.write_all(&text))
 }

@@ -8,12 +8,16 @@ use cache::Cache;
 use informers::{Reader, Workload};
 use jiff::Timestamp;
 use model::{Change, Pod, Policy, Text};
+use planner::Planner;
+use walkdir::{DirEntry, WalkDir};
 
 use super::{Common, note};
 use crate::apiserver::api::{Api, Purpose};
-use crate::apiserver::snapshot::{self, Context};
+use crate::apiserver::snapshot::{self, Context, Extent};
 use crate::apiserver::store::Home;
 use crate::apiserver::store::history::Stored;
+use crate::core::Failure;
+use crate::observe::view::View;
 
 #[derive(clap::Args)]
 pub struct Connection {
@@ -36,9 +40,13 @@ pub struct Source {
     #[arg(short, long = "filename", value_name = "FILE", num_args = 1..)]
     pub files: Vec<PathBuf>,
 
+    /// Read the folders within a folder too
+    #[arg(short = 'R', long)]
+    recursive: bool,
+
     /// The namespace to look in, and that of objects in the files that name none [default: the context's, else default]
     #[arg(short, long, value_name = "NAME", value_parser = super::namespace)]
-    namespace: Option<String>,
+    pub namespace: Option<String>,
 
     /// Put the files on top of the live cluster
     #[arg(long)]
@@ -48,7 +56,7 @@ pub struct Source {
     connection: Connection,
 
     #[command(flatten)]
-    common: Common,
+    pub common: Common,
 }
 
 /// All that a plan is made from.
@@ -59,11 +67,13 @@ pub struct World {
     pub workloads: Vec<Workload>,
     /// Empty unless the reader was asked for them.
     pub finished: Vec<Pod>,
+    /// It has one namespace only, and no nodes, since the user may read no more.
+    pub is_partial: bool,
 }
 
 pub struct Session {
-    api: Api,
-    runtime: tokio::runtime::Runtime,
+    pub api: Api,
+    pub runtime: tokio::runtime::Runtime,
     weir_namespace: String,
 }
 
@@ -84,31 +94,47 @@ impl Connection {
 }
 
 impl Session {
-    /// Flags override what the running weir has stored.
+    /// What the running weir has stored, under the flags. What could not be read goes into `notes`.
+    pub fn context(
+        &self,
+        common: &Common,
+        extent: Extent,
+        notes: &mut Vec<String>,
+    ) -> Result<Context> {
+        let home = Home::new(self.weir_namespace.clone(), &common.first_name());
+        let mut context = self.runtime.block_on(Context::read(&self.api, &home, extent, notes));
+        context.settings = common.over(context.settings)?;
+        Ok(context)
+    }
+
     pub fn snapshot(
         &self,
         common: &Common,
         namespace: Option<&Text>,
-        out: &mut dyn io::Write,
-    ) -> Result<()> {
-        let (home, mut notes) =
-            (Home::new(self.weir_namespace.clone(), &common.first_name()), Vec::new());
-        self.runtime.block_on(async {
-            let mut context = Context::read(&self.api, &home, &mut notes).await;
-            context.settings = common.over(context.settings)?;
-            snapshot::write(&self.api, &context, namespace, out, &mut notes).await
-        })?;
+        extent: Extent,
+    ) -> Result<Vec<u8>> {
+        let (mut text, mut notes) = (Vec::new(), Vec::new());
+        let context = self.context(common, extent, &mut notes)?;
+        self.runtime
+            .block_on(snapshot::write(&self.api, &context, namespace, &mut text, &mut notes))?;
         notes.iter().filter(|_| namespace.is_none()).for_each(|text| note(text));
-        Ok(())
+        Ok(text)
     }
 }
 
 impl Source {
     /// `None` if only files are to be read.
     pub fn session(&self) -> Result<Option<Session>> {
-        let is_asked =
-            self.live || self.connection.kubeconfig.is_some() || self.connection.context.is_some();
-        (is_asked || self.files.is_empty()).then(|| self.connection.open()).transpose()
+        (self.asks_for_live() || self.files.is_empty()).then(|| self.connection.open()).transpose()
+    }
+
+    /// Whether a flag says which cluster is meant.
+    pub fn names_a_cluster(&self) -> bool {
+        self.asks_for_live() || !self.files.is_empty()
+    }
+
+    fn asks_for_live(&self) -> bool {
+        self.live || self.connection.kubeconfig.is_some() || self.connection.context.is_some()
     }
 
     pub fn namespace(&self, session: Option<&Session>) -> Text {
@@ -120,12 +146,27 @@ impl Source {
     pub fn load(&self, session: Option<&Session>, namespace: Option<&Text>) -> Result<World> {
         let mut reader = Reader::new(&self.namespace(session));
         if let Some(session) = session {
-            let mut text = Vec::new();
-            session.snapshot(&self.common, namespace, &mut text)?;
+            let text = session.snapshot(&self.common, namespace, Extent::ForPlan)?;
             reader.read("the cluster", &text[..])?;
         }
-        read_all(&mut reader, &self.files)?;
-        World::new(reader, &self.common)
+        read_all(&mut reader, &self.files, self.recursive)?;
+        Ok(World { is_partial: namespace.is_some(), ..World::new(reader, &self.common)? })
+    }
+
+    /// The whole cluster, or one namespace for a user who may read no more.
+    pub fn load_what_is_allowed(&self, session: Option<&Session>) -> Result<World> {
+        match self.load(session, None) {
+            Err(error)
+                if matches!(error.downcast_ref(), Some(Failure::Refused { code: 403, .. })) =>
+            {
+                let world = self.load(session, Some(&self.namespace(session)))?;
+                note(
+                    "you may not read the whole cluster, so this is what the running weir last said",
+                );
+                Ok(world)
+            }
+            loaded => loaded,
+        }
     }
 }
 
@@ -134,7 +175,7 @@ impl World {
         let mut context = match reader.snapshot() {
             Some(text) => Context::decode(text)
                 .map_err(|cause| anyhow!("cannot use the snapshot: {cause}"))?,
-            None => Context { time: Timestamp::now().as_second(), ..Context::default() },
+            None => Context::at(Timestamp::now().as_second()),
         };
         context.settings = common.over(context.settings)?;
         let policy = context.settings.policy().context("cannot use the stored config")?;
@@ -146,17 +187,34 @@ impl World {
             context,
             workloads: reading.workloads,
             finished: reading.history,
+            is_partial: false,
         })
     }
 
     /// A cache with some changes, and with what the running weir knew of the cluster.
-    pub fn cache(context: &Context, changes: impl IntoIterator<Item = Change>) -> Cache {
-        let mut cache: Cache = changes.into_iter().collect();
+    pub fn cache(
+        context: &Context,
+        policy: &Policy,
+        changes: impl IntoIterator<Item = Change>,
+    ) -> Cache {
+        Self::recall(changes.into_iter().collect(), context, policy)
+    }
+
+    /// Adds to a cache what the running weir knew of the cluster.
+    pub fn recall(mut cache: Cache, context: &Context, policy: &Policy) -> Cache {
         cache.memory = context.memory.clone();
+        cache.split_for(policy);
         restore_node_backoffs(&mut cache, &context.history, context.time);
         cache.take_deltas();
         cache
     }
+}
+
+/// The view of a cache as it is at some time.
+pub fn view(cache: &Cache, policy: &Policy, time: i64) -> View {
+    let mut view = View::new(cache, policy, &Planner::new(cache, policy, time), time);
+    view.fixed_time = Some(time);
+    view
 }
 
 fn restore_node_backoffs(cache: &mut Cache, history: &Stored, now: i64) {
@@ -172,9 +230,9 @@ fn restore_node_backoffs(cache: &mut Cache, history: &Stored, now: i64) {
     }
 }
 
-fn read_all(reader: &mut Reader, paths: &[PathBuf]) -> Result<()> {
+fn read_all(reader: &mut Reader, paths: &[PathBuf], is_recursive: bool) -> Result<()> {
     for path in paths {
-        for file in files_in(path, &["yaml", "yml", "json"])? {
+        for file in files_in(path, &["yaml", "yml", "json"], is_recursive)? {
             let name = file.display().to_string();
             let read = match name.as_str() {
                 "-" => reader.read("standard input", io::stdin().lock()),
@@ -187,15 +245,21 @@ fn read_all(reader: &mut Reader, paths: &[PathBuf]) -> Result<()> {
     Ok(())
 }
 
-/// A file itself, or those in a folder that have one of some endings.
-pub fn files_in(path: &Path, endings: &[&str]) -> Result<Vec<PathBuf>> {
+/// A file itself, or those in a folder that have one of some endings. Hidden folders are left out, such as `.git`
+/// and those through which a mounted ConfigMap would show each file twice.
+pub fn files_in(path: &Path, endings: &[&str], is_recursive: bool) -> Result<Vec<PathBuf>> {
     if !path.is_dir() {
         return Ok(vec![path.into()]);
     }
-    let files = path
-        .read_dir()
-        .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>());
-    let mut files = files.with_context(|| format!("cannot read {}", path.display()))?;
+    let walk = WalkDir::new(path).min_depth(1).max_depth(if is_recursive { usize::MAX } else { 1 });
+    let is_hidden = |entry: &DirEntry| {
+        entry.path().is_dir() && entry.file_name().as_encoded_bytes().starts_with(b".")
+    };
+    let entries = walk.sort_by_file_name().into_iter().filter_entry(|entry| !is_hidden(entry));
+    let entries =
+        entries.map(|entry| entry.map(DirEntry::into_path)).collect::<Result<Vec<_>, _>>();
+    let mut files = entries.with_context(|| format!("cannot read {}", path.display()))?;
+    let has_folders = !is_recursive && files.iter().any(|file| file.is_dir());
     files.retain(|file| {
         file.is_file()
             && file
@@ -204,10 +268,13 @@ pub fn files_in(path: &Path, endings: &[&str]) -> Result<Vec<PathBuf>> {
     });
     ensure!(
         !files.is_empty(),
-        "cannot read {}: the folder has no .{} file",
+        "cannot read {}: the folder has no .{} file{}",
         path.display(),
-        endings.join(" or .")
+        endings.join(" or ."),
+        if has_folders { "; -R reads the folders in it" } else { "" }
     );
-    files.sort();
+    if has_folders {
+        note(&format!("left out the folders in {}, which -R reads", path.display()));
+    }
     Ok(files)
 }

@@ -4,26 +4,44 @@ use std::io::{self, Write};
 
 use crate::text::printable;
 
+/// No valid name is longer, and a format width has a limit.
+const WIDEST: usize = 253;
+
+/// Columns that only ever grow, so that rows which come later line up with those before.
+#[derive(Default)]
+pub struct Columns {
+    widths: Vec<usize>,
+}
+
+impl Columns {
+    pub fn write(&mut self, out: &mut dyn Write, rows: &[Vec<String>]) -> io::Result<()> {
+        for row in rows {
+            self.widths.resize(self.widths.len().max(row.len()), 0);
+            for (width, cell) in self.widths.iter_mut().zip(row) {
+                *width = cell.chars().count().clamp(*width, WIDEST);
+            }
+        }
+        for (last, cells) in rows.iter().filter_map(|row| row.split_last()) {
+            for (cell, width) in cells.iter().zip(&self.widths) {
+                write!(out, "{:width$}   ", printable(cell))?;
+            }
+            writeln!(out, "{}", printable(last))?;
+        }
+        Ok(())
+    }
+}
+
 /// Writes nothing if there are no rows, and else ends with an empty line.
 pub fn write<const N: usize>(
     out: &mut dyn Write,
     header: [&str; N],
     rows: impl Iterator<Item = [impl AsRef<str>; N]>,
 ) -> io::Result<()> {
-    let rows = rows.map(|row| row.map(|cell| printable(cell.as_ref())));
-    let rows: Vec<_> = std::iter::once(header.map(String::from)).chain(rows).collect();
+    let rows = rows.map(|row| row.map(|cell| cell.as_ref().to_owned()).to_vec());
+    let rows: Vec<_> = std::iter::once(header.map(String::from).to_vec()).chain(rows).collect();
     if rows.len() == 1 {
         return Ok(());
     }
-    // No valid name is longer, and a format width has a limit.
-    let widths: [_; N] = std::array::from_fn(|column| {
-        rows.iter().map(|row| row[column].chars().count().min(253)).max().unwrap_or(0)
-    });
-    for row in &rows {
-        for (cell, width) in row.iter().zip(widths).take(N - 1) {
-            write!(out, "{cell:width$}   ")?;
-        }
-        writeln!(out, "{}", row[N - 1])?;
-    }
+    Columns::default().write(out, &rows)?;
     writeln!(out)
 }

@@ -90,45 +90,31 @@ impl Changes {
     }
 }
 
-/// The plan must have been committed.
+/// The plan must have been committed. Only the pods that are weir's count, unless a workload has none.
 pub fn verdicts(workloads: &[Workload], cache: &Cache, plan: &Plan) -> Vec<Verdict> {
-    let verdict = |Workload { kind, namespace, name, uid, pods }: &Workload| {
-        let (kind, namespace, name) = (kind.clone(), namespace.clone(), name.clone());
-        (
-            uid.clone(),
-            Verdict {
-                kind,
-                namespace,
-                name,
-                pods: *pods,
-                placed: 0,
-                after_evictions: 0,
-                nodes: BTreeSet::new(),
-                reason: None,
-            },
-        )
+    let nominated = BTreeMap::from_iter(plan.nominees().map(|(pod, node)| (&pod.uid, node)));
+    let verdict = |Workload { kind, namespace, name, pods }: &Workload| {
+        let own = Vec::from_iter(
+            pods.iter().filter_map(|uid| cache.pod(uid)).filter(|(pod, _)| pod.scheduler.is_some()),
+        );
+        let placed = Vec::from_iter(own.iter().filter_map(|(_, state)| state.node()));
+        let later = Vec::from_iter(pods.iter().filter_map(|uid| nominated.get(uid).copied()));
+        let waiting = pods.iter().filter(|uid| !nominated.contains_key(uid));
+        Verdict {
+            kind: kind.clone(),
+            namespace: namespace.clone(),
+            name: name.clone(),
+            pods: if own.is_empty() { pods.len() } else { own.len() },
+            placed: placed.len(),
+            after_evictions: later.len(),
+            nodes: placed.into_iter().chain(later).cloned().collect(),
+            reason: waiting.rev().find_map(|uid| cache.reason(uid)).map(ToString::to_string),
+        }
     };
-    let mut verdicts: BTreeMap<_, _> = workloads.iter().map(verdict).collect();
-    let placed = plan.placements.iter().map(|one| (&one.pod, &one.node, true));
-    let nominated = plan.nominees().map(|(pod, node)| (pod, node, false));
-    for (pod, node, is_placed) in placed.chain(nominated) {
-        if let Some(verdict) = pod.controller().and_then(|job| verdicts.get_mut(job)) {
-            *if is_placed { &mut verdict.placed } else { &mut verdict.after_evictions } += 1;
-            verdict.nodes.insert(node.clone());
-        }
-    }
-    for (_, set) in cache.backlog().sets().filter(|_| !workloads.is_empty()) {
-        for pod in set.pods() {
-            if let Some(verdict) = pod
-                .controller()
-                .and_then(|job| verdicts.get_mut(job))
-                .filter(|one| one.placed + one.after_evictions < one.pods)
-            {
-                verdict.reason = cache.reason(&pod.uid).map(ToString::to_string);
-            }
-        }
-    }
-    verdicts.into_values().collect()
+    let mut verdicts = Vec::from_iter(workloads.iter().map(verdict));
+    verdicts
+        .sort_by(|a, b| (&a.kind, &a.namespace, &a.name).cmp(&(&b.kind, &b.namespace, &b.name)));
+    verdicts
 }
 
 impl Verdict {

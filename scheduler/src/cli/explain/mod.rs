@@ -3,6 +3,7 @@
 mod notes;
 mod places;
 mod pods;
+mod subjects;
 mod times;
 
 use std::io::{self, Write};
@@ -11,26 +12,51 @@ use std::str::FromStr;
 use anyhow::Result;
 use cache::Cache;
 use model::{Plan, Policy, Text};
-use planner::Planner;
 pub use pods::hearsay;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 use crate::apiserver::snapshot::Context;
+use crate::observe::search::is_kind;
+use crate::observe::view::View;
 use crate::text::printable;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {
     Pod,
+    /// A Job, or any other controller or workload with that name.
     Job,
+    CronJob,
+    /// One that pods belong to through other controllers, or directly.
+    Workload,
     Gang,
     Node,
     Queue,
 }
 
+/// Each with its name, and kubectl's short names for it.
+const KINDS: [(Kind, &str, &[&str]); 14] = [
+    (Kind::Pod, "pod", &["po"]),
+    (Kind::Job, "job", &["vcjob"]),
+    (Kind::Gang, "gang", &["podgroup", "pg"]),
+    (Kind::Node, "node", &["no"]),
+    (Kind::Queue, "queue", &[]),
+    (Kind::CronJob, "cronjob", &["cj"]),
+    (Kind::Workload, "deployment", &["deploy"]),
+    (Kind::Workload, "statefulset", &["sts"]),
+    (Kind::Workload, "replicaset", &["rs"]),
+    (Kind::Workload, "replicationcontroller", &["rc"]),
+    (Kind::Workload, "daemonset", &["ds"]),
+    (Kind::Workload, "jobset", &[]),
+    (Kind::Workload, "leaderworkerset", &["lws"]),
+    (Kind::Workload, "sparkapplication", &["sparkapp"]),
+];
+
 #[derive(Clone)]
 pub struct Subject {
     kind: Kind,
+    /// Of the kind, in lower case.
+    title: Text,
     name: Text,
 }
 
@@ -38,32 +64,33 @@ impl FromStr for Subject {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let (kind, name) = text.split_once('/').unwrap_or(("pod", text));
-        let kind = match kind.to_lowercase().split('.').next() {
-            Some("pod" | "pods" | "po") => Kind::Pod,
-            Some("job" | "jobs") => Kind::Job,
-            Some("gang" | "gangs" | "podgroup" | "podgroups" | "pg") => Kind::Gang,
-            Some("node" | "nodes" | "no") => Kind::Node,
-            Some("queue" | "queues") => Kind::Queue,
-            _ => return Err("the kind must be pod, job, gang, node or queue"),
-        };
-        Ok(Self { kind, name: name.into() })
+        let (typed, name) = text.split_once('/').unwrap_or(("pod", text));
+        let known = KINDS
+            .iter()
+            .find(|(_, title, others)| is_kind(&[title], typed) || is_kind(others, typed));
+        // Operators have kinds without number, and the pods say which is theirs.
+        let other = typed.split('.').next().unwrap_or_default().to_lowercase();
+        let (kind, title) =
+            known.map_or((Kind::Workload, &*other), |&(kind, title, _)| (kind, title));
+        if title.is_empty() || name.is_empty() {
+            return Err("expected a kind and a name, such as job/train");
+        }
+        Ok(Self { kind, title: title.into(), name: name.into() })
     }
 }
 
 impl Subject {
     pub fn is_namespaced(&self) -> bool {
-        matches!(self.kind, Kind::Pod | Kind::Job | Kind::Gang)
-    }
-
-    fn kind(&self) -> &'static str {
-        ["pod", "job", "gang", "node", "queue"][self.kind as usize]
+        !matches!(self.kind, Kind::Node | Kind::Queue)
     }
 }
 
 pub struct Facts {
     /// The plan has not been committed to it.
     pub cache: Cache,
+    /// The cache as the plan leaves it, with the reasons of the pods that still wait, and its view.
+    pub committed: Cache,
+    pub view: View,
     pub policy: Policy,
     pub plan: Plan,
     pub context: Context,
@@ -72,21 +99,10 @@ pub struct Facts {
 impl Facts {
     pub fn answer(self, subject: &Subject, namespace: &Text) -> Result<Answer> {
         match subject.kind {
-            Kind::Pod | Kind::Job | Kind::Gang => self.of_pods(subject, namespace),
             Kind::Node => self.of_node(subject),
             Kind::Queue => self.of_queue(subject),
+            _ => self.of_pods(subject, namespace),
         }
-    }
-
-    /// The cache as the plan leaves it, with the reasons of the pods that still wait.
-    fn committed(&self) -> Cache {
-        let mut cache = self.cache.clone();
-        cache.commit(&self.plan, &self.policy, self.context.time);
-        cache
-    }
-
-    fn planner(&self) -> Planner {
-        Planner::new(&self.cache, &self.policy, self.context.time)
     }
 }
 
@@ -101,9 +117,9 @@ impl Answer {
     fn new(subject: &Subject, namespace: Option<&Text>, state: &str, words: &str) -> Self {
         let path = namespace
             .map_or(subject.name.to_string(), |namespace| format!("{namespace}/{}", subject.name));
-        let headline = format!("{} {path} {words}", subject.kind());
+        let headline = format!("{} {path} {words}", subject.title);
         let fields = [
-            ("kind", json!(subject.kind())),
+            ("kind", json!(subject.title)),
             ("namespace", json!(namespace)),
             ("name", json!(subject.name)),
             ("state", json!(state)),

@@ -5,10 +5,12 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result};
 use cache::Devices;
 use model::{Amount, DeviceId, Resources};
+use planner::Planner;
 use serde_json::{Value, json};
 
 use super::{Answer, Facts, Subject, time};
 use crate::core::health::Episode;
+use crate::observe::view::queues::{QueueRow, is_within};
 
 impl Facts {
     pub(super) fn of_node(&self, subject: &Subject) -> Result<Answer> {
@@ -18,14 +20,8 @@ impl Facts {
             .and_then(|state| Some((state.node.as_ref()?, state)));
         let (node, node_state) =
             found.with_context(|| format!("there is no node {}", subject.name))?;
-        let exclusions = node_state.backoff.exclusions.iter().map(|exclusion| {
-            format!("avoided for {}, after rejections with {}", exclusion.concern, exclusion.cause)
-        });
-        let limits: Vec<String> = planner::restrictions(node, node_state)
-            .iter()
-            .map(ToString::to_string)
-            .chain(exclusions)
-            .collect();
+        let limits =
+            self.view.node(&node.name).map(|row| row.restrictions.clone()).unwrap_or_default();
         let (state, words) = if limits.is_empty() {
             ("open", "takes pods")
         } else {
@@ -91,7 +87,7 @@ impl Facts {
         let episodes =
             self.context.history.get(&node.name).map_or(&[][..], |record| &record.episodes);
         let lines = episodes.iter().rev().map(|episode| {
-            let end = episode.ending.map_or("open", |ending| ending.name());
+            let end = episode.outcome();
             format!(
                 "{:.0} {}, {} pod(s) lost, {end}. {}",
                 episode.detected, episode.cause, episode.pods_lost, episode.evidence
@@ -107,12 +103,12 @@ impl Facts {
     }
 
     pub(super) fn of_queue(&self, subject: &Subject) -> Result<Answer> {
-        let planner = self.planner();
-        let queue_statuses = planner.queue_statuses(&self.cache);
-        let by_name = || {
-            queue_statuses.iter().find(|queue| queue.path.rsplit('/').next() == Some(&subject.name))
-        };
-        let queue = queue_statuses.iter().find(|queue| queue.path == subject.name).or_else(by_name);
+        let statuses =
+            Planner::new(&self.cache, &self.policy, self.context.time).queue_statuses(&self.cache);
+        let queues = Vec::from_iter(statuses.iter().map(QueueRow::new));
+        let by_name =
+            || queues.iter().find(|queue| queue.path.ends_with(&format!("/{}", subject.name)));
+        let queue = queues.iter().find(|queue| queue.path == subject.name).or_else(by_name);
         let queue = queue.with_context(|| {
             format!(
                 "there is no queue {} in the config, and no such namespace has work",
@@ -149,21 +145,15 @@ impl Facts {
                 (!resources.is_empty()).then(|| resources.to_string()),
             );
         }
-        let quotas = queue
-            .quotas
-            .iter()
-            .map(|(quota, used)| crate::observe::view::QuotaRow::new(quota, *used));
-        let quotas: Vec<_> = quotas.collect();
-        answer.add("quotas", &quotas, "Quotas", quotas.iter().map(ToString::to_string));
+        answer.add("quotas", &queue.quotas, "Quotas", queue.quotas.iter().map(ToString::to_string));
+        answer.add("paused", queue.paused, "It is", queue.paused.then(|| "paused".into()));
 
-        let (committed, prefix) = (self.committed(), format!("{}/", queue.path));
         let mut reasons = BTreeMap::<String, usize>::new();
-        for (_, set) in committed.backlog().sets() {
-            if let Some((path, reason)) =
-                planner.queue_path(&self.cache, &set.key).zip(set.reason.as_ref())
-                && format!("{path}/").starts_with(&prefix)
+        for set in &self.view.waiting {
+            if let Some((path, reason)) = set.queue.as_ref().zip(set.reason.as_ref())
+                && is_within(path, &queue.path)
             {
-                *reasons.entry(reason.to_string()).or_default() += set.count();
+                *reasons.entry(reason.to_string()).or_default() += set.pods.len();
             }
         }
         let mut reasons: Vec<_> = reasons.into_iter().collect();

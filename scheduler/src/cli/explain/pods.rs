@@ -1,38 +1,18 @@
 //! Why a pod waits, or the pods of a job or a gang.
 
-use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use anyhow::{Result, ensure};
-use cache::{Cache, PodSet};
-use model::{Cause, GangTrouble, Pod, Reason, Reservation, Text};
+use anyhow::Result;
+use cache::Cache;
+use model::{Cause, Pod, Reason, Reservation, Text, WorkloadKey};
 use serde_json::{Value, json};
 
-use super::{Answer, Facts, Kind, Subject, time};
+use super::subjects::Found;
+use super::{Answer, Facts, Subject, time};
+use crate::text::{abridged, counted};
 
 const MOST_NODES_NAMED: usize = 8;
-
-/// The oldest first.
-fn pods_of(cache: &Cache, subject: &Subject, namespace: &Text) -> Result<Vec<Arc<Pod>>> {
-    let is_meant = |pod: &&Arc<Pod>| {
-        let name = match subject.kind {
-            Kind::Job => pod.owner.as_ref().map(|owner| &owner.name),
-            Kind::Gang => pod.gang.as_ref().map(|member| &member.gang.group.name),
-            _ => Some(&pod.name),
-        };
-        pod.namespace == *namespace && name == Some(&subject.name)
-    };
-    let mut pods: Vec<_> = cache.pods().filter(is_meant).cloned().collect();
-    pods.sort_by(|a, b| a.seniority().cmp(&b.seniority()));
-    ensure!(
-        !pods.is_empty(),
-        "{} {} has no pod in the namespace {namespace} that runs, or that waits for weir",
-        subject.kind(),
-        subject.name
-    );
-    Ok(pods)
-}
 
 /// The answer's first line, and where the pods are.
 fn outline(
@@ -52,23 +32,22 @@ fn outline(
     let mut answer = Answer::new(subject, Some(namespace), state, &words);
     answer.add("pods", json!({"total": total, "waiting": waiting}), "", []);
     let nodes: BTreeSet<&str> = nodes.iter().map(|node| node.as_str()).collect();
-    let mut named: Vec<_> =
-        nodes.iter().take(MOST_NODES_NAMED).map(|node| node.to_string()).collect();
-    named.extend(
-        (nodes.len() > MOST_NODES_NAMED)
-            .then(|| format!("and {} more", nodes.len() - MOST_NODES_NAMED)),
-    );
-    answer.add("placedOn", &nodes, "On", (!named.is_empty()).then(|| named.join(", ")));
+    let named = abridged(&Vec::from_iter(&nodes), MOST_NODES_NAMED);
+    answer.add("placedOn", &nodes, "On", (!named.is_empty()).then_some(named));
     answer
 }
 
 impl Facts {
     pub(super) fn of_pods(&self, subject: &Subject, namespace: &Text) -> Result<Answer> {
-        let pods = pods_of(&self.cache, subject, namespace)?;
-        let committed = self.committed();
+        let pods = match subject.find(&self.cache, namespace)? {
+            Found::Pods(pods) => pods,
+            Found::Answered(answer) => return Ok(answer),
+        };
+        let committed = &self.committed;
         let node_of = |pod: &Pod| committed.pod(&pod.uid)?.1.node();
         let nodes: Vec<&Text> = pods.iter().filter_map(|pod| node_of(pod)).collect();
-        if let Some(stuck) = pods.iter().find(|pod| node_of(pod).is_some() && is_stuck_binding(pod))
+        if let Some(stuck) =
+            pods.iter().find(|pod| node_of(pod).is_some() && pod.is_stuck_binding())
         {
             return Ok(repeat(subject, namespace, &pods, Some(stuck)));
         }
@@ -84,7 +63,6 @@ impl Facts {
         else {
             return Ok(answer);
         };
-        let place = self.place_in_job_order(&committed, pod);
 
         let is_preempting = matches!(reason, Reason::Reserved(_, Reservation::Preemption));
         let diagnosis = (!is_preempting).then(|| {
@@ -111,12 +89,21 @@ impl Facts {
             "Because",
             words,
         );
-        let rows = counts.iter().map(|(cause, nodes)| json!({"cause": cause.name(), "text": cause.to_string(), "nodes": nodes}));
+        let has_hold = matches!(reason, Reason::Reserved(_, Reservation::Hold { .. }));
+        let counts = Vec::from_iter(counts.into_iter().map(|(cause, nodes)| match cause {
+            Cause::TakenByGang if has_hold => {
+                (Cause::Held.name(), "held for it, and enough for some of its pods".into(), nodes)
+            }
+            _ => (cause.name(), cause.to_string(), nodes),
+        }));
+        let rows = counts
+            .iter()
+            .map(|(cause, text, nodes)| json!({"cause": cause, "text": text, "nodes": nodes}));
         answer.add(
             "nodesByRule",
             Value::from_iter(rows),
             "Nodes",
-            counts.iter().map(|(cause, nodes)| format!("{nodes} {cause}")),
+            counts.iter().map(|(_, text, nodes)| format!("{nodes} {text}")),
         );
         let details = miss.as_ref().map(|miss| {
             let shortages = miss.shortages.iter().map(|(resource, asked, free)| json!({"resource": resource, "asked": asked, "free": free}));
@@ -126,17 +113,7 @@ impl Facts {
         answer.add("nearestMiss", details, "Nearest miss", miss.map(|miss| miss.to_string()));
         let details = device.as_ref().map(|one| json!({"request": one.request, "device": one.device.to_string(), "text": one.to_string()}));
         answer.add("nearestDevice", details, "Nearest device", device.map(|one| one.to_string()));
-        let details = place
-            .as_ref()
-            .map(|(queue, place, pods)| json!({"queue": queue, "place": place, "of": pods}));
-        answer.add(
-            "line",
-            details,
-            "Place in line",
-            place.map(|(queue, place, pods)| {
-                format!("{place} of {pods} waiting pod(s) in queue {queue}")
-            }),
-        );
+        self.add_place_in_line(&mut answer, pod);
         let (start, words) = match reason {
             Reason::Reserved(_, Reservation::Hold { nodes, expected_start: Some(start) }) => (
                 Some(time(*start)),
@@ -154,8 +131,8 @@ impl Facts {
             _ => (None, "unknown".into()),
         };
         answer.add("expectedStart", start, "Expected start", [words]);
-        self.add_forecast(&mut answer, &committed, pod);
-        let remedies = match self.add_overruns(&mut answer, &committed, pod) {
+        self.add_forecast(&mut answer, pod);
+        let remedies = match self.add_overruns(&mut answer, pod) {
             true => vec!["end the overrunning pods, and let its other nodes drain".to_owned()],
             false => remedies.iter().map(ToString::to_string).collect(),
         };
@@ -164,64 +141,28 @@ impl Facts {
         Ok(answer)
     }
 
-    /// The queue, a pod's place among those that wait there, and how many do. Priority decides, then
-    /// reserved room, then age. `cache` has the plan committed.
-    fn place_in_job_order(&self, cache: &Cache, pod: &Pod) -> Option<(Text, usize, usize)> {
-        let planner = self.planner();
-        let queue_of = |set: &PodSet| {
-            set.reason.as_ref().filter(|reason| awaits_room(reason))?;
-            planner.queue_path(&self.cache, &set.key)
-        };
-        let queue = queue_of(cache.backlog().get(cache.pod_set_of(&pod.uid)?)?)?.clone();
-        let mut gangs = BTreeMap::new();
-        let mut job_order = Vec::new();
-        for (_, set) in cache.backlog().sets().filter(|(_, set)| queue_of(set) == Some(&queue)) {
-            for other in set.pods() {
-                let of_gang = other.gang_key().map(|key| {
-                    *gangs.entry(key).or_insert_with(|| {
-                        let gang = cache.gangs().get(key);
-                        (
-                            cache.priority_of_gang(gang),
-                            gang.members().map(|(pod, _)| pod.seniority()).min(),
-                        )
-                    })
-                });
-                let (priority, oldest) =
-                    of_gang.unwrap_or((other.priority, Some(other.seniority())));
-                let is_reserved = matches!(cache.reason(&other.uid), Some(Reason::Reserved(..)));
-                job_order.push(((Reverse(priority), !is_reserved, oldest), &other.uid));
-            }
-        }
-        let (rank, _) = job_order.iter().find(|(_, uid)| **uid == pod.uid)?;
-        Some((
-            queue,
-            1 + job_order.iter().filter(|(other, _)| other < rank).count(),
-            job_order.len(),
-        ))
-    }
-}
-
-/// Whether a pod would start if there were room and quota.
-fn awaits_room(reason: &Reason) -> bool {
-    !matches!(
-        reason,
-        Reason::Obstacle(_)
-            | Reason::Gang(
-                _,
-                GangTrouble::NoGroup | GangTrouble::Obstacle(_) | GangTrouble::TooFew { .. }
+    fn add_place_in_line(&self, answer: &mut Answer, pod: &Pod) {
+        let (line, key) = (self.view.line(), WorkloadKey::of(pod));
+        let job = self.view.jobs().iter().find(|job| job.key == key).and_then(|job| job.place);
+        let found = line.iter().find(|one| one.pod.uid == pod.uid).zip(job).map(|(own, (place, jobs))| {
+            let (queue, others) = (own.queue, line.iter().filter(|other| other.queue == own.queue));
+            let ahead = others.clone().filter(|other| other.rank < own.rank).count();
+            (
+                json!({"queue": queue, "place": ahead + 1, "of": others.count(), "jobPlace": place, "jobs": jobs}),
+                format!("{place} of {} in queue {queue}", counted(jobs, "waiting job")),
             )
-    )
-}
-
-/// Whether the running weir has found a node for it, and has been unable to bind it there.
-fn is_stuck_binding(pod: &Pod) -> bool {
-    let said = pod.condition.as_deref().filter(|_| pod.node.is_none());
-    said.is_some_and(|said| Reason::is_of_binding(&said.message))
+        });
+        let (details, words) = found.unzip();
+        answer.add("line", details, "Place in line", words);
+    }
 }
 
 /// For a user who can see one namespace only: what the running weir has written there.
 pub fn hearsay(cache: &Cache, subject: &Subject, namespace: &Text) -> Result<Answer> {
-    let pods = pods_of(cache, subject, namespace)?;
+    let pods = match subject.find(cache, namespace)? {
+        Found::Pods(pods) => pods,
+        Found::Answered(answer) => return Ok(answer),
+    };
     let waiting = pods.iter().filter(|pod| pod.node.is_none());
     Ok(repeat(subject, namespace, &pods, waiting.min_by_key(|pod| pod.shape.obstacle.is_none())))
 }

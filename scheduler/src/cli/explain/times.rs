@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use cache::Cache;
 use model::{Estimate, Evidence, Pod};
+use planner::Planner;
 use serde_json::{Value, json};
 
 use super::{Answer, Facts, time};
@@ -14,11 +14,9 @@ use crate::text::duration;
 const MOST_PODS_NAMED: usize = 8;
 
 impl Facts {
-    /// `committed` has the plan in effect.
-    pub(super) fn add_forecast(&self, answer: &mut Answer, committed: &Cache, pod: &Pod) {
+    pub(super) fn add_forecast(&self, answer: &mut Answer, pod: &Pod) {
         let now = self.context.time;
-        let forecast =
-            Forecasts::fixed(planner::forecast(committed, &self.policy, now)).of_pod(pod);
+        let forecast = Forecasts::fixed(&self.committed, &self.policy, now).of_pod(pod);
         let words = forecast
             .map(|forecast| format!("{} (an estimate)", forecasts::in_words(forecast, now)));
         answer.add(
@@ -31,7 +29,8 @@ impl Facts {
 
     /// Of the running pod that is likely to end last.
     pub(super) fn add_estimated_end(&self, answer: &mut Answer, pods: &[Arc<Pod>]) {
-        let (now, planner) = (self.context.time, self.planner());
+        let now = self.context.time;
+        let planner = Planner::new(&self.cache, &self.policy, now);
         let running = pods.iter().filter(|pod| pod.node.is_some() && !pod.never_ends());
         let estimates = running.map(|pod| planner.estimate(&self.cache, pod, now));
         let Some(last) = estimates.max_by_key(|estimate| estimate.remaining(Estimate::LIKELY))
@@ -55,7 +54,8 @@ impl Facts {
 
     /// Names the pods that have outlasted their stated runtime on room that is or was held for a pod's job.
     /// Returns whether there are any.
-    pub(super) fn add_overruns(&self, answer: &mut Answer, committed: &Cache, pod: &Pod) -> bool {
+    pub(super) fn add_overruns(&self, answer: &mut Answer, pod: &Pod) -> bool {
+        let committed = &self.committed;
         let names = [Some(pod.uid.0.clone()), pod.gang_key().map(|key| key.id())];
         let is_its = |name| names.contains(&Some(name));
         let holds = committed.holds().iter().filter(|hold| is_its(hold.job.id()));

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use cache::Cache;
 use jiff::Timestamp;
+use model::QueueStatus;
 use model::{
     Change, DeviceChange, GangKey, Group, GroupKey, GroupKind, Memory, Notice, Pod, Policy,
     Retries, Strategy, Text, Uid, Usage,
@@ -16,6 +17,7 @@ use super::measures::{Measures, Outcome};
 use super::{Contestant, Entrant, Runtimes};
 use crate::core::binder::{Call, Reply};
 use crate::core::{Command, Core, Deletion, Input, Time};
+use crate::observe::view::queues::is_within;
 
 /// How often one moment is planned, as evictions call for it.
 const MOST_ROUNDS_AT_ONCE: usize = 16;
@@ -127,7 +129,7 @@ impl Driver {
         for (pod, _) in self.idle.values().flatten().filter_map(|uid| cache.pod(uid)) {
             idle.add(&pod.shape.requests);
         }
-        let queues = match &mut self.scheduler {
+        let mut queues = match &mut self.scheduler {
             _ if !self.measures.takes_sample(second) => Vec::new(),
             Scheduler::Weir(core) => {
                 core.measure_queues(self.now);
@@ -135,6 +137,7 @@ impl Driver {
             }
             Scheduler::Baseline(both) => both.1.queue_statuses(&both.0),
         };
+        self.discount_idle_members(&mut queues);
         self.measures.pass(self.scheduler.cache(), &queues, &idle, second);
 
         let elapsed = Duration::from_secs(second.abs_diff(self.start.second).min(LONGEST_RUN));
@@ -183,6 +186,28 @@ impl Driver {
         let Scheduler::Weir(core) = &mut self.scheduler else { return None };
         core.measure_queues(now);
         Some(core)
+    }
+
+    /// Takes the members of incomplete gangs out of the queues' shares, as they are taken out of the use.
+    fn discount_idle_members(&self, queues: &mut [QueueStatus]) {
+        let cache = self.cache();
+        let idle = self.idle.values().flatten().take_while(|_| !queues.is_empty());
+        for pod in Vec::from_iter(idle.filter_map(|uid| Some(cache.pod(uid)?.0))) {
+            let own = match &self.scheduler {
+                Scheduler::Weir(core) => {
+                    core.planner().and_then(|all| all.queue_of_pod(cache, pod))
+                }
+                Scheduler::Baseline(both) => both.1.queue_of_pod(cache, pod),
+            };
+            let own = own.unwrap_or_default().path;
+            for queue in queues.iter_mut().filter(|queue| is_within(&own, &queue.path)) {
+                queue.used = queue.used.minus(&pod.shape.requests);
+                let part = |(name, used): (&Text, u64)| {
+                    used as f64 / cache.capacity().get(name).max(1) as f64
+                };
+                queue.share = queue.used.iter().map(part).fold(0.0, f64::max);
+            }
+        }
     }
 
     /// Notes what weir would tell the jobs that wait now.

@@ -158,6 +158,8 @@ impl Trace {
                 })?,
             });
         } else {
+            let cpu = if row.has("sn") { "cpu_milli" } else { "cpu" };
+            ensure!(!row.text(cpu).is_empty(), "{cpu} is empty, and a node needs CPUs");
             let twin = self.add_machine(Machine {
                 name,
                 count: room(row.number("count")?.unwrap_or(1))?,

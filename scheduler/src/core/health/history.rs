@@ -84,8 +84,10 @@ impl History {
 impl Rank {
     pub fn new(node: Text, record: Arc<Record>, now: Timestamp) -> Self {
         let since = now.checked_sub(RECENT).unwrap_or(Timestamp::MIN);
-        let losses: Vec<u64> =
-            record.episodes_since(since).map(|episode| episode.pods_lost.into()).collect();
+        let earlier =
+            record.earlier.iter().filter(|&&(time, _)| time >= since).map(|&(_, pods)| pods);
+        let losses = record.episodes_since(since).map(|episode| episode.pods_lost).chain(earlier);
+        let losses: Vec<u64> = losses.map(u64::from).collect();
         Self { node, recent_episodes: losses.len(), recent_pods_lost: losses.iter().sum(), record }
     }
 }

@@ -9,6 +9,8 @@ use super::backoff::{Backoff, after};
 
 pub const NOT_READY: &str = "NotReady";
 const MOST_EPISODES: usize = 12;
+/// Of the episodes before those, which are only counted.
+const MOST_EARLIER: usize = 100;
 const MOST_OFFENDERS: usize = 4;
 /// How long an episode waits for a sign of it: a node condition, or a back-off.
 const UNCONFIRMED: SignedDuration = SignedDuration::from_mins(5);
@@ -24,6 +26,9 @@ pub struct Record {
     /// The oldest first.
     pub episodes: Vec<Episode>,
     pub backoffs: Vec<Backoff>,
+    /// When each episode that no longer fits was detected, and how many pods it lost.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub earlier: Vec<(Timestamp, u32)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -90,6 +95,17 @@ impl Episode {
         })
     }
 
+    /// How it ended, for people.
+    pub fn outcome(&self) -> &'static str {
+        match self.ending {
+            None => "still going on",
+            Some(Ending::Recovered) => "the node recovered",
+            Some(Ending::MachineDeletion) => "the node was deleted",
+            Some(Ending::External) => "the node was cordoned or rebooted",
+            Some(Ending::Aborted) => "it cleared before weir acted",
+        }
+    }
+
     pub fn is_open(&self) -> bool {
         self.ending.is_none()
     }
@@ -129,6 +145,7 @@ impl Record {
             if self.episodes.len() >= MOST_EPISODES {
                 let oldest = self.episodes.iter().position(|episode| !episode.is_open());
                 let dropped = self.episodes.remove(oldest.unwrap_or(0));
+                self.count_earlier(&dropped);
                 self.backoffs
                     .retain(|backoff| !dropped.is_open() || backoff.cause != dropped.cause);
             }
@@ -147,6 +164,11 @@ impl Record {
             self.episodes.len() - 1
         });
         &mut self.episodes[index]
+    }
+
+    fn count_earlier(&mut self, dropped: &Episode) {
+        self.earlier.push((dropped.detected, dropped.pods_lost));
+        self.earlier.drain(..self.earlier.len().saturating_sub(MOST_EARLIER));
     }
 
     /// Brings the record in line with the node, or with its absence.
@@ -221,7 +243,11 @@ impl Record {
     pub fn prepend(&mut self, mut stored: Self, now: Timestamp) {
         stored.end(now, |_| Some(Ending::Recovered));
         self.episodes.splice(..0, stored.episodes);
-        self.episodes.drain(..self.episodes.len().saturating_sub(MOST_EPISODES));
+        self.earlier.splice(..0, stored.earlier);
+        let excess = self.episodes.len().saturating_sub(MOST_EPISODES);
+        Vec::from_iter(self.episodes.drain(..excess))
+            .iter()
+            .for_each(|old| self.count_earlier(old));
     }
 
     fn end(&mut self, now: Timestamp, ending: impl Fn(&Episode) -> Option<Ending>) {

@@ -391,7 +391,7 @@ fn history_is_bounded_and_ranked() {
         let ranks = scene.health.history.ranking(scene.now);
         ranks.iter().map(|rank| format!("{} {}", rank.node, rank.recent_episodes)).collect()
     };
-    assert_eq!(ranking(&scene), ["n2 12", "n1 2"]);
+    assert_eq!(ranking(&scene), ["n2 40", "n1 2"]);
     assert_eq!(scene.count(&Measurement::EpisodeEnded { ending: "recovered" }), 42);
     scene.apply(Change::NodeGone("n2".into()));
     scene.wait(8 * 24 * 3600);

@@ -36,10 +36,15 @@ impl Probes {
         self.last_beat.store(self.started.elapsed().as_millis() as u64, Ordering::Relaxed);
     }
 
-    fn liveness(&self, now: Instant) -> (StatusCode, &'static str) {
+    /// For how long the loop has not shown that it runs.
+    pub fn silence(&self, now: Instant) -> Duration {
         let last_beat =
             self.started + Duration::from_millis(self.last_beat.load(Ordering::Relaxed));
-        if now.saturating_duration_since(last_beat) < STUCK_AFTER {
+        now.saturating_duration_since(last_beat)
+    }
+
+    fn liveness(&self, now: Instant) -> (StatusCode, &'static str) {
+        if self.silence(now) < STUCK_AFTER {
             (StatusCode::OK, "ok\n")
         } else {
             (StatusCode::SERVICE_UNAVAILABLE, "the loop is stuck\n")

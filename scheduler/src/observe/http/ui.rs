@@ -53,7 +53,9 @@ pub fn serve(
 }
 
 async fn renew_forecasts(State(site): State<Site>, request: Request, next: Next) -> Response {
-    if matches!(request.uri().path().trim_start_matches("/api/v1"), "/waiting" | "/gangs") {
+    let path = request.uri().path().trim_start_matches("/api/v1");
+    let shows_times = ["/waiting", "/gangs", "/jobs", "/timeline", "/search", "/queues/"];
+    if shows_times.iter().any(|start| path.starts_with(start)) {
         site.view().forecasts.clone().renew().await;
     }
     next.run(request).await

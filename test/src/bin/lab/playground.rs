@@ -39,13 +39,14 @@ pub async fn run(args: Args) -> Result<()> {
     println!("export KUBECONFIG={}", control_plane.kubeconfig().display());
     eprintln!(
         "\nIn another terminal, run the line above and try:\n\n  \
-         {0} create -f examples/job.yaml\n  {0} get pods -o wide\n\n\
+         {0} create -f examples/job.yaml\n  {3} get jobs\n\n\
          A pod runs until it is deleted, or for the seconds in its annotation {RUNS_FOR}.\n\
-         Metrics are at http://127.0.0.1:{1}/metrics, node history at http://127.0.0.1:{2}/api/v1/history,\n\
+         The page is at http://127.0.0.1:{2}/, metrics at http://127.0.0.1:{1}/metrics,\n\
          and logs beside the kubeconfig. Ctrl-C ends it all.",
         kubectl.display(),
         weir.port,
         weir.ui_port,
+        weir_test::weir::binary()?.display(),
     );
     tokio::select! { _ = terminate.recv() => (), _ = interrupt.recv() => () };
     Ok(())

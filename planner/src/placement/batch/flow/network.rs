@@ -68,15 +68,18 @@ impl Flow {
         let room: Vec<f64> = (0..batch.width()).map(total).collect();
         let wanted = sources.iter().map(|source| (source.class, source.pods));
         let pressures = batch.pressures(wanted, &room);
-        let mut tiers = BTreeMap::<usize, Vec<(&Source<'_>, Vec<Wait>)>>::new();
+        let mut tiers = BTreeMap::<_, Vec<(&Source<'_>, Vec<Wait>)>>::new();
         for (source, waits) in sources.iter().zip(waits(batch, &sources)) {
-            let unit = batch.class(source.class).scarcest(&pressures);
-            tiers.entry(unit).or_default().push((source, waits));
+            let class = batch.class(source.class);
+            tiers
+                .entry((class.scarcest(&pressures), class.strategy))
+                .or_default()
+                .push((source, waits));
         }
 
         let mut builder = Builder::new(batch, pools);
-        for (resource, tier) in tiers {
-            builder.add_tier(resource, &tier);
+        for ((resource, strategy), tier) in tiers {
+            builder.add_tier(resource, strategy, &tier);
         }
         builder.finish()
     }
@@ -138,8 +141,8 @@ impl<'a, 't, 'round> Builder<'a, 't, 'round> {
         self.network.add_vertex(supply)
     }
 
-    /// Adds the classes that flow in one resource, and their vertices of the pools.
-    fn add_tier(&mut self, resource: usize, tier: &[(&Source<'_>, Vec<Wait>)]) {
+    /// Adds the classes that flow in one resource with one strategy, and their vertices of the pools.
+    fn add_tier(&mut self, resource: usize, strategy: Strategy, tier: &[(&Source<'_>, Vec<Wait>)]) {
         let batch = self.batch;
         let unit = Unit::new(resource, tier.iter().map(|(source, _)| source.class), batch);
         let mut classes = BTreeMap::<usize, Vec<usize>>::new();
@@ -168,7 +171,7 @@ impl<'a, 't, 'round> Builder<'a, 't, 'round> {
             let vertex = self.add_vertex(Vertex::Pool { pool, resource, unit: unit.amount }, 0);
             vertices.insert(pool, vertex);
             let nodes = &self.pools[pool].nodes;
-            let segments = match batch.snapshot.policy.strategy {
+            let segments = match strategy {
                 Strategy::Pack => vec![(capacity, 0.0)],
                 Strategy::Spread => {
                     // A segment is at least a pod on each node.

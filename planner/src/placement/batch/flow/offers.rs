@@ -172,12 +172,13 @@ fn coupled<'a>(
 fn misfit(batch: &Batch<'_, '_>, class: usize, pool: &Pool) -> f64 {
     let (nodes, demand) = (batch.snapshot.nodes, batch.class(class));
     let idles_devices = score::idles_devices(nodes, demand, |at| pool.total[at] > 0.0);
-    let leftover = match batch.snapshot.policy.strategy {
+    let leftover = match demand.strategy {
         Strategy::Pack => score::roominess(nodes, |at| pool.total[at] / pool.nodes.len() as f64),
         // The arcs out of the pool see to this, at a cost that rises as it fills.
         Strategy::Spread => 0.0,
     };
-    let contention = (f64::from(batch.snapshot.contention(pool.nodes[0])) + leftover)
+    let contention = (f64::from(batch.snapshot.contention(pool.nodes[0], demand.strategy))
+        + leftover)
         / f64::from(contention::LEVELS);
     (f64::from(idles_devices) + contention) / 2.0
 }

@@ -3,16 +3,18 @@
 use maud::{Markup, html};
 
 const WIDTH: f64 = 560.0;
-const HEIGHT: f64 = 200.0;
+const HEIGHT: f64 = 216.0;
 /// For the labels of the axes.
-const LEFT: f64 = 48.0;
-const BOTTOM: f64 = 22.0;
+const LEFT: f64 = 62.0;
+const BOTTOM: f64 = 38.0;
 const MARGIN: f64 = 10.0;
 /// As many as the style sheet has.
-const COLOURS: usize = 6;
+pub const COLOURS: usize = 6;
 
 pub struct Plot<'a> {
     pub title: &'a str,
+    /// The names of x and y.
+    pub axes: [&'a str; 2],
     /// Each a name, and points in the order of x. A value holds until the next.
     pub lines: Vec<(String, Vec<(f64, f64)>)>,
     pub x_label: &'a dyn Fn(f64) -> String,
@@ -46,7 +48,7 @@ impl Plot<'_> {
             figure.plot {
                 figcaption {
                     h2 { (self.title) }
-                    @for (index, (name, _)) in self.lines.iter().enumerate().filter(|_| self.lines.len() > 1) {
+                    @for (index, (name, _)) in self.lines.iter().enumerate().filter(|(_, (name, _))| !name.is_empty()) {
                         span.key.{ "line-" (index % COLOURS) } { (name) }
                     }
                 }
@@ -56,8 +58,10 @@ impl Plot<'_> {
                         text x=(LEFT - 6.0) y=(y(value) + 4.0) text-anchor="end" { (y_label(value)) }
                     }
                     @for (part, anchor) in [(0.0, "start"), (0.5, "middle"), (1.0, "end")] {
-                        text x=(x(first + part * span)) y=(HEIGHT - 4.0) text-anchor=(anchor) { ((self.x_label)(first + part * span)) }
+                        text x=(x(first + part * span)) y=(HEIGHT - 21.0) text-anchor=(anchor) { ((self.x_label)(first + part * span)) }
                     }
+                    text.axis x=((LEFT + WIDTH) / 2.0) y=(HEIGHT - 4.0) text-anchor="middle" { (self.axes[0]) }
+                    text.axis transform="rotate(-90)" x=((BOTTOM - HEIGHT) / 2.0) y="11" text-anchor="middle" { (self.axes[1]) }
                     @for (index, (_, points)) in self.lines.iter().enumerate().rev() {
                         path.{ "line-" (index % COLOURS) } d=(path(points)) {}
                     }

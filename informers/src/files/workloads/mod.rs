@@ -1,0 +1,313 @@
+//! What a controller would make of a manifest that has not been applied yet.
+//!
+//! Each kind has a function that reads a [`Manifest`] and adds [`Pods`] and other objects to it. Where that
+//! cannot be what the controller would do, it adds a remark that says so.
+
+mod built_in;
+mod jobset;
+mod kubeflow;
+mod leader_worker_set;
+mod pods;
+mod ray;
+mod spark;
+mod volcano;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use model::{Change, Pod, Text, Uid, WorkloadKey};
+use pods::Pods;
+use serde_json::{Value, json};
+
+use super::text::MOST_BYTES;
+use super::{Identity, Reader};
+use crate::decode;
+
+/// Of all manifests together.
+const MOST_PODS: usize = 1_000_000;
+
+type Expand = fn(&mut Manifest, &Value) -> Result<(), String>;
+
+/// Each with its API group.
+const KINDS: [(&str, &str, Expand); 20] = [
+    ("Job", "batch", built_in::job),
+    ("CronJob", "batch", built_in::cron_job),
+    ("Deployment", "apps", built_in::deployment),
+    ("ReplicaSet", "apps", built_in::replicas),
+    ("ReplicationController", "", built_in::replicas),
+    ("StatefulSet", "apps", built_in::stateful_set),
+    ("DaemonSet", "apps", built_in::daemon_set),
+    ("JobSet", "jobset.x-k8s.io", jobset::expand),
+    ("LeaderWorkerSet", "leaderworkerset.x-k8s.io", leader_worker_set::expand),
+    ("PyTorchJob", "kubeflow.org", kubeflow::training_job),
+    ("TFJob", "kubeflow.org", kubeflow::training_job),
+    ("XGBoostJob", "kubeflow.org", kubeflow::training_job),
+    ("PaddleJob", "kubeflow.org", kubeflow::training_job),
+    ("JAXJob", "kubeflow.org", kubeflow::training_job),
+    ("MPIJob", "kubeflow.org", kubeflow::mpi_job),
+    ("RayCluster", "ray.io", ray::cluster),
+    ("RayJob", "ray.io", ray::job),
+    ("RayService", "ray.io", ray::service),
+    ("SparkApplication", "sparkoperator.k8s.io", spark::expand),
+    ("Job", "batch.volcano.sh", volcano::expand),
+];
+
+/// A manifest whose pods weir has made up.
+#[derive(Debug)]
+pub struct Workload {
+    pub kind: Text,
+    pub namespace: Text,
+    pub name: Text,
+    pub pods: Vec<Uid>,
+}
+
+pub struct Manifest {
+    key: WorkloadKey,
+    api_version: String,
+    /// The pods that have no creation time of their own get the manifest's.
+    created: Value,
+    pods: Vec<Pods>,
+    /// Controllers, groups and claims.
+    objects: Vec<Value>,
+    /// Each can follow the manifest's kind and name.
+    remarks: BTreeSet<String>,
+    /// The pods of all manifests so far, and their bytes.
+    made_up: (usize, u64),
+}
+
+/// The function for a kind. `group` is `None` if the object does not say.
+pub fn lookup(group: Option<&str>, kind: &str) -> Option<(&'static str, Expand)> {
+    let found =
+        KINDS.iter().find(|(own, its, _)| *own == kind && group.is_none_or(|group| group == *its));
+    found.map(|&(_, group, expand)| (group, expand))
+}
+
+impl Manifest {
+    /// `None` if it has nothing to make pods from. `made_up` counts the pods and bytes of all manifests.
+    pub fn new(
+        key: WorkloadKey,
+        (group, expand): (&str, Expand),
+        object: &Value,
+        made_up: &mut (usize, u64),
+    ) -> Result<Option<Self>, String> {
+        let usual = format!("{group}/v1").trim_start_matches('/').to_owned();
+        let mut manifest = Self {
+            key,
+            api_version: object["apiVersion"].as_str().map_or(usual, Into::into),
+            created: object["metadata"]["creationTimestamp"].clone(),
+            pods: Vec::new(),
+            objects: Vec::new(),
+            remarks: BTreeSet::new(),
+            made_up: *made_up,
+        };
+        expand(&mut manifest, object)
+            .map_err(|cause| format!("(a {}) {cause}", manifest.key.kind))?;
+        *made_up = manifest.made_up;
+        Ok((!manifest.pods.is_empty() || !manifest.remarks.is_empty()).then_some(manifest))
+    }
+
+    fn add(&mut self, pods: Pods) -> Result<(), String> {
+        // A set without pods counts as one, so that no loop over empty sets goes on for ever.
+        let (count, bytes) = (pods.count().max(1), pods.template.to_string().len() as u64);
+        self.made_up.0 = self.made_up.0.saturating_add(count);
+        self.made_up.1 = self.made_up.1.saturating_add(bytes.saturating_mul(count as u64));
+        if self.made_up.0 > MOST_PODS || self.made_up.1 > MOST_BYTES {
+            return Err(format!(
+                "takes the manifests past {MOST_PODS} pods, or {} MiB of them",
+                MOST_BYTES >> 20
+            ));
+        }
+        self.pods.push(pods);
+        Ok(())
+    }
+
+    fn remark(&mut self, text: impl Into<String>) {
+        self.remarks.insert(text.into());
+    }
+
+    fn remark_if_suspended(&mut self, flag: &Value) {
+        if *flag == true {
+            self.remark("is suspended, and is planned as if it were not");
+        }
+    }
+
+    /// For a controller that makes some pods only after others.
+    fn remark_stages(&mut self, how: &str) {
+        self.remark(format!("{how}, and is planned as if all its pods came at once"));
+    }
+
+    /// The reference to a controller that the manifest is, or would lead to.
+    fn owner(&self, api_version: &str, kind: &str, name: &str) -> Value {
+        let uid = format!("{kind}/{}/{name}", self.key.namespace);
+        json!({"apiVersion": api_version, "kind": kind, "name": name, "uid": uid, "controller": true})
+    }
+
+    fn itself(&self) -> Value {
+        self.owner(&self.api_version, &self.key.kind, &self.key.name)
+    }
+
+    /// Adds the object that a reference stands for, with the labels and annotations of some metadata.
+    fn add_object(&mut self, reference: &Value, metadata: &Value, spec: &Value) {
+        let [api_version, kind, name, uid] =
+            ["apiVersion", "kind", "name", "uid"].map(|field| &reference[field]);
+        let (labels, annotations) = (&metadata["labels"], &metadata["annotations"]);
+        let mut metadata = json!({"name": name, "namespace": self.key.namespace, "uid": uid, "labels": labels, "annotations": annotations});
+        if *uid != self.itself()["uid"] {
+            metadata["ownerReferences"] = json!([self.itself()]);
+        }
+        self.objects.push(
+            json!({"apiVersion": api_version, "kind": kind, "metadata": metadata, "spec": spec}),
+        );
+    }
+
+    /// Makes a gang of all the pods so far, through a PodGroup of Volcano's, which can say all that operators do.
+    fn add_group(&mut self, spec: &Value) {
+        let name = self.key.name.clone();
+        for pods in &mut self.pods {
+            pods.annotate("scheduling.k8s.io/group-name", &name);
+        }
+        let group = self.owner("scheduling.volcano.sh/v1beta1", "PodGroup", &name);
+        self.add_object(&group, &Value::Null, spec);
+    }
+
+    /// Whether an operator makes gangs is set on the operator, where no manifest shows it.
+    fn remark_gang_unknown(&mut self, sign: &str) {
+        if self.pod_count() > 1 && !self.pods.iter().any(Pods::is_in_gang) {
+            self.remark(format!(
+                "has no {sign}, and is planned as no gang; its operator may be set to make one"
+            ));
+        }
+    }
+
+    fn pod_count(&self) -> usize {
+        self.pods.iter().map(Pods::count).sum()
+    }
+}
+
+/// A field that is a count, if it is there. The path has dots between its parts.
+fn number(object: &Value, path: &str) -> Result<Option<usize>, String> {
+    match at(object, path) {
+        Value::Null => Ok(None),
+        value => (value.as_u64().map(|count| Some(count.min(u32::MAX.into()) as usize)))
+            .ok_or(format!("has a {path} that is no whole number")),
+    }
+}
+
+fn at<'a>(object: &'a Value, path: &str) -> &'a Value {
+    path.split('.').fold(object, |value, field| &value[field])
+}
+
+fn items(list: &Value) -> &[Value] {
+    list.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// A string that is not empty.
+fn text(value: &Value) -> Option<&str> {
+    value.as_str().filter(|text| !text.is_empty())
+}
+
+impl Reader {
+    /// As if the manifests were applied. One with a single template gets the pods that it lacks.
+    pub(super) fn make_up_pods(&mut self) -> Vec<Workload> {
+        let mut existing = BTreeMap::<Identity, Vec<Pod>>::new();
+        for entry in self.objects.values().filter(|_| !self.manifests.is_empty()) {
+            if let Change::Pod(pod) = &entry.change
+                && !pod.terminating
+            {
+                let WorkloadKey { namespace, name, kind } = WorkloadKey::of(pod);
+                let identity = (kind, format!("{namespace}/{name}").into());
+                if self.manifests.contains_key(&identity) {
+                    existing.entry(identity).or_default().push(pod.clone());
+                }
+            }
+        }
+        let mut workloads = Vec::new();
+        for (identity, (position, place, mut manifest)) in std::mem::take(&mut self.manifests) {
+            let there = existing.remove(&identity).unwrap_or_default();
+            if let Some(sample) = there.first() {
+                manifest.join(sample);
+            }
+            let (pods, problem) = self.apply(&manifest, &there, position);
+            if !there.is_empty() {
+                manifest.remark(format!(
+                    "has {} pod(s) already, and gets {} more",
+                    there.len(),
+                    pods.len()
+                ));
+            }
+            let (kind, key) = &identity;
+            self.notes
+                .extend(manifest.remarks.iter().map(|remark| format!("{kind} {key} {remark}")));
+            self.note(problem, || place);
+            let WorkloadKey { kind, namespace, name } = manifest.key;
+            workloads.extend((!pods.is_empty()).then_some(Workload {
+                kind,
+                namespace,
+                name,
+                pods,
+            }));
+        }
+        workloads
+    }
+
+    /// Returns the new pods, and what is wrong with any of the objects.
+    fn apply(
+        &mut self,
+        manifest: &Manifest,
+        there: &[Pod],
+        position: usize,
+    ) -> (Vec<Uid>, Option<String>) {
+        let WorkloadKey { kind, namespace, name } = &manifest.key;
+        let (mut uids, mut problem) = (Vec::new(), None);
+        for object in &manifest.objects {
+            problem = self.make_up(object.clone(), position).or(problem);
+        }
+        for mut pod in manifest.pods.iter().flat_map(|pods| pods.beside(there)) {
+            let uid = format!("{kind}/{namespace}/{name}/{}", uids.len());
+            let metadata = &mut pod["metadata"];
+            (metadata["namespace"], metadata["uid"]) = (json!(namespace), json!(uid));
+            metadata["creationTimestamp"] = manifest.created.clone();
+            let claims = pods::claims(&mut pod);
+            self.admit(&mut pod);
+            for object in claims.into_iter().chain([pod]) {
+                problem = self.make_up(object, position).or(problem);
+            }
+            uids.push(Uid(uid.into()));
+        }
+        (uids, problem)
+    }
+
+    fn make_up(&mut self, mut object: Value, position: usize) -> Option<String> {
+        let kind = object["kind"].as_str()?.to_owned();
+        let group =
+            object["apiVersion"].as_str().and_then(|version| Some(version.split_once('/')?.0));
+        let decoder = decode::lookup(group, &kind)?;
+        let [namespace, name] =
+            ["namespace", "name"].map(|field| object["metadata"][field].as_str());
+        let key = Text::from(format!("{}/{}", namespace?, name?));
+        if kind == "PersistentVolumeClaim" {
+            if self.objects.contains_key(&(Text::from(format!("{kind}.")), key.clone())) {
+                return None;
+            }
+            if object["spec"].is_object() && object["spec"]["storageClassName"].is_null() {
+                object["spec"]["storageClassName"] = json!(self.default_class);
+            }
+        }
+        self.put(&kind, decoder, key, &object.to_string(), position).unwrap_or_else(Some)
+    }
+}
+
+impl Manifest {
+    /// Has the new pods join one that exists. Of several templates, it is not known which pods are missing.
+    fn join(&mut self, sample: &Pod) {
+        let (Some(owner), [pods]) = (&sample.owner, &mut self.pods[..]) else {
+            (self.pods, self.objects) = Default::default();
+            return;
+        };
+        let old = pods.template["metadata"]["ownerReferences"][0]["uid"].clone();
+        pods.join(sample, owner);
+        for object in self.objects.iter_mut().filter(|object| object["metadata"]["uid"] == old) {
+            (object["metadata"]["name"], object["metadata"]["uid"]) =
+                (json!(owner.name), json!(owner.uid));
+        }
+    }
+}
