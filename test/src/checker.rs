@@ -179,7 +179,11 @@ pub fn gang_violations(nodes: &[Value], pods: &[Value]) -> Vec<String> {
 }
 
 fn selects(term: &Value, pod: &Value) -> bool {
-    has_all(&pod["metadata"]["labels"], &term["labelSelector"]["matchLabels"])
+    let (labels, selector) = (&pod["metadata"]["labels"], &term["labelSelector"]);
+    has_all(labels, &selector["matchLabels"])
+        && items(&selector["matchExpressions"])
+            .iter()
+            .all(|one| meets(one, &labels[text(&one["key"])]))
 }
 
 fn has_all(labels: &Value, wanted: &Value) -> bool {

@@ -3,12 +3,14 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::api::Api;
+use crate::delay::Delay;
 use crate::process::{Process, free_port, tool};
 use crate::{account, until};
 
@@ -129,6 +131,17 @@ impl ControlPlane {
             account::is_in_force(&self.account).await.then_some(())
         };
         until("the control plane to recover", is_back).await
+    }
+
+    /// Adds a delay to each request of whoever reads [`Self::kubeconfig`] from now on, while the result lasts.
+    pub async fn delay(&self, round_trip: Duration) -> Result<Delay> {
+        let mut kubeconfig: Value = serde_json::from_slice(&fs::read(self.kubeconfig())?)?;
+        let server = &mut kubeconfig["clusters"][0]["cluster"]["server"];
+        let port = crate::text(server).rsplit(':').next().unwrap_or_default().parse()?;
+        let delay = Delay::start(port, round_trip).await?;
+        *server = format!("https://127.0.0.1:{}", delay.port).into();
+        fs::write(self.kubeconfig(), kubeconfig.to_string())?;
+        Ok(delay)
     }
 
     /// With no more permissions than deploy/weir.yaml gives.

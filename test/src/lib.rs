@@ -8,6 +8,7 @@ pub mod api;
 pub mod browser;
 pub mod checker;
 pub mod control_plane;
+pub mod delay;
 pub mod devices;
 pub mod kubelet;
 pub mod objects;

@@ -225,6 +225,11 @@ impl Rig {
         let is_bound = |pod: &&Value| pod["spec"]["nodeName"].is_string();
         let (bound, waiting): (Vec<_>, Vec<_>) =
             pods.iter().filter(|pod| !checker::is_finished(pod)).partition(is_bound);
+        // The pods of other schedulers take no CPU here.
+        let tracked = bound.len() + waiting.len();
+        let is_weirs = |pod: &&Value| pod["spec"]["schedulerName"] == "weir";
+        let [bound, waiting] =
+            [bound, waiting].map(|pods| Vec::from_iter(pods.into_iter().filter(is_weirs)));
         let free = (nodes.len() * CPUS_PER_NODE).saturating_sub(bound.len());
         let gang = |pod: &Value| text(&pod["metadata"]["labels"]["weir/gang"]).to_owned();
         let mut lacking = BTreeMap::<String, usize>::new();
@@ -237,7 +242,7 @@ impl Rig {
             }
         }
         let expected = [
-            (r#"weir_tracked_objects{kind="pods"}"#, bound.len() + waiting.len()),
+            (r#"weir_tracked_objects{kind="pods"}"#, tracked),
             (r#"weir_tracked_objects{kind="binds"}"#, 0),
             (r#"weir_queue_used{queue="default",resource="cpu"}"#, bound.len()),
             (r#"scheduler_pending_pods{queue="unschedulable"}"#, waiting.len()),

@@ -29,6 +29,19 @@ fn the_races_run() {
 }
 
 #[test]
+fn a_race_runs_with_a_delay_and_large_pods() {
+    let flags = [
+        "--percent=4",
+        "--delay=50",
+        "--large-pods",
+        "--contestants=ceiling,weir",
+        "--connections=32,128",
+    ];
+    let table = output(lab(&[&["race", "uniform"], &flags[..]].concat()));
+    assert_eq!(table.matches("pods/s of 15.").count(), 3, "{table}");
+}
+
+#[test]
 fn a_crowd_and_a_tenfold_cluster_are_measured() {
     assert!(output(lab(&["race", "crowded", "--percent=1"])).contains("3000 running"));
     assert_eq!(

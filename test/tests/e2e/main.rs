@@ -27,5 +27,6 @@ mod rules;
 mod scene;
 mod sharing;
 mod shipping;
+mod tutorial;
 mod volumes;
 mod workloads;

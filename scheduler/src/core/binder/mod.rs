@@ -30,6 +30,7 @@ mod replies;
 #[cfg(test)]
 mod tests;
 mod volumes;
+mod window;
 
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap};
@@ -42,9 +43,10 @@ use model::{DeviceChoice, GangKey, Placement, Pod, Reason, StartLink, Text, Uid,
 use outdated::{Dependency, Dependents, Suspects};
 use permit::WaitingMembers;
 use probes::Probes;
-use queue::{BindQueue, IN_FLIGHT, Position};
+use queue::{BindQueue, Position};
 use tracing::warn;
 use volumes::{Progress, Provisioning};
+use window::Window;
 
 use super::planning;
 use super::time::Time;
@@ -164,7 +166,7 @@ pub struct Binder {
     permits: HashMap<GangKey, WaitingMembers>,
     /// Counts the entries into the queue.
     sequence: u64,
-    in_flight: usize,
+    window: Window,
     backing_off: usize,
     /// The pods that gave up room or ended a back-off since the last [`Binder::take_released`].
     released: Vec<Uid>,
@@ -226,7 +228,7 @@ impl Binder {
     }
 
     pub fn in_flight(&self) -> usize {
-        self.in_flight
+        self.window.in_flight()
     }
 
     pub fn backing_off(&self) -> usize {
@@ -262,7 +264,7 @@ impl Binder {
     }
 
     pub fn next_timer(&self) -> Option<Instant> {
-        self.timers.first().map(|&(time, _)| time).filter(|_| self.in_flight < IN_FLIGHT)
+        self.timers.first().map(|&(time, _)| time).filter(|_| self.window.has_room())
     }
 
     /// The pods that gave up room or ended a back-off since the last call.
@@ -277,8 +279,8 @@ impl Binder {
 
     /// The next call that is due, if there is room for one. Each must get its [`Binder::on_reply`].
     pub fn next_call(&mut self, cache: &mut Cache, now: Time) -> Option<Call> {
-        let call = (self.in_flight < IN_FLIGHT).then(|| self.next_due(cache, now))??;
-        self.in_flight += 1;
+        let call = self.window.has_room().then(|| self.next_due(cache, now))??;
+        self.window.send(&call.pod().uid, now.instant);
         Some(call)
     }
 
@@ -345,10 +347,10 @@ impl Binder {
     /// The next bind of a gang that has begun to bind. These go out even when weir is stopping.
     pub fn next_urgent(&mut self, cache: &mut Cache, now: Instant) -> Option<Call> {
         loop {
-            let uid = self.queue.first().filter(|_| self.in_flight < IN_FLIGHT)?.clone();
+            let uid = self.queue.first().filter(|_| self.window.has_room())?.clone();
             let bind = self.binds.get(&uid).filter(|bind| bind.is_urgent)?;
             if bind.is_valid(cache) {
-                self.in_flight += 1;
+                self.window.send(&uid, now);
                 let call = bind.call(&bind.pod);
                 // Once is enough: a retry could hold up the exit for good.
                 self.binds.get_mut(&uid)?.is_urgent = false;

@@ -9,8 +9,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use model::{Text, Uid};
 
-/// How many calls are sent at once.
-pub const IN_FLIGHT: usize = 32;
+use super::window::AT_SERVER;
 
 /// Members of a gang that has begun to bind first, then the highest priority, then as planned.
 pub type Position = (Reverse<bool>, Reverse<i32>, u64);
@@ -21,12 +20,16 @@ pub struct BindQueue {
     /// The first bind of each node that is not busy.
     heads: BTreeMap<(Position, u64), Uid>,
     count: usize,
+    /// How many calls are in flight at once, as far as that is known.
+    pub window: usize,
 }
 
 #[derive(Default)]
 struct NodeQueue {
     binds: BTreeMap<Position, Uid>,
     is_busy: bool,
+    /// The size of the window when this queue last changed.
+    window: usize,
 }
 
 impl NodeQueue {
@@ -34,7 +37,7 @@ impl NodeQueue {
     /// up by as many binds as are sent while one is in flight. Its own sequence number breaks ties.
     fn head(&self) -> Option<((Position, u64), &Uid)> {
         let (&(urgency, priority, sequence), uid) = self.binds.first_key_value()?;
-        let lead = ((self.binds.len() - 1) * IN_FLIGHT) as u64;
+        let lead = ((self.binds.len() - 1) * self.window) as u64;
         Some((((urgency, priority, sequence.saturating_sub(lead)), sequence), uid))
     }
 }
@@ -68,6 +71,7 @@ impl BindQueue {
         }
         self.count -= queue.binds.len();
         edit(queue);
+        queue.window = self.window.max(AT_SERVER);
         self.count += queue.binds.len();
         match queue.head() {
             _ if queue.is_busy => {}
@@ -84,8 +88,8 @@ mod tests {
     #[test]
     fn a_node_with_many_binds_that_were_planned_last_leaves_no_tail() {
         let (mut queue, mut nodes) = (BindQueue::default(), HashMap::new());
-        for at in 0..40 * IN_FLIGHT as u64 {
-            let node = Text::from(at.min(40 * IN_FLIGHT as u64 - 30).to_string());
+        for at in 0..40 * AT_SERVER as u64 {
+            let node = Text::from(at.min(40 * AT_SERVER as u64 - 30).to_string());
             let (position, uid) = ((Reverse(false), Reverse(0), at), Uid(at.to_string().into()));
             nodes.insert(uid.clone(), (node.clone(), position));
             queue.insert(&node, position, uid);
@@ -98,7 +102,7 @@ mod tests {
                 queue.set_busy(node, true);
                 Some(node)
             };
-            for node in Vec::from_iter(std::iter::from_fn(send).take(IN_FLIGHT)) {
+            for node in Vec::from_iter(std::iter::from_fn(send).take(AT_SERVER)) {
                 queue.set_busy(node, false);
             }
             waves += 1;

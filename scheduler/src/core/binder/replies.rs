@@ -25,7 +25,15 @@ impl Binder {
         reply: Reply,
         now: Instant,
     ) -> Option<Change> {
-        self.in_flight = self.in_flight.saturating_sub(1);
+        match (self.window.receive(uid, now), &reply) {
+            (_, Reply::NotBound(Failure::Deferred { .. } | Failure::Unclear { .. })) => {
+                self.window.reset()
+            }
+            _ if self.window.in_flight() == 0 && self.queue.count() == 0 => self.window.reset(),
+            (Some(trip), Reply::Bound) => self.window.measure(trip),
+            _ => {}
+        }
+        self.queue.window = self.window.size();
         let mut change = None;
         self.advance(cache, uid, reply, now, &mut change);
         change

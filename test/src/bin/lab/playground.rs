@@ -6,7 +6,7 @@ use weir_test::control_plane::ControlPlane;
 use weir_test::kubelet::{Kubelet, RUNS_FOR, with_lease};
 use weir_test::objects::{GPU, ZONE, node};
 use weir_test::process::tool;
-use weir_test::weir::Weir;
+use weir_test::weir::{Weir, binary};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -35,18 +35,17 @@ pub async fn run(args: Args) -> Result<()> {
     let weir = Weir::start(&control_plane.weir_kubeconfig(), "debug", &flags)?;
     weir.ready().await?;
 
-    let kubectl = tool("kubectl").map_or("kubectl".into(), |found| found.get_program().to_owned());
+    let programs = [binary()?, tool("kubectl")?.get_program().into()];
+    let folders = programs.iter().filter_map(|program| program.parent()?.canonicalize().ok());
     println!("export KUBECONFIG={}", control_plane.kubeconfig().display());
+    println!("export PATH='{}':\"$PATH\"", std::env::join_paths(folders)?.display());
     eprintln!(
-        "\nIn another terminal, run the line above and try:\n\n  \
-         {0} create -f examples/job.yaml\n  {3} get jobs\n\n\
+        "\nIn another terminal, run the two lines above. Then follow docs/tutorial.md, or try:\n\n  \
+         kubectl create -f examples/job.yaml\n  weir get jobs\n\n\
          A pod runs until it is deleted, or for the seconds in its annotation {RUNS_FOR}.\n\
-         The page is at http://127.0.0.1:{2}/, metrics at http://127.0.0.1:{1}/metrics,\n\
+         The page is at http://127.0.0.1:{}/, metrics at http://127.0.0.1:{}/metrics,\n\
          and logs beside the kubeconfig. Ctrl-C ends it all.",
-        kubectl.display(),
-        weir.port,
-        weir.ui_port,
-        weir_test::weir::binary()?.display(),
+        weir.ui_port, weir.port,
     );
     tokio::select! { _ = terminate.recv() => (), _ = interrupt.recv() => () };
     Ok(())

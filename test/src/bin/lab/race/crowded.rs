@@ -1,13 +1,16 @@
 //! One new pod behind a large backlog, against one on an empty cluster.
 
-use std::time::Duration;
+use std::process::Command;
+use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde_json::json;
+use weir_test::api::Api;
 use weir_test::control_plane::ControlPlane;
 use weir_test::objects::pod;
+use weir_test::process::tool;
 use weir_test::until_within;
-use weir_test::weir::Weir;
+use weir_test::weir::{Weir, binary};
 
 use super::judge::Trickle;
 use super::racing_node;
@@ -31,6 +34,7 @@ pub async fn run(nodes: usize, pods: usize) -> Result<()> {
             trickle.add_pod().await?;
         }
     }
+    read(&sides[0].2, &sides[0].3).await?;
     let mut medians = Vec::new();
     for ((trickle, at_rest, weir, _), (running, waiting)) in sides.iter().zip(crowds) {
         let (median, figures) = trickle.figures()?;
@@ -41,6 +45,38 @@ pub async fn run(nodes: usize, pods: usize) -> Result<()> {
         medians.push(median);
     }
     println!("  {:.2} times", medians[0] / medians[1]);
+    Ok(())
+}
+
+/// Times the page and `weir get` on the crowded cluster, and the same list by kubectl.
+async fn read(weir: &Weir, control_plane: &ControlPlane) -> Result<()> {
+    let page = Api::local(weir.ui_port)?;
+    for path in [
+        "/jobs",
+        "/jobs",
+        "/search?q=waiting-77",
+        "/jobs/kube-public/pod/waiting-77",
+        "/timeline",
+        "/nodes",
+        "/",
+    ] {
+        let started = Instant::now();
+        page.call(http::Method::GET, path, &json!(null)).await?;
+        println!("  {:6.2} s  {path}", started.elapsed().as_secs_f64());
+    }
+    let mut commands = vec![(tool("kubectl")?, "get pods -A".to_owned())];
+    for list in ["jobs -A", "nodes", "queues"] {
+        commands.push((Command::new(binary()?), format!("get {list} --scheduler-name=racer")));
+    }
+    for (mut command, args) in commands {
+        command.args(args.split(' ')).env("KUBECONFIG", control_plane.kubeconfig());
+        command.env("KUBECACHEDIR", control_plane.file("cache"));
+        let started = Instant::now();
+        let output = tokio::task::spawn_blocking(move || command.output()).await??;
+        ensure!(output.status.success(), "{args}: {}", String::from_utf8_lossy(&output.stderr));
+        let lines = output.stdout.iter().filter(|&&byte| byte == b'\n').count();
+        println!("  {:6.2} s  {args}, {lines} lines", started.elapsed().as_secs_f64());
+    }
     Ok(())
 }
 

@@ -1,14 +1,14 @@
 //! The races. Nodes and pods exist first; then one contestant starts, on a control plane of its own.
 //!
 //! The rate runs from the first bind to the last, as a separate watch sees them. The *ceiling*
-//! decides nothing: it posts ready-made bindings over 32 connections and keeps one pod watch open.
+//! decides nothing: it posts ready-made bindings over many connections and keeps one pod watch open.
 
 mod claims;
 mod crowded;
 mod judge;
 
 use std::collections::BTreeMap;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
@@ -27,6 +27,7 @@ use weir_test::weir::Weir;
 
 const JOB_SIZE: usize = 100;
 const GANG_SIZE: usize = 8;
+const CONNECTIONS: usize = 32;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -45,6 +46,27 @@ pub struct Args {
     /// How often the contestants take turns
     #[arg(long, default_value_t = 1)]
     runs: usize,
+
+    /// Add so many milliseconds to each request of the contestants, as the way to a managed API server does
+    #[arg(long, value_name = "MS", default_value_t = 0)]
+    delay: u64,
+
+    /// Give the pods environment variables until each is about 15 kB as the API server returns it
+    #[arg(long)]
+    large_pods: bool,
+
+    /// How many connections the ceiling uses; of several, the best counts
+    #[arg(long, value_delimiter = ',', default_values_t = [CONNECTIONS])]
+    connections: Vec<usize>,
+}
+
+/// What one heat measured.
+struct Figures {
+    /// Pods a second.
+    rate: f64,
+    /// Seconds from the start.
+    first_bind: f64,
+    cpu_seconds: f64,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -86,32 +108,54 @@ pub async fn run(args: Args) -> Result<()> {
             Contestant::Weir => true,
             Contestant::KubeScheduler => !is_for_gangs,
         };
-        let mut rates = BTreeMap::<Contestant, Vec<f64>>::new();
+        let mut heats = BTreeMap::<_, Vec<Figures>>::new();
         for _ in 0..args.runs {
             for &contestant in args.contestants.iter().filter(takes_part) {
-                let rate = heat(race, contestant, nodes, pods).await?;
-                rates.entry(contestant).or_default().extend(rate);
+                let tries =
+                    if contestant == Contestant::Ceiling { &args.connections[..] } else { &[0] };
+                for &connections in tries {
+                    let figures = heat(&args, race, (contestant, connections)).await?;
+                    heats.entry((contestant, connections)).or_default().extend(figures);
+                }
             }
         }
-        let medians: BTreeMap<_, _> =
-            rates.into_iter().filter_map(|(who, mut all)| Some((who, median(&mut all)?))).collect();
-        if let Some(ceiling) = medians.get(&Contestant::Ceiling) {
-            for (&contestant, rate) in &medians {
-                let (name, share) = (label(contestant), 100.0 * rate / ceiling);
-                println!("  median of {name}: {rate:.0} pods/s, {share:.0}% of the ceiling");
-            }
-        }
+        summarise(&heats);
     }
     Ok(())
 }
 
-/// Runs one contestant and prints its figures. Returns its rate, if the race has one.
+/// Prints the medians of each contestant. A ceiling comes once for each number of connections.
+fn summarise(heats: &BTreeMap<(Contestant, usize), Vec<Figures>>) {
+    let middle = |all: &[Figures], figure: fn(&Figures) -> f64| {
+        median(&mut Vec::from_iter(all.iter().map(figure)))
+    };
+    let ceilings = heats.iter().filter(|((who, _), _)| *who == Contestant::Ceiling);
+    let ceiling = ceilings.filter_map(|(_, all)| middle(all, |one| one.rate)).reduce(f64::max);
+    for (&(contestant, connections), all) in heats {
+        let Some(rate) = middle(all, |one| one.rate) else { continue };
+        let share =
+            ceiling.map(|ceiling| format!(", {:.0}% of the ceiling", 100.0 * rate / ceiling));
+        let more = match (middle(all, |one| one.first_bind), middle(all, |one| one.cpu_seconds)) {
+            (Some(first), Some(cpu)) if contestant != Contestant::Ceiling => {
+                format!("first bind after {first:.2} s, {cpu:.2} CPU-s")
+            }
+            _ => format!("{connections} connections"),
+        };
+        println!(
+            "  median of {}: {rate:.0} pods/s{}, {more}",
+            label(contestant),
+            share.unwrap_or_default()
+        );
+    }
+}
+
+/// Runs one contestant and prints its figures. Returns them, if the race has a rate.
 async fn heat(
+    args: &Args,
     race: Race,
-    contestant: Contestant,
-    nodes: usize,
-    pods: usize,
-) -> Result<Option<f64>> {
+    entrant @ (contestant, _): (Contestant, usize),
+) -> Result<Option<Figures>> {
+    let (nodes, pods) = race.size(args.percent);
     let control_plane = ControlPlane::start().await?;
     let api = &control_plane.api;
     api.create_all((0..nodes).map(racing_node)).await?;
@@ -123,15 +167,23 @@ async fn heat(
         };
         api.create_all((0..pods / GANG_SIZE).map(group)).await?;
     }
-    let (rate, figures) = if race == Race::Idle {
+    let _delay = match args.delay {
+        0 => None,
+        delay => Some(control_plane.delay(Duration::from_millis(delay)).await?),
+    };
+    let (measured, figures) = if race == Race::Idle {
         (None, trickle(&control_plane, contestant, pods).await?.1)
     } else {
-        api.create_all((0..pods).map(|index| race.pod(index))).await?;
+        let sized = |pod| if args.large_pods { enlarged(pod) } else { pod };
+        api.create_all((0..pods).map(|index| sized(race.pod(index)))).await?;
         if race == Race::Claims {
             claims::create(api, nodes, pods).await?;
         }
-        let (rate, figures) = burst(&control_plane, race, contestant, nodes, pods).await?;
-        (Some(rate), format!("{rate:5.0} pods/s, {figures}"))
+        let bytes = api.get("/api/v1/namespaces/default/pods/pod-0").await?.to_string().len();
+        let (measured, figures) = burst(&control_plane, race, entrant, nodes, pods).await?;
+        let words =
+            format!("{:5.0} pods/s of {:.1} kB, {figures}", measured.rate, bytes as f64 / 1000.0);
+        (Some(measured), words)
     };
     let mut violations = checker::violations(&api.list(NODES).await?, &api.list(PODS).await?);
     violations.extend(weir_test::devices::violations(api).await?);
@@ -139,7 +191,13 @@ async fn heat(
     // kube-scheduler 1.34 can give a device out twice under load. That is a result, and no fault of the race.
     let is_result = (race, contestant) == (Race::Claims, Contestant::KubeScheduler);
     ensure!(violations.is_empty() || is_result, "{}", violations.join("\n"));
-    Ok(rate)
+    Ok(measured)
+}
+
+/// Operators' pods are large mostly through their environment, and the managed fields that list it.
+fn enlarged(pod: Object) -> Object {
+    let variable = |at| json!({"name": format!("SETTING_NUMBER_{at}"), "value": format!("/some/path/or/address/{at:040}")});
+    pod.container(json!({"env": Value::from_iter((0..82).map(variable))}))
 }
 
 /// Leaves the figures sorted.
@@ -159,7 +217,10 @@ pub async fn ceiling_rate() -> Result<f64> {
     let (control_plane, (nodes, pods)) = (ControlPlane::start().await?, Race::Uniform.size(100));
     control_plane.api.create_all((0..nodes).map(racing_node)).await?;
     control_plane.api.create_all((0..pods).map(|index| Race::Uniform.pod(index))).await?;
-    Ok(burst(&control_plane, Race::Uniform, Contestant::Ceiling, nodes, pods).await?.0)
+    Ok(burst(&control_plane, Race::Uniform, (Contestant::Ceiling, CONNECTIONS), nodes, pods)
+        .await?
+        .0
+        .rate)
 }
 
 /// weir's median in the idle race, in milliseconds, and the figures in words.
@@ -234,14 +295,14 @@ async fn trickle(
     trickle.figures()
 }
 
-/// The rate, and the other figures in words.
+/// The figures, and those but the rate in words.
 async fn burst(
     control_plane: &ControlPlane,
     race: Race,
-    contestant: Contestant,
+    (contestant, connections): (Contestant, usize),
     nodes: usize,
     pods: usize,
-) -> Result<(f64, String)> {
+) -> Result<(Figures, String)> {
     let mut binds = Binds::watch(&control_plane.api, PODS).await?;
     let statuses = if race == Race::Claims {
         claims::statuses(&control_plane.api, nodes).await?
@@ -254,8 +315,8 @@ async fn burst(
     if contestant == Contestant::Ceiling {
         tasks.spawn(ceiling(
             Api::connect(&control_plane.kubeconfig()).await?,
-            nodes,
-            pods,
+            (nodes, pods),
+            connections,
             statuses,
         ));
     }
@@ -264,17 +325,22 @@ async fn burst(
     let (rate, idle) = ((pods - 1) as f64 / seconds, (idle_seconds()? - idle) / seconds);
     let wait = (first - started).as_secs_f64();
     let mut figures = format!("{idle:.2} cores idle, first bind after {wait:.2} s");
+    let cpu_seconds = process.as_ref().map_or(Ok(0.0), Process::cpu_seconds)?;
     if let Some(process) = process {
-        figures +=
-            &format!(", {:.2} CPU-s, {:.0} MiB", process.cpu_seconds()?, process.peak_mebibytes()?);
+        figures += &format!(", {cpu_seconds:.2} CPU-s, {:.0} MiB", process.peak_mebibytes()?);
     }
-    Ok((rate, figures))
+    Ok((Figures { rate, first_bind: wait, cpu_seconds }, figures))
 }
 
 /// `statuses` has that of each pod's claim, if they have any.
-async fn ceiling(api: Api, nodes: usize, pods: usize, statuses: Vec<Value>) -> Result<()> {
+async fn ceiling(
+    api: Api,
+    (nodes, pods): (usize, usize),
+    connections: usize,
+    statuses: Vec<Value>,
+) -> Result<()> {
     let watch = api.watch::<IgnoredAny>(PODS).await?.try_for_each(async |_| Ok(()));
-    let binds = stream::iter(0..pods).map(Ok).try_for_each_concurrent(32, |index| {
+    let binds = stream::iter(0..pods).map(Ok).try_for_each_concurrent(connections, |index| {
         let (api, status) = (api.clone(), statuses.get(index).cloned());
         async move {
             if let Some(status) = status {

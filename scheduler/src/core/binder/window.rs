@@ -1,0 +1,103 @@
+//! How many calls may be in flight at once.
+//!
+//! An API server is at its fastest with a few dozen requests to work on, and more only lengthen its queues. But
+//! requests that are still on their way, or whose answers are, give it no work. So the window is those few dozen
+//! plus the calls that are under way. By Little's law, the part of the calls that is under way is the shortest
+//! round trip over the mean one.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use model::Uid;
+
+/// How many calls the server is to have at hand, which is also the smallest window.
+pub const AT_SERVER: usize = 32;
+/// Each call in flight takes a connection.
+const LARGEST: usize = 256;
+
+pub struct Window {
+    size: usize,
+    in_flight: usize,
+    /// When the call about each pod was sent.
+    sent: HashMap<Uid, Instant>,
+    shortest_trip: Duration,
+    /// The binds since the size was last set: how many, and their round trips together.
+    trips: (u32, Duration),
+}
+
+impl Default for Window {
+    fn default() -> Self {
+        let (sent, trips) = Default::default();
+        Self { size: AT_SERVER, in_flight: 0, sent, shortest_trip: Duration::MAX, trips }
+    }
+}
+
+impl Window {
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
+    pub fn in_flight(&self) -> usize {
+        self.in_flight
+    }
+
+    pub fn has_room(&self) -> bool {
+        self.in_flight < self.size
+    }
+
+    pub fn send(&mut self, pod: &Uid, now: Instant) {
+        self.in_flight += 1;
+        self.sent.insert(pod.clone(), now);
+    }
+
+    /// Takes a call out of the window, and returns its round trip.
+    pub fn receive(&mut self, pod: &Uid, now: Instant) -> Option<Duration> {
+        self.in_flight = self.in_flight.saturating_sub(1);
+        self.sent.remove(pod).map(|sent| now.saturating_duration_since(sent))
+    }
+
+    /// Learns from the round trip of a bind that succeeded. The size changes once for each window of those.
+    pub fn measure(&mut self, trip: Duration) {
+        self.shortest_trip = self.shortest_trip.min(trip);
+        self.trips = (self.trips.0 + 1, self.trips.1 + trip);
+        if self.trips.0 as usize >= self.size {
+            let (count, sum) = std::mem::take(&mut self.trips);
+            let part =
+                self.shortest_trip.div_duration_f64((sum / count).max(Duration::from_nanos(1)));
+            self.size = (AT_SERVER + (self.size as f64 * part) as usize).min(LARGEST);
+        }
+    }
+
+    /// Begins anew at the smallest size. That is for a server that throttles or fails, and for the end of a
+    /// burst, after which the way to the server may be another.
+    pub fn reset(&mut self) {
+        (self.size, self.shortest_trip, self.trips) =
+            (AT_SERVER, Duration::MAX, Default::default());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The size that a window settles at, with a server that does so many binds a second and is some way off.
+    fn settled(per_second: u32, distance: Duration) -> usize {
+        let mut window = Window::default();
+        window.measure(distance);
+        for _ in 0..20_000 {
+            window
+                .measure(distance.max(Duration::from_secs(1) * window.size() as u32 / per_second));
+        }
+        window.size()
+    }
+
+    #[test]
+    fn the_window_holds_what_is_under_way_and_a_few_dozen_more() {
+        let ms = Duration::from_millis;
+        assert_eq!(
+            [settled(1000, ms(1)), settled(1000, ms(50)), settled(100, ms(50))],
+            [33, 82, 37]
+        );
+        assert_eq!(settled(5000, ms(200)), LARGEST);
+    }
+}
