@@ -9,17 +9,19 @@ use crate::{Cache, NodeState};
 const LATELY: i64 = 600;
 
 impl NodeState {
-    /// Whether its kubelet has admitted no such pod since the node joined, rebooted or had trouble.
+    /// Whether this node's kubelet has admitted no pod like `shape` since the node joined, rebooted or had trouble.
     pub fn is_unproven(&self, shape: &Shape) -> bool {
         self.lacks_admission(shape, i64::MIN)
     }
 
-    /// Whether it is unproven, or its proof is old. A device can fail while its node is busy for days.
+    /// Whether this node is unproven for `shape`, or its last such admission is old. A device can fail while its node
+    /// is busy for days.
     pub fn needs_probe(&self, shape: &Shape, now: i64) -> bool {
         self.lacks_admission(shape, now.saturating_sub(LATELY))
     }
 
-    /// A node without a Lease has no kubelet, so no admission can be waited for.
+    /// Whether some resource of `shape` has had no admission here since the second `since`. Always false for a node
+    /// without a Lease: it has no kubelet whose admission could be waited for.
     fn lacks_admission(&self, shape: &Shape, since: i64) -> bool {
         self.has_lease
             && tested_by(shape)
@@ -42,7 +44,7 @@ impl Cache {
         }
     }
 
-    /// A Lease can be seen before its node, and outlast it.
+    /// Records whether a node has a Lease. It is kept by name, as a Lease can be seen before its node and outlast it.
     pub(crate) fn put_lease(&mut self, node: Text, exists: bool) {
         if let Some(id) = self.node_id(&node) {
             self.nodes.states[id].has_lease = exists;

@@ -38,10 +38,10 @@ pub struct AffinityCounts {
     entries: SlotMap<SubjectId, Entry>,
     ids: BTreeMap<Subject, SubjectId>,
     queries: SelectorIndex<SubjectId>,
-    /// The constraints that name other pods.
+    /// The subjects that are constraints with a term on other pods, indexed by the term's selector.
     terms: SelectorIndex<SubjectId>,
     idle_queries: BTreeSet<SubjectId>,
-    /// How many of those had to stay when idle queries were last dropped.
+    /// How many idle queries survived the last cleanup, because unsent binds still needed them.
     idle_queries_kept: usize,
     /// For the label keys whose values some query lists: how many placed pods have each value.
     values: BTreeMap<Text, Multiset<Text>>,
@@ -50,7 +50,8 @@ pub struct AffinityCounts {
 }
 
 impl AffinityCounts {
-    /// There is one for each query of a waiting pod, and each constraint of a waiting or placed one.
+    /// The id of a subject that is being counted. Each query of a waiting pod has one, and so has each constraint of a
+    /// waiting or placed pod.
     pub fn id(&self, subject: &Subject) -> Option<SubjectId> {
         self.ids.get(subject).copied()
     }
@@ -65,7 +66,7 @@ impl AffinityCounts {
         self.entries.get(id).is_some_and(|entry| entry.per_node.contains_key(&node))
     }
 
-    /// The constraints from this one on, in order.
+    /// The known constraints in sorted order, starting at `first`.
     pub fn constraints_from(
         &self,
         first: PodConstraint,
@@ -140,7 +141,7 @@ impl AffinityCounts {
         self.count(pod, node, false)
     }
 
-    /// Drops those of some constraints that no pod imposes any more.
+    /// Drops the constraints among `subjects` that no waiting or placed pod imposes any more.
     pub(crate) fn tidy(&mut self, subjects: &[SubjectId]) {
         for &id in subjects {
             if let Some(Entry { subject: Subject::Imposing(_), per_node, waiting: 0 }) =
@@ -192,7 +193,8 @@ impl AffinityCounts {
         }
     }
 
-    /// Returns whether the change matters to any rule.
+    /// Stores a namespace's labels, and recounts the queries that select on them. Returns whether any rule between pods
+    /// now selects differently.
     pub(crate) fn put_namespace<'a>(
         &mut self,
         name: &Text,
@@ -244,7 +246,8 @@ impl AffinityCounts {
         self.entries[id].per_node = nodes.iter().collect();
     }
 
-    /// A new job's query matches nothing yet, which must not take a look at every pod to find out.
+    /// A quick test that `query` matches no placed pod. That is usual for a new job, and must not take a scan of all
+    /// pods to find out.
     fn is_surely_empty<'a>(
         &mut self,
         query: &PodQuery,
@@ -292,7 +295,7 @@ impl AffinityCounts {
         self.ids.remove(&subject);
     }
 
-    /// Where a subject is filed by its selector. `None` if it has none.
+    /// The selector index that a subject belongs in, with its selector. `None` for a constraint that selects no pods.
     fn index_for<'a>(
         &mut self,
         subject: &'a Subject,

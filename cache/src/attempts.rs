@@ -8,13 +8,13 @@ use model::{Finished, GangKey, GroupKind, Pod, Resources, Uid};
 
 use crate::{Cache, Delta, Gang};
 
-/// Of one gang, and of the gangs that have any.
+/// The most finished members that are remembered for one gang, and the most gangs for which any are.
 const MOST_REMEMBERED: usize = 1024;
 
 /// A gang that has failed as a whole, and whose controller is likely to start it again.
 #[derive(Clone, Debug)]
 pub struct Returning {
-    /// One of the pods that it has lost, and what those requested together.
+    /// One of the pods that the gang has lost. `resources` is what all the lost pods requested together.
     pub member: Arc<Pod>,
     pub resources: Resources,
     pub until: i64,
@@ -40,7 +40,8 @@ impl Cache {
     pub(crate) fn note_deletion(&mut self, uid: &Uid) {
         let member = match (self.gangs.succeeded(uid), self.pod(uid)) {
             (Some(pod), _) => Some((pod, Finished::of(pod))),
-            // It has no controller here, so that it counts only beside the members that it ran with.
+            // A scaled-away worker is recorded without its controller, so that it counts only beside the members that
+            // it ran with.
             (None, Some((pod, _))) if self.is_scaled_away(pod) => {
                 Some((pod, Finished { controller: None, ..Finished::of(pod) }))
             }
@@ -54,7 +55,7 @@ impl Cache {
             gang.live().next().is_none() && (gang.is_whole() || member.controller.is_none());
         let is_earlier =
             || self.gangs.succeeded(uid).is_some() && !gang.finished_members().contains(&&member);
-        // A Job keeps count itself.
+        // A Job's status counts its finished pods, so they need not be remembered.
         if key.group.kind == GroupKind::Job || is_over || is_earlier() {
             return;
         }
@@ -64,7 +65,7 @@ impl Cache {
         self.remember(&key.clone(), new);
     }
 
-    /// Gives a gang's record what the memory has of it.
+    /// Copies a gang's finished members from the stored memory into the gang's record.
     pub(crate) fn recall(&mut self, gang: &GangKey) {
         if !self.memory.finished.is_empty()
             && let Some(members) = self.memory.finished.get(&gang.id())
@@ -73,8 +74,8 @@ impl Cache {
         }
     }
 
-    /// Forgets the finished members that are not of a gang's current attempt. It remembers those without a
-    /// controller at once, because nothing would tie them to the attempt once all its live members are retries.
+    /// Forgets the finished members that are not of a gang's current attempt. Members without a controller are
+    /// remembered at once, because nothing would tie them to the attempt once all its live members are retries.
     pub fn review_attempt(&mut self, key: &GangKey) {
         let gang = self.gangs.get(key);
         if key.group.kind == GroupKind::Job
@@ -102,7 +103,7 @@ impl Cache {
         }
     }
 
-    /// For when a gang's group has been deleted or made anew.
+    /// Forgets all finished members of a gang, as when its group has been deleted or recreated.
     pub(crate) fn forget_attempt(&mut self, gang: &GangKey) {
         self.remember(gang, Vec::new());
     }
@@ -116,7 +117,8 @@ impl Cache {
         }
     }
 
-    /// KubeRay removes workers from a cluster that goes on, and may leave the minimum of its group as it was.
+    /// Whether a pod is a Ray worker whose deletion is a scale-down. KubeRay removes workers from a cluster that keeps
+    /// running, and may leave the minimum of its group as it was.
     fn is_scaled_away(&self, pod: &Pod) -> bool {
         pod.owner.as_ref().is_some_and(|owner| owner.kind == "RayCluster")
             && pod.admitted

@@ -27,12 +27,13 @@ pub struct PodSetKey {
     pub leads: bool,
     pub never_preempts: bool,
     pub nominated: Option<Text>,
-    /// Only those that some pod selects on or a queue is split on: an index or a hash in a label makes no new set.
+    /// Only the labels that some pod selects on or a queue is split on, so an index or a hash in a label makes no new
+    /// set.
     pub labels: Labels,
     pub shape: Arc<Shape>,
-    /// In the order of each pod's mounts.
+    /// What each pod needs of volumes, in the order of its mounts.
     pub volumes: Vec<VolumeNeed>,
-    /// In the order of each pod's resource claims.
+    /// What each pod needs of devices, in the order of its resource claims.
     pub devices: Vec<DeviceNeed>,
     pub advice: Option<Arc<Advice>>,
 }
@@ -42,10 +43,10 @@ pub struct PodSet {
     pub key: Arc<PodSetKey>,
     /// Why its pods waited when that was last worked out.
     pub reason: Option<Reason>,
-    /// No pod has joined since then.
+    /// Whether no pod has joined the set since `reason` was worked out.
     pub is_explained: bool,
     pods: BTreeSet<BySeniority>,
-    /// Those that state one.
+    /// The pods that state a runtime, the shortest first.
     by_runtime: BTreeSet<(i64, BySeniority)>,
 }
 
@@ -59,7 +60,7 @@ impl PodSet {
         self.pods.len()
     }
 
-    /// The oldest first.
+    /// The set's pods, the oldest first.
     pub fn pods(&self) -> impl Iterator<Item = &Arc<Pod>> + Clone {
         self.pods.iter().map(|entry| &entry.0)
     }
@@ -110,11 +111,11 @@ pub struct Backlog {
     nominated: BTreeSet<PodSetId>,
     /// The pod label keys that tell sets apart, each with the number of selectors on it.
     keys: BTreeMap<Text, usize>,
-    /// Those that queues are split on, which tell sets apart too.
+    /// The pod label keys that queues are split on. Like `keys`, they tell sets apart.
     pub(crate) split_labels: BTreeSet<Text>,
-    /// By controller.
+    /// Node health's advice for jobs, by the UID of the pods' controller.
     pub(crate) advice: BTreeMap<Uid, Arc<Advice>>,
-    /// Of the pods whose reason differs from their set's.
+    /// The reasons of the pods that wait for another reason than their set does.
     pub(crate) pod_reasons: BTreeMap<Uid, Reason>,
     pods: usize,
     gated: usize,
@@ -125,7 +126,7 @@ impl Backlog {
         self.sets.get(id)
     }
 
-    /// The highest priority first.
+    /// All pod sets, the highest priority first.
     pub fn sets(&self) -> impl ExactSizeIterator<Item = (PodSetId, &PodSet)> {
         self.ids.values().map(|&id| (id, &self.sets[id]))
     }
@@ -138,7 +139,7 @@ impl Backlog {
         self.pods
     }
 
-    /// How many of its pods have scheduling gates.
+    /// How many waiting pods have scheduling gates.
     pub fn gated_count(&self) -> usize {
         self.gated
     }
@@ -180,7 +181,7 @@ impl Backlog {
         }
     }
 
-    /// Returns the pod's set, which is new if the pod is alone in it.
+    /// Adds a pod to the set with `key`, which is created if need be, and returns that set.
     pub(crate) fn add(&mut self, pod: &Arc<Pod>, key: PodSetKey) -> PodSetId {
         self.pods += 1;
         self.gated += usize::from(is_gated(pod));
@@ -205,7 +206,7 @@ impl Backlog {
         self.sets[id].insert(new);
     }
 
-    /// Returns the set, if the pod was its last.
+    /// Removes a pod from its set. If it was the last pod, the set is removed too and returned.
     pub(crate) fn remove(&mut self, id: PodSetId, pod: &Arc<Pod>) -> Option<PodSet> {
         self.pods -= 1;
         self.gated -= usize::from(is_gated(pod));
@@ -227,8 +228,8 @@ impl Backlog {
         Some(set)
     }
 
-    /// Tells sets apart by the labels that a shape selects on, until it is forgotten. Returns
-    /// whether the pods must be grouped anew.
+    /// Tells sets apart by the label keys that `shape` selects on, until [`Self::forget`] is called for it. Returns
+    /// whether a key is new, so that the waiting pods must be regrouped.
     pub(crate) fn distinguish(&mut self, shape: &Shape) -> bool {
         let known = self.keys.len();
         for key in selected_keys(shape) {

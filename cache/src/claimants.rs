@@ -12,14 +12,14 @@ use crate::{Cache, Delta, NodeState};
 #[derive(Clone, Debug)]
 pub(crate) struct Claimant {
     pod: Arc<Pod>,
-    /// It is nominated, or would fit if weir placed nothing more there.
+    /// The pod is nominated for the node, or would fit if weir placed nothing more there.
     is_due: bool,
-    /// It has been due for too long.
+    /// The pod has been due for too long without being bound, so its room is no longer kept.
     has_lapsed: bool,
 }
 
 impl NodeState {
-    /// Those whose claim is in force.
+    /// The waiting pods whose claim on this node is in force.
     pub fn claimants(&self) -> impl Iterator<Item = &Arc<Pod>> {
         self.claimants.values().filter(|one| one.is_due && !one.has_lapsed).map(|one| &one.pod)
     }
@@ -74,7 +74,7 @@ impl Cache {
         self.deltas.extend(self.node_id(node).filter(|_| is_news).map(Delta::ClaimsChanged));
     }
 
-    /// Catches up with a pod that waits, or with `None`, one that no longer does.
+    /// Updates a pod's claim on a node. `pod` is `None` if the pod no longer waits.
     pub(crate) fn put_claimant(&mut self, uid: &Uid, pod: Option<&Arc<Pod>>) {
         let may_claim = |pod: &&Arc<Pod>| {
             pod.shape.obstacle.is_none() && (pod.scheduler.is_none() || pod.belongs_to_node())
@@ -107,8 +107,8 @@ impl Cache {
         }
     }
 
-    /// Catches up with the pods of a node. A change of the node itself `renews` the claims that have lapsed, since
-    /// it may have been what kept their pods away.
+    /// Works out anew which claimants of a node are due. `renews` also revives the claims that have lapsed: it is set
+    /// when the node itself has changed, since the node may have been what kept their pods away.
     pub(crate) fn review_claims(&mut self, node: NodeId, renews: bool) {
         let state = &mut self.nodes.states[node];
         let due = Vec::from_iter(

@@ -7,7 +7,7 @@ use model::{Placement, Plan, Policy, Preemption, Preemptor, Text, Uid};
 use crate::delta::Delta;
 use crate::{Cache, PodState};
 
-/// For a job that lost the room made for it, in seconds. It doubles each time.
+/// How many seconds a preemptor backs off after losing the room made for it. This doubles with each attempt.
 const FIRST_BACKOFF: i64 = 15;
 const LONGEST_BACKOFF: i64 = 600;
 
@@ -92,7 +92,8 @@ impl Cache {
         lost.iter().for_each(|uid| self.nominate(uid, None));
     }
 
-    /// A job that has neither started nor kept its room has lost it, and must not evict again at once.
+    /// Starts the back-off of each preemptor that has neither started nor kept its nomination. It has lost the room
+    /// made for it, and must not evict again at once.
     fn back_off_losers(&mut self, plan: &Plan, now: i64) {
         let preemptors = &mut self.memory.preemptors;
         if preemptors.is_empty() {

@@ -54,9 +54,9 @@ pub enum Delta {
     Retries,
 
     NodeAddedOrRemoved(NodeId),
-    /// Its allocatable resources, taints, conditions or back-off changed.
+    /// A node's allocatable resources, taints, conditions or back-off changed.
     NodeChanged(NodeId),
-    /// The labels with these keys were added, changed or removed.
+    /// A node's labels with these keys were added, changed or removed.
     NodeRelabelled(NodeId, Vec<Text>),
     /// A waiting pod's claim on a node has come into force.
     Claimed(Uid),
@@ -65,13 +65,13 @@ pub enum Delta {
     /// A namespace's new labels change which pods some rule between pods selects.
     NamespaceRelabelled(Text),
 
-    /// A claim or a volume changed that a pod with a node uses.
+    /// A PersistentVolumeClaim that a placed pod uses has changed, or its volume has.
     ClaimInUse,
     /// The volumes, capacities or attach slots that are on offer changed.
     StorageSupply,
     /// The devices on offer have changed, or some that several nodes reach have become free.
     DeviceSupply,
-    /// Claims hold other devices of this node than they did.
+    /// Which devices of this node are held by resource claims has changed.
     NodeDevices(NodeId),
     /// A new allocation is stored that takes more of this device or of its counters than was left.
     DeviceOverlap(DeviceId),

@@ -10,7 +10,7 @@ use model::{
 
 #[derive(Clone, Debug, Default)]
 pub struct Gangs {
-    /// Under the key of the gang that a PodGroup stands for.
+    /// The PodGroups and controllers, each under the key of the gang that it stands for.
     groups: BTreeMap<GangKey, Group>,
     records: BTreeMap<GangKey, GangRecord>,
     /// The gang of each succeeded member.
@@ -23,14 +23,14 @@ pub struct Gangs {
 
 #[derive(Clone, Debug, Default)]
 struct GangRecord {
-    /// Each with the node on which it holds room.
+    /// The members that have not finished, each with the node on which it holds room.
     members: BTreeMap<Uid, (Arc<Pod>, Option<Text>)>,
     succeeded: BTreeMap<Uid, (Arc<Pod>, Finished)>,
     /// The finished members that the memory keeps. This is a copy of the memory's.
     remembered: Vec<Finished>,
-    /// The roles of the finished members of the current attempt. Any change empties it.
+    /// The roles of the finished members of the current attempt. Computed on demand, and reset by any change.
     finished: OnceLock<Multiset<Text>>,
-    /// What its members say of its minimum, and how many say so.
+    /// The minimums that the members declare, each with the number of members that declare it.
     minimums: Multiset<Minimum>,
     /// How many members are [placed](Gang::placed), and their roles.
     placed: u32,
@@ -68,10 +68,11 @@ pub struct Gang<'a> {
 }
 
 impl<'a> Gang<'a> {
-    /// `None` while the object that states it is missing. Where members disagree, the largest.
+    /// How many members the gang needs. Where members disagree, the largest minimum wins. `None` while the object that
+    /// states the minimum is missing.
     pub fn minimum(&self) -> Option<u32> {
         let of = |minimum: &Minimum| match minimum {
-            // A controller that is scaled down takes its running gang along.
+            // Scaling a controller down also lowers the minimum of its running gang.
             Minimum::Count(count) => match self.group.filter(|_| self.record.placed > 0) {
                 Some(group) if self.key.group.kind.is_controller() => Some(group.size.min(*count)),
                 _ => Some(*count),
@@ -98,7 +99,7 @@ impl<'a> Gang<'a> {
         self.record.members.values().map(|(pod, node)| (pod, node.as_ref()))
     }
 
-    /// Those that hold room and are not leaving.
+    /// The members that hold room and are not leaving, each with its node.
     pub fn placed(&self) -> impl Iterator<Item = (&'a Arc<Pod>, &'a Text)> + use<'a> {
         self.members().filter_map(|(pod, node)| Some((pod, node.filter(|_| !pod.is_leaving())?)))
     }
@@ -130,12 +131,12 @@ impl<'a> Gang<'a> {
         done.min(self.minimum().unwrap_or(0).max(1).saturating_sub(left))
     }
 
-    /// Those that wait or run.
+    /// The members that wait or run, and are not leaving.
     pub fn live(&self) -> impl Iterator<Item = &'a Arc<Pod>> + use<'a> {
         self.members().map(|(pod, _)| pod).filter(|pod| !pod.is_leaving())
     }
 
-    /// Of any attempt, and whether they still exist or not.
+    /// Whether any member is known to have finished, in any attempt, and whether or not its pod still exists.
     pub(crate) fn has_finished_pods(&self) -> bool {
         !(self.record.succeeded.is_empty() && self.record.remembered.is_empty())
     }
@@ -175,18 +176,19 @@ impl<'a> Gang<'a> {
         pods.any(|pod| pod.scheduler.is_some())
     }
 
-    /// `None` while its minimum is unknown.
+    /// The members that the gang lacks for its minimum. `None` while the minimum is unknown.
     pub fn missing(&self) -> Option<MissingMembers<'a>> {
         self.missing_without(&Multiset::EMPTY)
     }
 
-    /// The same, if only the placed members that `is_there` picks were there, beside the succeeded ones.
+    /// The members that the gang would lack if it had only its finished members and the placed ones that `is_there`
+    /// picks.
     pub fn missing_among(&self, is_there: impl Fn(&Pod) -> bool) -> Option<MissingMembers<'a>> {
         let absent = self.placed().filter(|(pod, _)| !is_there(pod));
         self.missing_without(&absent.map(|(pod, _)| pod.role()).collect())
     }
 
-    /// The same, without some placed members in these roles.
+    /// The members that the gang would lack without some placed members, whose roles are in `absent`.
     pub fn missing_without(&self, absent: &Multiset<Text>) -> Option<MissingMembers<'a>> {
         let is_workload = self.record.minimums.keys().any(|one| matches!(one, Minimum::Of(_)));
         let wanted = self.group.filter(|_| !is_workload).into_iter().flat_map(|group| &group.roles);
@@ -271,7 +273,8 @@ impl Gangs {
         of_group.into_iter().chain([&member?.topology]).find(|topology| !topology.is_none())
     }
 
-    /// Whether a group has had pods, so that it waits for no sign to create them.
+    /// Whether a group has had pods and lost them all, so that its operator is not waiting for admission to create
+    /// them.
     pub fn is_deserted(&self, key: &GangKey) -> bool {
         self.deserted.contains(key)
     }
@@ -303,7 +306,7 @@ impl Gangs {
         self.groups.range(GangKey::of(first)..)
     }
 
-    /// The gangs with pods that go by a group.
+    /// The gangs that have pods and belong to a group.
     pub fn of_group(&self, group: &GroupKey) -> impl Iterator<Item = &GangKey> {
         let keys = self.records.range(GangKey::of(group.clone())..).map(|(key, _)| key);
         keys.take_while(move |key| key.group == *group)
@@ -316,7 +319,7 @@ impl Gangs {
         keys.take_while(|key| key.group == first.group).find(|key| key.id() == id)
     }
 
-    /// How many objects it keeps.
+    /// How many groups, gang records and succeeded members are kept.
     pub fn size(&self) -> usize {
         self.groups.len() + self.records.len() + self.succeeded.len()
     }
@@ -343,7 +346,7 @@ impl Gangs {
         supposed
     }
 
-    /// Returns whether that changed anything.
+    /// Stores or deletes a group, and returns whether that changed anything.
     pub(crate) fn put_group(&mut self, key: &GroupKey, group: Option<Group>) -> bool {
         let key = &GangKey::of(key.clone());
         match (self.groups.get(key), group) {
@@ -403,7 +406,7 @@ impl Gangs {
         Some(&self.records.get(self.succeeded.get(uid)?)?.succeeded.get(uid)?.0)
     }
 
-    /// Returns its gang, if it was a succeeded member.
+    /// Forgets a succeeded member and returns its gang. `None` if the pod was no such member.
     pub(crate) fn remove_succeeded(&mut self, uid: &Uid) -> Option<GangKey> {
         let key = self.succeeded.remove(uid)?;
         let (pod, _) = self.records.get_mut(&key)?.succeeded.remove(uid)?;

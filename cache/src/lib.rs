@@ -58,7 +58,7 @@ pub use storage::{Storage, VolumeNeed};
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum PodState {
     Waiting,
-    /// Left out of plans for a while.
+    /// The pod's bind was refused, and it is left out of plans for a while.
     BackingOff,
     Assumed(Text),
     Bound(Text),
@@ -97,16 +97,16 @@ pub struct Cache {
     /// The node of each claimant.
     claimed: HashMap<Uid, NodeId>,
     awaiting_daemons: BTreeSet<Text>,
-    /// How many placed pods belong to their node.
+    /// How many placed pods [belong to their node](Pod::belongs_to_node), as those of a DaemonSet do.
     daemons: usize,
     holds: Vec<Hold>,
     deltas: Vec<Delta>,
-    /// A planner must be made anew after anything but a method of the cache has changed the holds
-    /// or the incomplete gangs here.
+    /// What plans depend on and no object shows. Whoever changes its holds or incomplete gangs other than through a
+    /// method of the cache must create a new planner.
     pub memory: Memory,
 }
 
-/// Changes.
+/// Methods that change the cache.
 impl Cache {
     pub fn apply(&mut self, change: Change) {
         match change {
@@ -307,13 +307,13 @@ impl Cache {
     }
 }
 
-/// Questions.
+/// Methods that read the cache.
 impl Cache {
     pub fn pod(&self, uid: &Uid) -> Option<(&Arc<Pod>, &PodState)> {
         self.pods.get(uid).map(|entry| (&entry.pod, &entry.state))
     }
 
-    /// In no order.
+    /// All pods, in no order.
     pub fn pods(&self) -> impl Iterator<Item = &Arc<Pod>> {
         self.pods.values().map(|entry| &entry.pod)
     }
@@ -334,7 +334,7 @@ impl Cache {
         &self.backlog
     }
 
-    /// `None` unless the pod waits.
+    /// The pod set that a pod waits in. `None` unless the pod waits.
     pub fn pod_set_of(&self, uid: &Uid) -> Option<PodSetId> {
         match self.pods.get(uid)?.place {
             Place::Set(id) => Some(id),
@@ -360,7 +360,7 @@ impl Cache {
         self.backlog.pod_reasons.get(uid).or(set.reason.as_ref())
     }
 
-    /// Those of the last plan.
+    /// The holds of the last committed plan.
     pub fn holds(&self) -> &[Hold] {
         &self.holds
     }
@@ -375,7 +375,7 @@ impl Cache {
         &self.used
     }
 
-    /// Whether all nodes together have so many times some requests free.
+    /// Whether all nodes together have `times` times `requests` free.
     pub fn has_free(&self, requests: &Resources, times: u64) -> bool {
         requests.iter().all(|(name, amount)| {
             self.used.get(name) + u128::from(amount) * u128::from(times) <= self.capacity.get(name)
@@ -390,7 +390,7 @@ impl Cache {
         Some(&self.nodes.states[self.node_id(name)?])
     }
 
-    /// By id, also those that have no node.
+    /// The node states by id, including those whose node is deleted or has not been seen.
     pub fn node_states(&self) -> &IndexSlice<NodeId, [NodeState]> {
         &self.nodes.states
     }
@@ -413,7 +413,7 @@ impl Cache {
         &self.gangs
     }
 
-    /// `None` if they are not known.
+    /// The PodDisruptionBudgets. `None` if they are not known.
     pub fn budgets(&self) -> Option<impl Iterator<Item = &DisruptionBudget>> {
         (!self.are_budgets_unknown).then(|| self.budgets.values())
     }
@@ -423,7 +423,7 @@ impl Cache {
         group.priority.or_else(|| self.priority_classes.get(&group.priority_class).copied())
     }
 
-    /// That of its group, else the highest of its members.
+    /// The priority of a gang: the one that its group gives, or else the highest of its members.
     pub fn priority_of_gang(&self, gang: Gang<'_>) -> i32 {
         let of_members = || gang.members().map(|(pod, _)| pod.priority).max();
         gang.group.and_then(|group| self.priority_of(group)).or_else(of_members).unwrap_or(0)
@@ -448,7 +448,7 @@ impl FromIterator<Change> for Cache {
     }
 }
 
-/// Returns whether that changed anything.
+/// Inserts `value`, or removes the key if it is `None`. Returns whether that changed the map.
 fn put<K: Ord, T: PartialEq>(map: &mut BTreeMap<K, T>, key: K, value: Option<T>) -> bool {
     let is_news = map.get(&key) != value.as_ref();
     match value {

@@ -10,7 +10,7 @@ use model::{
 
 use crate::Cache;
 
-/// The pods whose gang is still open, by the group that has not been seen.
+/// The pods whose gang is undecided, by the PodGroup or controller that has not been seen yet.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Undecided {
     by_group: BTreeMap<GroupKey, BTreeSet<Uid>>,
@@ -49,7 +49,7 @@ impl Cache {
         }
     }
 
-    /// Settles the gangs of the pods that have waited to see a group.
+    /// Decides the gangs of the pods that were undecided until `group` was seen.
     pub(crate) fn settle_gangs_of(&mut self, group: &GroupKey) {
         for uid in self.undecided.by_group.remove(group).unwrap_or_default() {
             let Some((mut pod, state)) =

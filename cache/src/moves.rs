@@ -49,7 +49,8 @@ impl Cache {
             .insert(pod.uid.clone(), Move { controller, queue, node, requests, until });
     }
 
-    /// Catches up with a pod as a watch shows it: a moved one that terminates, or its replacement.
+    /// Updates the moves for a pod from the watch. A moved pod that terminates extends the time for which room is kept,
+    /// and a replacement is nominated for that room.
     pub(crate) fn follow_moves(&mut self, pod: &mut Pod) {
         if let Some((kept, gone_by)) = self.memory.moves.get_mut(&pod.uid).zip(pod.gone_by) {
             kept.until = kept.until.max(gone_by.saturating_add(REPLACEMENT_TIME));

@@ -14,14 +14,14 @@ pub struct NodeState {
     pub name: Text,
     pub node: Option<Node>,
     pub usage: Usage,
-    /// The part of that which is not bound yet.
+    /// The part of `usage` that comes from pods which are assumed and not bound yet.
     pub assumed: Usage,
     /// The part of the usage that [never ends](Pod::never_ends).
     pub lasting: Usage,
     pub backoff: NodeBackoff,
-    /// The room of the devices that claims hold which no pod names.
+    /// The room of the devices here that are allocated to claims which no pod names.
     pub unused_devices: Resources,
-    /// Until then, the node is still starting.
+    /// Whether the node has ever been ready. One that has not is still starting.
     pub has_been_ready: bool,
     pub(crate) has_lease: bool,
     /// By resource, the second at which its kubelet last admitted a pod that requests it.
@@ -104,7 +104,7 @@ impl Nodes {
         id
     }
 
-    /// Frees the id of a name under which nothing is left.
+    /// Frees a node id for reuse once it has no node, no pods and no claimants.
     pub fn tidy(&mut self, id: NodeId) {
         let state = &self.states[id];
         if state.node.is_none()

@@ -35,7 +35,8 @@ impl Cache {
         let old = self.pod(&pod.uid);
         if let Some((old, state)) = old {
             pod.is_being_evicted = old.is_being_evicted && !pod.terminating;
-            // The status of a pod that waits for its volumes names its node too, for which nothing was evicted.
+            // The cache's nomination wins while the status lags behind it. So it does for an assumed pod, whose status
+            // names its node while it waits for volumes, though nothing was evicted for it.
             if old.nominated != old.nominated_in_status || matches!(state, PodState::Assumed(_)) {
                 pod.nominated = old.nominated.clone();
             }
@@ -57,7 +58,7 @@ impl Cache {
         self.replace(&pod.uid.clone(), Some((Arc::new(pod), state)));
     }
 
-    /// A member stays in the gang that it ran in, which its controller may have declared.
+    /// Takes in a pod that has succeeded. It stays in the gang that it ran in, which its controller may have declared.
     pub(crate) fn put_succeeded(&mut self, mut pod: Pod) {
         let known = self.pod(&pod.uid).map(|(pod, _)| pod).or(self.gangs.succeeded(&pod.uid));
         match known.and_then(|known| known.gang.clone()) {
@@ -143,7 +144,8 @@ impl Cache {
         self.settle_devices(concerned);
     }
 
-    /// Returns the pods that may have begun or ceased to be the only one with a claim.
+    /// Updates which PersistentVolumeClaims a pod names. Returns the pods that may have begun or ceased to be the only
+    /// user of one.
     fn count_claimants(&mut self, old: Option<&Pod>, new: Option<&Pod>) -> Vec<Uid> {
         if old.map(|old| &old.mounts) == new.map(|new| &new.mounts) {
             return Vec::new();
@@ -225,7 +227,7 @@ impl Cache {
         }
     }
 
-    /// Returns the set of the new version.
+    /// Moves a pod into, out of or within the backlog. Returns the set of its new version, if that waits.
     fn count_in_backlog(
         &mut self,
         old: Option<&Entry>,

@@ -30,7 +30,7 @@ impl Cache {
         [pod.gone_by.or(evicted), own, self.deadline_of(pod, now)].into_iter().flatten().min()
     }
 
-    /// How much longer a pod will run. What it states wins, until it has overrun that.
+    /// How much longer a pod will run. A stated end wins over learned runtimes, until the pod has overrun it.
     pub fn estimate(&self, pod: &Pod, now: i64) -> Estimate {
         match self.end_of(pod, now).filter(|_| !pod.has_overrun(now)) {
             // A pod that is a little late is likely to end soon.

@@ -16,7 +16,7 @@ pub enum VolumeNeed {
     Unshared(Traits, Selector),
 }
 
-/// Objects are keyed by name, or by `namespace/name`.
+/// The storage objects, keyed by name or by `namespace/name`, and the indexes over them.
 #[derive(Clone, Debug, Default)]
 pub struct Storage {
     pub claims: BTreeMap<Text, Claim>,
@@ -31,7 +31,7 @@ pub struct Storage {
     prebound: Tallies<Text>,
     /// The node and the volume choices of each assumed pod that has any.
     assumed: BTreeMap<Uid, (Text, Vec<VolumeChoice>)>,
-    /// The same by claim: the node, and the existing volume if it gets one.
+    /// The volume choices of assumed pods, by claim: the node, and the existing volume if the claim gets one.
     assumed_claims: Tallies<(Text, Option<Text>)>,
     assumed_volumes: Multiset<Text>,
     attachments: BTreeMap<Text, Attachment>,
@@ -45,7 +45,7 @@ pub struct Storage {
     bound_claims: Tallies<Text>,
 }
 
-/// Whom a change of a storage object concerns.
+/// What a change of a storage object affects: some claims, and perhaps the storage that is on offer.
 #[derive(Default)]
 pub(crate) struct Impact {
     pub claims: Vec<Text>,

@@ -3,10 +3,11 @@
 use crate::tree::{Link, ROOT, Tree};
 use crate::{ArcId, Error, Network, Solution};
 
-/// Less any flow, this is still more than any capacity.
+/// The capacity of an arc without an upper bound. Even less any flow, it is more than any real capacity.
 const UNLIMITED: u64 = u64::MAX;
 
-/// A walk along so many runs costs little, however small the network is.
+/// How many jumps between runs are always allowed before the tree is renumbered, so that a small network is not
+/// renumbered all the time.
 const FEW_JUMPS: usize = 1000;
 
 /// Solves one network, as often as its costs change.
@@ -29,7 +30,7 @@ pub struct Solver {
     /// Where the search for an entering arc resumes.
     cursor: usize,
     block: usize,
-    /// How many runs have been walked since the vertices were numbered.
+    /// How many runs of consecutive vertices have been walked since the tree was last renumbered.
     jumps: usize,
 }
 
@@ -146,7 +147,8 @@ impl Solver {
             residual.cost = if is_reversed { arc.cost.wrapping_neg() } else { arc.cost };
             dearest = arc.cost.unsigned_abs().max(dearest);
         }
-        // Dearer than any path. A potential stays within twice this of the root's, a reduced cost below five times.
+        // An artificial arc costs more than any path. A potential stays within twice that cost of the root's, and a
+        // reduced cost below five times that cost.
         let artificial = (i128::from(dearest) + 1) * self.potentials.len() as i128;
         if artificial > i128::from(i64::MAX / 5) {
             return Err(Error::CostOverflow);
@@ -169,7 +171,7 @@ impl Solver {
         while let Some(arc) = self.entering_arc() {
             self.pivot(arc)?;
             pivots += 1;
-            // By now the jumps have cost about as much as this does.
+            // By now, jumping between runs has cost about as much as renumbering does.
             if self.jumps > FEW_JUMPS + self.arcs.len() / 2 {
                 self.renumber();
             }
@@ -177,7 +179,7 @@ impl Solver {
         Some(pivots)
     }
 
-    /// Block search: the worst arc of the next block that has one out of order.
+    /// Block search: the arc with the most negative reduced cost, in the next block that has a negative one.
     fn entering_arc(&mut self) -> Option<usize> {
         let (arcs, mut searched) = (&self.arcs[..self.network.arcs().len()], 0);
         while searched < arcs.len() {
@@ -341,8 +343,9 @@ impl Solver {
     }
 }
 
-/// A vertex that no arc enters sends just its supply, so a capacity of as much is no limit. Left in
-/// place, it would keep a full arc out of the tree, and make moving that supply take many pivots.
+/// Removes the capacities that can never bind. A vertex that no arc enters sends just its supply, so a capacity of as
+/// much is no limit. Left in place, it would keep a full arc out of the tree, and make moving that supply take many
+/// pivots.
 fn lift_idle_bounds(arcs: &[Residual], supplies: &[i128], capacities: &mut [u64]) {
     let mut is_source: Vec<bool> = supplies.iter().map(|&supply| supply > 0).collect();
     for arc in arcs {

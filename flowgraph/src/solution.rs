@@ -4,12 +4,12 @@ use crate::{ArcId, Network};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Solution {
-    /// By arc, in the order that they were added.
+    /// The flow on each arc, in the order in which the arcs were added.
     pub flows: Vec<i64>,
-    /// By vertex, in the order that they were added.
+    /// The potential of each vertex, in the order in which the vertices were added.
     pub potentials: Vec<i64>,
     pub cost: i128,
-    /// The work that this solve took.
+    /// How many pivots this solve took.
     pub pivots: u64,
 }
 

@@ -28,10 +28,10 @@ pub struct Vertex {
 #[derive(Debug)]
 pub struct Tree {
     pub vertices: Vec<Vertex>,
-    /// The thread is a ring.
+    /// Each vertex's successor in the thread. The thread is a ring: the last vertex leads back to the root.
     next: Vec<u32>,
     previous: Vec<u32>,
-    /// A bit for each vertex whose next is not the next number.
+    /// A bit for each vertex that ends a run: its successor in the thread is not the next number.
     run_ends: Vec<u64>,
 }
 
@@ -74,7 +74,7 @@ impl Tree {
         numbers
     }
 
-    /// So many vertices of the thread, from `first` on.
+    /// The `count` vertices of the thread from `first` on, as runs of consecutive numbers.
     pub fn runs(&self, mut first: usize, mut count: usize) -> impl Iterator<Item = Range<usize>> {
         std::iter::from_fn(move || {
             if count == 0 {
@@ -124,7 +124,8 @@ impl Tree {
             let vertex = old.link.parent;
             let (own, own_before) =
                 (self.vertices[vertex as usize], self.previous[vertex as usize]);
-            // Its stretch is what came before its child's, and then what came after.
+            // The new stretch of `vertex` is the part of the old one before its child's subtree, and then the part
+            // after.
             self.join(end, vertex);
             end = before;
             if own.last != old.last {
@@ -149,7 +150,8 @@ impl Tree {
         }
     }
 
-    /// From a vertex up. The root is its own parent.
+    /// Changes the last vertex of the subtree from `old` to `new`, in `vertex` and in its ancestors that have `old`.
+    /// The root is its own parent, so the walk ends there at the latest.
     fn replace_last(&mut self, mut vertex: u32, old: u32, new: u32) {
         while self.vertices[vertex as usize].last == old {
             let above = &mut self.vertices[vertex as usize];

@@ -9,7 +9,7 @@ use model::{
 };
 use rustc_hash::FxHashMap;
 
-/// A pod that names a claim. Those that hold room sort first, and the others by gang.
+/// A pod that names a claim. Pods that hold room sort first, and waiting pods sort by gang.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct User {
     waits: bool,
@@ -34,14 +34,14 @@ struct Assumed {
 /// A claim, with its share of a device unless it has the whole.
 pub type Holder = (Text, Option<Share>);
 
-/// All are keyed by `namespace/name`.
+/// The resource claims and what is derived from them. A claim's key is `namespace/name`.
 #[derive(Clone, Debug, Default)]
 pub struct Claims {
     all: FxHashMap<Text, DeviceClaim>,
     assumed: FxHashMap<Text, Assumed>,
     holders: FxHashMap<DeviceId, Vec<Holder>>,
     users: FxHashMap<Text, BTreeSet<User>>,
-    /// Those of the claims that are not allocated.
+    /// The device selectors of the claims that are not allocated.
     selectors: Multiset<DeviceSelector>,
 }
 
@@ -50,7 +50,7 @@ impl Claims {
         self.all.get(key)
     }
 
-    /// The stored one, or else the assumed one.
+    /// A claim's allocation: the one stored in the API server, or else the one that a plan has assumed.
     pub fn allocation(&self, key: &str) -> Option<&Arc<Allocation>> {
         let stored = self.all.get(key).and_then(|claim| claim.allocation.as_ref());
         stored.or_else(|| Some(&self.assumed.get(key)?.allocation))
@@ -79,15 +79,17 @@ impl Claims {
         self.users.get(key).into_iter().flatten().map(|user| &user.uid)
     }
 
-    /// Whether a claim has devices that it will give up once its pods are gone. The claim controller sees to that.
+    /// Whether a claim will hold no devices once its pods are gone, because it has none or the claim controller will
+    /// deallocate it.
     pub fn ends_with_its_pods(&self, key: &str) -> bool {
         self.get(key).is_none_or(|claim| {
             claim.allocation.is_none() || (claim.has_finalizer() && !claim.consumers.is_empty())
         })
     }
 
-    /// Whether a pod counts the devices of a claim that it names. One placed pod does so for all. Before that,
-    /// each pod does that could be the first to start, and a gang does so once.
+    /// Whether the devices of a shared claim are added to this pod's requests. Once a user of the claim is placed, one
+    /// placed pod counts them for all. Until then any user could start first, so each single pod counts them, and one
+    /// member of each gang.
     pub(super) fn is_counted_by(&self, key: &str, user: &User) -> bool {
         match self.placed_users(key).next() {
             Some(first) => *first == user.uid,
@@ -98,7 +100,7 @@ impl Claims {
         }
     }
 
-    /// The users that are placed, or that wait in one gang, as this one does.
+    /// The users of a claim in the same position as `user`: placed like it, or waiting in the same gang.
     fn peers<'a>(&'a self, key: &str, user: &'a User) -> impl Iterator<Item = &'a Uid> + use<'a> {
         let from = self
             .users
@@ -110,7 +112,7 @@ impl Claims {
             .map(|other| &other.uid)
     }
 
-    /// Counts a user in or out, and returns the others that this may concern.
+    /// Adds or removes a user of a claim. Returns the users that may have begun or ceased to count its devices.
     pub(super) fn count_user(&mut self, key: &Text, user: &User, is_coming: bool) -> Vec<Uid> {
         let was_placed = self.placed_users(key).next().is_some();
         let users = self.users.entry(key.clone()).or_default();
@@ -125,7 +127,7 @@ impl Claims {
         self.peers(key, user).take(2).cloned().collect()
     }
 
-    /// Returns the allocation that the claim has given up, if any, as [`Self::tidy`] does.
+    /// Stores or deletes a claim. Returns the allocation that the claim has given up, if any, as [`Self::tidy`] does.
     pub(super) fn put(&mut self, key: &Text, new: Option<DeviceClaim>) -> Option<Arc<Allocation>> {
         self.edit(key, |claims| {
             for (claim, is_coming) in
@@ -163,7 +165,8 @@ impl Claims {
             .for_each(|one| one.written_at = Some(version.clone()));
     }
 
-    /// An assumed allocation lasts while a pod is placed with it, or a write of it has yet to show.
+    /// Drops a claim's assumed allocation, unless a pod is placed with it or the watch has yet to show its write. A
+    /// stored allocation always replaces it.
     fn drop_outdated(&mut self, key: &Text) {
         let Some(assumed) = self.assumed.get(key) else { return };
         let claim = self.all.get(key);
@@ -176,7 +179,7 @@ impl Claims {
         }
     }
 
-    /// Keeps the holders in step with a change to one claim.
+    /// Applies `edit` to one claim and keeps `holders` in step. Returns the old allocation if the devices changed.
     fn edit(&mut self, key: &Text, edit: impl FnOnce(&mut Self)) -> Option<Arc<Allocation>> {
         let old = self.allocation(key).cloned();
         edit(self);

@@ -27,14 +27,14 @@ pub struct Inventory {
     pools: FxHashMap<PoolKey, Pool>,
     /// The pools by each node that their slices name. `None` stands for slices that name no one node.
     by_node: FxHashMap<Option<Text>, BTreeSet<PoolKey>>,
-    /// Of the devices of all pools.
+    /// How many devices of each kind all pools have together.
     kinds: Multiset<Arc<DeviceKind>>,
 }
 
-/// What a new version of a slice concerns.
+/// The nodes and devices that a change of a ResourceSlice affects.
 #[derive(Default)]
 pub(super) struct Concerned {
-    /// `None` among them stands for all.
+    /// The names of the nodes. A `None` among them stands for all nodes.
     pub nodes: BTreeSet<Option<Text>>,
     pub devices: BTreeSet<DeviceId>,
     pub has_other_kinds: bool,
@@ -61,7 +61,8 @@ impl Inventory {
         pools.flat_map(|pool| &pool.devices).filter(|device| device.reach.includes(node))
     }
 
-    /// The same, with none of them taken. Partitions that only other nodes reach are among them.
+    /// The devices that can be used from a node, as a stock with nothing taken. It includes partitions that only other
+    /// nodes reach, since those use up the same counters.
     pub fn stock(&self, node: &Node) -> Stock<'_> {
         let mut stock = Stock::default();
         for pool in self.pools_of(node).filter(|pool| pool.is_sound) {
@@ -70,7 +71,7 @@ impl Inventory {
         stock
     }
 
-    /// One device, and the partitions of its pool.
+    /// A stock of one device and the partitions in its pool, with nothing taken.
     pub(super) fn stock_around(&self, id: &DeviceId) -> Stock<'_> {
         let mut stock = Stock::default();
         self.pool(id).into_iter().for_each(|pool| stock.add(pool, |device| device.id == *id));
@@ -86,7 +87,7 @@ impl Inventory {
         self.pools_of(node).all(|pool| pool.is_sound || !pool.slices.values().any(is_near))
     }
 
-    /// It need not be on offer.
+    /// Looks a device up, even if its pool is incomplete and so not on offer.
     pub fn device(&self, id: &DeviceId) -> Option<&PoolDevice> {
         self.pool(id)?.devices.iter().find(|device| device.id.name == id.name)
     }
@@ -95,7 +96,7 @@ impl Inventory {
         self.pool(id).is_some_and(|pool| pool.is_sound)
     }
 
-    /// By name.
+    /// All ResourceSlices, in the order of their names.
     pub fn slices(&self) -> impl Iterator<Item = (&Text, &DeviceSlice)> {
         self.slices
             .iter()
@@ -137,7 +138,8 @@ impl Inventory {
         one.unwrap_or_else(whole).times(count)
     }
 
-    /// A device that no slice lists any more counts as the least that its request could take.
+    /// What the devices of an allocation count for. A device that no slice lists any more counts as the least that its
+    /// request could take.
     pub fn counts(&self, spec: Option<&ClaimSpec>, allocation: &Allocation) -> Counts {
         let each = allocation.held().filter_map(|one| match self.device(&one.device) {
             Some(device) => Some(device.kind.counts(one.share.as_ref())),
@@ -180,7 +182,7 @@ impl Inventory {
         sum.resources()
     }
 
-    /// Returns whether that is news.
+    /// Stores or deletes a DeviceClass, and returns whether that changed anything.
     pub(super) fn put_class(&mut self, name: Text, new: Option<DeviceClass>) -> bool {
         if !crate::put(&mut self.classes, name, new) {
             return false;

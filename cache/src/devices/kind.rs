@@ -7,12 +7,12 @@ const WHOLE: u64 = DeviceClass::WHOLE;
 /// Devices that count alike.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct DeviceKind {
-    /// Those that select it, in order. It counts for each of them.
+    /// The DeviceClasses that select such a device, in order. It counts for each of them.
     pub classes: Vec<Text>,
-    /// What all of it counts for: its part of a whole device under each class, and one of each extended
-    /// resource that those serve.
+    /// What one such device counts for when taken entirely: its part of a whole device under each class, and one of
+    /// each extended resource that those classes serve.
     pub whole: Resources,
-    /// Of a shareable one.
+    /// The capacities of a shareable device. `None` if the device cannot be shared.
     pub capacity: Option<Capacities>,
 }
 
@@ -20,7 +20,8 @@ pub struct DeviceKind {
 #[derive(Default)]
 pub struct Counts {
     pub charged: Resources,
-    /// No more than that, and so little that the shares of a device never add up to more than it is.
+    /// What the devices take of their node's room. It is at most `charged`, and small enough that the shares of a
+    /// device never add up to more than the device.
     pub room: Resources,
 }
 
@@ -50,7 +51,7 @@ impl DeviceKind {
         Counts { charged: scaled(most, 1), room: scaled(mean, 0) }
     }
 
-    /// The room that one would take for a request. `None` if it cannot serve that.
+    /// The room that a device of this kind would take for a request. `None` if it cannot serve the request.
     pub(super) fn room_for(&self, request: &DeviceRequest) -> Option<Resources> {
         self.is_of(&request.class).then_some(())?;
         match &self.capacity {
@@ -59,7 +60,7 @@ impl DeviceKind {
         }
     }
 
-    /// How many requests that name no capacity one can serve, up to a thousand.
+    /// How many requests that name no capacity a device of this kind can serve, up to a thousand.
     pub(super) fn default_shares(&self) -> u64 {
         let Some(Capacities(all)) = &self.capacity else { return 1 };
         let fitting =
@@ -68,7 +69,7 @@ impl DeviceKind {
     }
 }
 
-/// In thousandths, rounded down.
+/// The fraction `amount / all`, in thousandths and rounded down.
 pub(super) fn part(amount: u128, all: u128) -> u64 {
     amount.min(all).saturating_mul(WHOLE.into()).checked_div(all).unwrap_or(0) as u64
 }

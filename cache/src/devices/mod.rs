@@ -38,7 +38,7 @@ pub struct Devices {
     stranded: BTreeSet<Text>,
     /// The claims that hold devices of a node and that no pod names, each with that node.
     unused: BTreeMap<Text, Text>,
-    /// By node, the room of those that the claim controller is about to deallocate.
+    /// By node, the room of the unused claims that the claim controller is about to deallocate.
     releasing: BTreeMap<Text, Resources>,
 }
 
@@ -182,8 +182,8 @@ impl Cache {
         }
     }
 
-    /// Counts a pod's old version out of its claims and its new one in. Returns the claims and the other pods
-    /// that this may concern, for [`Self::settle_devices`].
+    /// Replaces a pod's old version by its new one among the users of its claims. Returns the claims and the pods that
+    /// this may affect, for [`Self::settle_devices`].
     pub(crate) fn count_device_users(
         &mut self,
         old: Option<&Entry>,
@@ -234,7 +234,8 @@ impl Cache {
             .for_each(|node| self.count_unused_devices(node));
     }
 
-    /// The devices of a pod that has ended stay taken for a moment, and no job should be tried on them.
+    /// Recounts the devices of a node that are held by claims which no pod names. The devices of a pod that has ended
+    /// stay allocated for a moment, and no job should be tried on them.
     pub(crate) fn count_unused_devices(&mut self, name: &Text) {
         let (Devices { inventory, claims, unused, releasing, .. }, mut sums) =
             (&mut self.devices, [Usage::NONE; 2]);
@@ -281,7 +282,7 @@ impl Cache {
         }
     }
 
-    /// Counts the devices of some nodes anew. `None` among them stands for all.
+    /// Recounts the devices in the allocatable resources of some nodes. A `None` among the names stands for all nodes.
     fn equip(&mut self, names: BTreeSet<Option<Text>>) {
         self.deltas.extend((!names.is_empty()).then_some(Delta::DeviceSupply));
         let nodes: Vec<Node> = if names.contains(&None) {

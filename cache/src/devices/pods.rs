@@ -12,7 +12,7 @@ use super::claims::User;
 use super::kind::Counts;
 use crate::PodState;
 
-/// Of a pod's name, in the name of its claim.
+/// How many bytes of a pod's name go into the name of the claim for its extended resources.
 const MOST_NAME_BYTES: usize = 200;
 
 /// One resource claim of a waiting pod, as far as it bears on where the pod may go.
@@ -152,7 +152,7 @@ impl Devices {
         with_counts(pod, counts)
     }
 
-    /// A quick test that is false for most pods.
+    /// Whether a DeviceClass serves any resource that a pod requests. This quick test is false for most pods.
     fn could_serve(&self, pod: &Pod) -> bool {
         let containers = pod.devices.iter().flat_map(|devices| &devices.extended);
         let mut names = containers
@@ -161,7 +161,7 @@ impl Devices {
         names.any(|name| self.inventory.class_serving(name).is_some())
     }
 
-    /// Without the extended resources that a pod declares itself.
+    /// The least that a claim could count for, without the extended resources that its pod requests already.
     fn least(&self, spec: &ClaimSpec) -> Counts {
         let least = self.inventory.least(spec);
         let is_declared = |name: &Text| {

@@ -11,12 +11,12 @@ use super::kind::{DeviceKind, mean, part};
 #[derive(Clone, Debug, Default)]
 pub(super) struct Pool {
     pub slices: BTreeMap<Text, DeviceSlice>,
-    /// Those of its newest generation.
+    /// The devices of the pool's newest generation.
     pub devices: Vec<PoolDevice>,
-    /// The counters of all its sets, one set after the other.
+    /// The values of the counters of all the pool's counter sets, one set after the other.
     pub counters: Vec<u128>,
-    /// That generation has all its slices, repeats no name and uses no unknown counter. Only then are its
-    /// devices on offer.
+    /// Whether the newest generation has all its slices, repeats no name and uses no unknown counter. Only then are the
+    /// pool's devices on offer.
     pub is_sound: bool,
 }
 
@@ -24,11 +24,11 @@ pub(super) struct Pool {
 pub struct PoolDevice {
     device: Arc<Device>,
     pub kind: Arc<DeviceKind>,
-    /// Its part of a whole device, in thousandths. That of a partition is its mean part of the counters.
+    /// The device's size in thousandths of a whole device. For a partition, its mean part of the counters.
     pub weight: u64,
-    /// What it uses up, by place among the pool's counters.
+    /// The counters that the device consumes: each one's index in the pool's counters, and the amount.
     pub(super) uses: Vec<(usize, u128)>,
-    /// The places of the counter sets that those belong to.
+    /// The index ranges, in the pool's counters, of the counter sets that the device consumes from.
     pub(super) sets: Vec<Range<usize>>,
 }
 
@@ -41,7 +41,7 @@ impl Deref for PoolDevice {
 }
 
 impl Pool {
-    /// Works out all else from the slices. `kind_of` is given a device and its weight.
+    /// Derives the pool's devices, counters and soundness from its slices. `kind_of` is given a device and its weight.
     pub fn review(&mut self, mut kind_of: impl FnMut(&Device, u64) -> Arc<DeviceKind>) {
         let generation = self.slices.values().map(|slice| slice.generation).max();
         let newest = Vec::from_iter(

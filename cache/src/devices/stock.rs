@@ -9,17 +9,17 @@ use super::pool::{Pool, PoolDevice};
 #[derive(Default)]
 pub struct Stock<'a> {
     pub items: Vec<Item<'a>>,
-    /// What is left of the counters of their pools, one pool after the other.
+    /// What is left of the counters of the items' pools, one pool after the other.
     counters: Vec<i128>,
 }
 
 pub struct Item<'a> {
     pub device: &'a PoolDevice,
     first_counter: usize,
-    /// How many results have it whole, and how many have a share.
+    /// How many allocations hold the whole device, and how many hold a share of it.
     wholes: u32,
     shares: u32,
-    /// By those shares, in the order of its capacities.
+    /// What the shares consume of each of the device's capacities, in the order of the capacities.
     consumed: Vec<u128>,
 }
 
@@ -36,7 +36,7 @@ impl Item<'_> {
         if self.wholes > 0 { 0 } else { parts.fold(DeviceClass::WHOLE, u64::min) }
     }
 
-    /// Whether the two have room for the same, now and after any further allocations.
+    /// Whether two devices have room for the same requests, now and after any further allocations.
     pub fn is_like(&self, other: &Self) -> bool {
         self.device.uses.is_empty()
             && other.device.uses.is_empty()
@@ -45,7 +45,7 @@ impl Item<'_> {
                 == (other.wholes, other.shares, &other.consumed)
     }
 
-    /// How many more such shares its capacities hold.
+    /// How many more copies of `share` fit into the device's capacities.
     pub fn copies(&self, share: &Share) -> u64 {
         let all = self.device.capacity.0.iter().enumerate().filter_map(|(at, one)| {
             let left = one.value.saturating_sub(self.consumed.get(at).copied().unwrap_or(0));
@@ -75,7 +75,7 @@ impl<'a> Stock<'a> {
         self.items.iter().position(|item| item.device.id == *device)
     }
 
-    /// Counts a result in or out. A device pays its counters once, however many shares it has.
+    /// Adds or removes one allocation of a device. A device consumes its counters once, however many shares it has.
     pub fn count(&mut self, at: usize, share: Option<&Share>, is_coming: bool) {
         let item = &mut self.items[at];
         let (was_idle, step) = (item.is_idle(), if is_coming { 1 } else { -1 });
@@ -92,7 +92,7 @@ impl<'a> Stock<'a> {
         }
     }
 
-    /// Whether one more result fits: a share, or else the whole device.
+    /// Whether a device has room for one more allocation: `share`, or the whole device if that is `None`.
     pub fn has_room(&self, at: usize, share: Option<&Share>) -> bool {
         let item = &self.items[at];
         let has_capacity = match share {
@@ -107,7 +107,7 @@ impl<'a> Stock<'a> {
         !item.is_idle() || self.counters_of(item).all(|(left, amount)| left >= signed(amount))
     }
 
-    /// Whether results take more of a device or of its counters than there is.
+    /// Whether allocations take more of a device or of its counters than there is.
     pub fn is_overdrawn(&self, at: usize) -> bool {
         let item = &self.items[at];
         (item.wholes > 0 && item.wholes + item.shares > 1)
@@ -151,7 +151,7 @@ impl<'a> Stock<'a> {
     }
 }
 
-/// Capped so far below the limit that no sum of them overflows.
+/// An amount as a signed number, capped so far below the limit that no sum of amounts overflows.
 fn signed(amount: u128) -> i128 {
     amount.min(1 << 100) as i128
 }
