@@ -25,14 +25,14 @@ pub struct Job<'a> {
     pub subject: Subject<'a>,
     pub queue: QueueId,
     pub priority: i32,
-    /// Since when it has waited.
+    /// Since when the job has waited.
     pub since: i64,
     pub never_preempts: bool,
     /// All members that wait, in the order in which they are served.
     pub parts: Vec<Part<'a>>,
     pub missing: MissingMembers<'a>,
     pub anchors: Anchors<'a>,
-    /// What it must have room for in all, beyond its placed members.
+    /// The total resources that the job must have room for beyond its placed members, including its pods to come.
     pub resources: Resources,
     /// The node rules of its members, placed or not, as a guide to those of the pods to come.
     pub member_rules: Vec<&'a NodeRules>,
@@ -59,7 +59,7 @@ pub struct Part<'a> {
     pub pods: u64,
 }
 
-/// Jobs that are alike in this fare alike.
+/// What decides whether a job fits. Jobs with equal signatures fare alike, so one verdict serves for all of them.
 pub type Signature<'a> = (Vec<(Candidate<'a>, u64)>, u32, Resources);
 
 impl Subject<'_> {
@@ -70,7 +70,7 @@ impl Subject<'_> {
         }
     }
 
-    /// Its name in the stored memory.
+    /// The job's name in the stored memory: a pod's UID or a gang's id.
     pub fn name(self) -> Text {
         match self {
             Self::Pod(pod) => pod.uid.0.clone(),
@@ -103,8 +103,8 @@ impl<'a> Job<'a> {
         self.parts.iter().any(|part| part.key.nominated.is_some())
     }
 
-    /// The members to start with: the first in order, or failing that the smallest. Of a part it
-    /// takes no more than `room` says.
+    /// The choices of members that make up the minimum: the first in order, and as a fallback the smallest. Neither
+    /// takes more pods of a part than `room` allows.
     pub fn selections(&self, room: impl Fn(&Part<'a>) -> u64) -> Vec<Vec<Part<'a>>> {
         let has_choice = self.parts.len() > 1
             && self.parts.iter().map(|part| part.pods).sum::<u64>() > self.missing.pods.into();
@@ -131,7 +131,7 @@ impl<'a> Job<'a> {
         self.select(self.parts.clone()).unwrap_or_default()
     }
 
-    /// What those ask for, or its resources if that is more.
+    /// What the [first](Self::first) members request together, or the job's `resources` where those are more.
     pub fn total(&self) -> Resources {
         self.total_of(&self.first())
     }
@@ -142,12 +142,12 @@ impl<'a> Job<'a> {
         total.resources()
     }
 
-    /// How much of a quota it is sure to use, if it asks for `total` in all.
+    /// How much of a quota the job is sure to use, if it requests `total` in all.
     pub fn asks(&self, total: &Resources, quota: &Quota) -> u64 {
         asks(self.parts.iter().map(Part::class), total, quota)
     }
 
-    /// The queues whose guarantee covers it, from its own up.
+    /// The queues whose guarantee covers the job, from its own queue up.
     pub fn guaranteeing_queues(&self, transaction: &Transaction<'_>) -> Vec<QueueId> {
         if !transaction.snapshot.queues.is_guaranteed_anything(self.queue) {
             return Vec::new();
@@ -156,7 +156,7 @@ impl<'a> Job<'a> {
         guaranteeing_queues(transaction, self.queue, |quota| self.asks(&total, quota))
     }
 
-    /// Whether it is too large for its queue even when that is empty.
+    /// Whether the job exceeds a cap of its queue even when the queue is empty.
     pub fn exceeds_a_cap(&self, snapshot: &Snapshot<'_>) -> bool {
         snapshot.queues.caps(self.queue).any(|(_, quota, cap)| {
             let exceeds = |total| self.asks(&total, quota) > cap;
@@ -168,7 +168,8 @@ impl<'a> Job<'a> {
         })
     }
 
-    /// `None` for a job with too much of its own to be like another.
+    /// The job's signature. `None` if placed members tie it to a domain or it lacks certain roles, which a signature
+    /// does not capture.
     pub fn signature(&self, transaction: &Transaction<'a>) -> Option<Signature<'a>> {
         let parts = self.parts.iter().map(|part| (transaction.kind_of(part.candidate), part.pods));
         (self.anchors.is_empty() && self.missing.roles.is_empty())
@@ -210,7 +211,7 @@ pub fn asks<'a>(
     if counts { total.get(&quota.resource) } else { 0 }
 }
 
-/// Of a queue and those above it, the ones whose guarantee covers some more work.
+/// The queues, from `queue` up, whose guarantee covers more work that takes `asks` of each quota.
 pub fn guaranteeing_queues(
     transaction: &Transaction<'_>,
     queue: QueueId,
@@ -228,7 +229,7 @@ pub fn requests(parts: &[Part<'_>]) -> Usage {
     sum
 }
 
-/// Large before small, and those that must be near others last.
+/// Sorts parts for placement: large pods before small ones, and pods with required affinity last.
 pub fn hardest_first(parts: &mut [Part<'_>]) {
     parts.sort_by_key(|part| (!part.key.shape.affinity.is_empty(), Reverse(part.class().size)));
 }

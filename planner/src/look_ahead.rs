@@ -1,8 +1,8 @@
 //! Keeps a plan from starting pods, or evicting for them, if the next plan would evict them.
 //!
-//! Only guarantees can cause that. A pod that goes first within one may be fair game once its queue
-//! has borrowed. So with guarantees, a second round supposes that the plan has taken effect, and the
-//! plan is made again with the pods that it would evict last in the order, or left out.
+//! Only guarantees can cause that. A pod that goes first within a guarantee may become preemptible once its queue has
+//! borrowed. So with guarantees, a second round supposes that the plan has taken effect. The plan is then made again,
+//! with the pods that the second round would evict last in the order or left out.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -60,7 +60,7 @@ pub fn revise(
         steps += plan.work.steps + next.work.steps;
         let evicted = BTreeSet::from_iter(next.victims().map(|(pod, _)| &pod.uid));
         let fleeting = Vec::from_iter(newcomers(plan).filter(|pod| evicted.contains(&pod.uid)));
-        // Members that were placed all the same take their gang along.
+        // If members are still started only to be evicted, all of their gang's new members are left out.
         let gangs = BTreeSet::from_iter(fleeting.iter().filter_map(|pod| pod.gang_key()));
         let members = Vec::from_iter(
             newcomers(plan).filter(|pod| pod.gang_key().is_some_and(|key| gangs.contains(key))),
@@ -90,7 +90,8 @@ fn starters(plan: &Plan) -> impl Iterator<Item = (&Arc<Pod>, &Text)> {
         .chain(plan.placements.iter().map(|one| (&one.pod, &one.node)))
 }
 
-/// Without those that pods have been evicted for already, which get their room whatever follows.
+/// The pods that a plan starts, except earlier nominees: pods have been evicted for those already, so they get their
+/// room whatever follows.
 fn newcomers(plan: &Plan) -> impl Iterator<Item = &Arc<Pod>> {
     starters(plan).map(|(pod, _)| pod).filter(|pod| pod.nominated.is_none())
 }

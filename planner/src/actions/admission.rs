@@ -1,10 +1,10 @@
-//! Who, and then where.
+//! Admission: decides which jobs may start, and then has the flow say where.
 //!
-//! A dry run of the job order decides who may start. It knows guarantees, caps, fair shares and gangs,
-//! and takes the free room as one sum. One flow then places all that was admitted, and a second places
-//! other single pods in the room that the first leaves. Both see held room as taken.
+//! A dry run of the job order decides who may start. It knows guarantees, caps, fair shares and gangs, and takes the
+//! free room as one sum. One flow then places all that was admitted, and a second places other single pods in the room
+//! that the first leaves. Both see held room as taken.
 //!
-//! Only the flow's hints outlast this. The jobs are then served for real, and each placement is checked again.
+//! Only the flow's hints outlast admission. The jobs are then served for real, and each placement is checked again.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -25,7 +25,7 @@ use crate::placement::gang::{self, fit};
 use crate::round::Round;
 use crate::state::class::{Candidate, Class};
 
-/// The flow chooses among about so many times the pods that there is room for.
+/// The flow chooses among about this many times as many pods as there is room for.
 const CHOICE: u64 = 8;
 
 /// Reads as many jobs from the cursors as give the flow a choice. Returns `None` if no size class has
@@ -51,7 +51,7 @@ pub fn read_candidates<'a>(round: &mut Round<'a>, cursors: &mut [Cursor<'a>]) ->
     for cursor in &mut open {
         let class = &round.snapshot.index.jobs.classes[cursor.id];
         let mut waiting = class.members.iter().map(|member| member.pods);
-        // Neither the room nor the backlog is counted further than the other reaches.
+        // Room and waiting pods are counted in step, so that the count stops when the smaller of the two runs out.
         let (mut room, mut pods) = (0_u64, 0_u64);
         for (_, more) in cursor.floor.rooms(&round.transaction) {
             room = room.saturating_add(more.saturating_mul(times));
@@ -83,7 +83,7 @@ pub struct Admitted<'a> {
     pub spare: Vec<Demand<'a>>,
 }
 
-/// Decides who of some tasks may start, and has the flow place them. Leaves the round as it was.
+/// Decides which of `tasks` may start, and returns the flow's placement hints for them. Rolls the transaction back.
 pub fn find_hints<'a>(round: &mut Round<'a>, tasks: &[Task]) -> Hints<'a> {
     let (checkpoint, mut hints) = (round.transaction.checkpoint(), Hints::default());
     let Admitted { first, spare } = admit(round, tasks, &mut hints);
@@ -101,7 +101,8 @@ pub fn find_hints<'a>(round: &mut Round<'a>, tasks: &[Task]) -> Hints<'a> {
     hints
 }
 
-/// Leaves in the transaction the quota of the admitted pods, and the members that it has pinned.
+/// The dry run of the job order. It leaves in the transaction the quota of the admitted pods, and the members of the
+/// gangs that it has placed ahead of the flow.
 pub fn admit<'a>(round: &mut Round<'a>, tasks: &[Task], hints: &mut Hints<'a>) -> Admitted<'a> {
     let mut dry_run = DryRun::new(round, tasks);
     tasks.iter().for_each(|&task| dry_run.enqueue(task));
@@ -121,7 +122,7 @@ pub fn admit<'a>(round: &mut Round<'a>, tasks: &[Task], hints: &mut Hints<'a>) -
     dry_run.finish(hints)
 }
 
-/// Numbers the sets of some parts by what a pod costs of the room, and then by age.
+/// Ranks the pod sets of `parts`: first by what one pod costs of the scarce resources, and then by age.
 fn cheapest_first(round: &Round<'_>, parts: &[Part<'_>], room: &[u128]) -> FxHashMap<usize, i64> {
     let (classes, kinds): (Vec<_>, Vec<_>) = fit::by_class(parts)
         .map(|(candidate, pods)| (candidate.class.id, (&candidate.class.needs[..], pods)))
@@ -144,10 +145,10 @@ struct DryRun<'r, 'a> {
     room: Option<Vec<u128>>,
     /// By class, at most how many more of its pods could be placed.
     copies: BTreeMap<&'a Class<'a>, u64>,
-    /// By set, how many pods are admitted. It has the sets that may start without waiting for others.
+    /// By pod set, how many pods are admitted. Only the sets that may start without waiting for others have an entry.
     admitted: BTreeMap<usize, usize>,
-    /// By set, its place among the sets that are cheapest and then oldest. Each queue offers its pods in
-    /// that order, as the flow would choose among them. It is empty unless only single pods compete.
+    /// By pod set, its rank from [`cheapest_first`]. Each queue offers its pods in that order, as the flow would choose
+    /// among them. Empty unless several queues compete with single pods only.
     places: FxHashMap<usize, i64>,
     top_priority: Option<i32>,
 }
@@ -281,8 +282,9 @@ impl<'r, 'a> DryRun<'r, 'a> {
         }
     }
 
-    /// A flow cannot keep members in one domain. So they are placed before it, and it fills the room
-    /// around them. Below the top priority, that would take room from pods that go first.
+    /// Places a gang with a topology constraint before the flow, which cannot keep members in one domain and so fills
+    /// the room around them. Only the round's top priority gets this: a lower one would take room from pods that go
+    /// first.
     fn pin(&mut self, id: usize, job: &Job<'a>, hints: &mut Hints<'a>) {
         let checkpoint = self.round.transaction.checkpoint();
         if Some(job.priority) == self.top_priority
@@ -301,7 +303,8 @@ impl<'r, 'a> DryRun<'r, 'a> {
             .and_modify(|copies| *copies -= pods);
     }
 
-    /// A cap that counts only on some nodes is left to the checks of each placement.
+    /// Whether `requests` fit the remaining room and the queue's caps. A cap that counts only on some nodes is left to
+    /// the checks of each placement.
     fn allows(&self, queue: QueueId, requests: &Resources) -> bool {
         let has_room = |room: &Vec<u128>| {
             self.round

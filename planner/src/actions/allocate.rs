@@ -16,9 +16,9 @@ use crate::state::transaction::Transaction;
 #[derive(Default)]
 pub struct Allocate<'a> {
     pub hints: Hints<'a>,
-    /// By kind of candidate. `None` for one that fits nowhere.
+    /// The best nodes for each kind of candidate. `None` for a kind that fits nowhere.
     finders: BTreeMap<Candidate<'a>, Option<Finder>>,
-    /// By set of members that keep close together: the nodes around the last one that was placed.
+    /// By pod set with a topology constraint: the nodes around the member that was placed last.
     nearby: BTreeMap<usize, (Finder, Vec<NodeId>)>,
     /// The gangs that fit nowhere.
     misfits: BTreeSet<Signature<'a>>,
@@ -43,7 +43,7 @@ impl<'a> Allocate<'a> {
         hinted
     }
 
-    /// Starts a single pod on the best node for it alone. It gives the job back if it cannot.
+    /// Starts a single pod on the best node for it alone. Returns the job if the pod could not be placed.
     pub fn start_pod(&mut self, round: &mut Round<'a>, job: Job<'a>) -> Option<Job<'a>> {
         let (checkpoint, all) =
             (round.transaction.checkpoint(), round.sets[job.parts[0].candidate.set].part());
@@ -54,7 +54,7 @@ impl<'a> Allocate<'a> {
         if !is_placed {
             return Some(job);
         }
-        // The job shares its gang's anchors, which would have to be copied.
+        // The job shares its gang's anchors through an `Rc`. Dropping it first saves `confirm` from copying them.
         drop(job);
         round.confirm(checkpoint, false);
         None
@@ -115,8 +115,9 @@ impl<'a> Allocate<'a> {
         is_placed
     }
 
-    /// The flow does not know which nodes are proven, so a gang leaves its hints if it can do without the others.
-    /// Returns whether it followed them, or `None` if it is not placed.
+    /// Places a gang by the flow's hints, unless they use unproven nodes and the gang also fits on proven ones: the
+    /// flow does not know which nodes are proven. Returns whether the hints were followed, or `None` if the gang is not
+    /// placed.
     fn place_as_hinted_or_proven(
         &mut self,
         transaction: &mut Transaction<'a>,
@@ -182,7 +183,8 @@ impl<'a> Allocate<'a> {
         })
     }
 
-    /// Choosing a domain takes a look at every node with room, so a set fills the one that it is in first.
+    /// Places one pod with a topology constraint. Choosing a domain takes a look at every node with room, so a pod set
+    /// first fills the domain that it is in.
     fn place_close(
         &mut self,
         transaction: &mut Transaction<'a>,

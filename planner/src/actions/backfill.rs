@@ -31,7 +31,7 @@ const MOST_WEIGHED: usize = 128;
 pub struct Filler<'a> {
     pub cursor: usize,
     pub job: JobId,
-    /// `None` for a gang.
+    /// The pod to start. `None` for a gang.
     pod: Option<&'a Arc<Pod>>,
     pub ends: End,
     gain: f64,
@@ -62,8 +62,8 @@ pub fn fillers<'a>(round: &Round<'a>, cursors: &[Cursor<'a>]) -> Vec<Filler<'a>>
         let most = most.div_ceil(chosen.len().max(1));
 
         let mut weigh = |job, pod, since: i64, ends: End| {
-            // The slowdown that it has reached: how many times its runtime it takes from arrival to end. A job of
-            // unknown runtime is weighed too, or those that state one could keep it waiting for ever.
+            // The gain is the job's slowdown so far: the time from its arrival to its end, over its runtime. A job of
+            // unknown runtime is weighed too, or jobs that state one could keep it waiting for ever.
             let end = if ends == End::Unknown { latest } else { ends.time() };
             let gain =
                 end.saturating_sub(since) as f64 / end.saturating_sub(snapshot.now).max(1) as f64;
@@ -168,8 +168,8 @@ pub fn in_turn<'a>(round: &mut Round<'a>, allocate: &mut Allocate<'a>, job: &Job
     false
 }
 
-/// It takes held room before other room, which longer jobs could use, and then the place that the flow has
-/// for it. Packing keeps an overrun to few nodes.
+/// Starts one pod as backfill. It tries held room first, since longer jobs could use the rest, then the flow's hint,
+/// then any other node. Packing keeps an overrun to few nodes.
 fn start_pod<'a>(
     round: &mut Round<'a>,
     allocate: &mut Allocate<'a>,
@@ -201,7 +201,8 @@ fn start_pod<'a>(
     is_placed
 }
 
-/// An estimate counts only if it comes from pods that are like this one, and if its job has told no lie.
+/// When a pod that starts now would end. An estimate counts only if it comes from similar pods, and no stated runtime
+/// of the pod's job has proved false.
 fn end_of(snapshot: &Snapshot<'_>, queue: QueueId, pod: &Pod) -> End {
     let (estimate, sure) =
         (snapshot.estimate(pod, Some(queue)), snapshot.sure_end(pod, Some(queue)));
@@ -213,7 +214,7 @@ fn end_of(snapshot: &Snapshot<'_>, queue: QueueId, pod: &Pod) -> End {
     ends.min_by_key(|ends| ends.time()).unwrap_or(End::Unknown)
 }
 
-/// Of some pods that start together.
+/// When the last of some pods that start together would end.
 fn latest_end<'p>(
     snapshot: &Snapshot<'_>,
     queue: QueueId,
@@ -227,7 +228,8 @@ fn latest_end<'p>(
     ends.unwrap_or(End::Unknown)
 }
 
-/// `None` unless nothing could keep the holder from evicting the pod, with all its siblings.
+/// From when a restartable pod could be evicted to give held room back. `None` if anything could keep the holder from
+/// evicting it together with its siblings.
 fn on_demand(transaction: &Transaction<'_>, queue: QueueId, pod: &Pod) -> Option<End> {
     let snapshot = transaction.snapshot;
     let may_borrow = snapshot.is_restartable(pod, Some(queue))

@@ -17,21 +17,21 @@ type Members<'a> = Box<dyn Iterator<Item = &'a Member> + 'a>;
 pub struct Cursor<'a> {
     pub id: SizeClassId,
     pub floor: Floor<'a>,
-    /// What could help the jobs that it has not handed out.
+    /// What could help the jobs that the cursor has not handed out.
     pub wait: Wait,
-    /// It has left some jobs to the next round.
+    /// The cursor has left some jobs to the next round.
     pub is_postponed: bool,
-    /// Its floor could get nothing at some point of the round.
+    /// At some point of the round, the size class's floor could neither start, nor preempt, nor get a hold.
     pub is_stuck: bool,
     members: Peekable<Members<'a>>,
 }
 
 impl<'a> Cursor<'a> {
-    /// One for each size class that is active or has active jobs.
+    /// A cursor for each size class that is active or has active jobs.
     pub fn all(round: &mut Round<'a>) -> Vec<Self> {
         let (jobs, agenda) = (&round.snapshot.index.jobs, round.agenda);
         let mut active = BTreeMap::<SizeClassId, Vec<&Member>>::new();
-        // A job is explained only as a round has just found it.
+        // Jobs to be explained are served too, so that their reasons describe what this round has found.
         let is_whole = |class| agenda.tries_all || jobs.active_classes.contains_key(&class);
         for (class, member) in
             jobs.active.union(&agenda.explained).filter_map(|&job| jobs.member(job))
@@ -83,7 +83,7 @@ impl<'a> Cursor<'a> {
         self.members.next();
     }
 
-    /// At least as good as that of any of its jobs.
+    /// A rank at least as good as that of any job of the size class.
     pub fn rank(&self, round: &Round<'_>) -> Rank {
         let guarantee =
             rank::depth(round.snapshot.queues, &self.floor.guaranteeing_queues(&round.transaction));

@@ -16,7 +16,7 @@ use crate::timeline::{END, End, FIRST_HOLD, NOW};
 pub struct Floor<'a> {
     pub key: &'a SizeKey,
     pub candidate: Candidate<'a>,
-    /// What its pods ask for together.
+    /// What the floor's pods request together.
     pub total: Resources,
 }
 
@@ -46,7 +46,7 @@ impl<'a> Floor<'a> {
         Self { candidate: Candidate { ends, ..self.candidate }, ..self.clone() }
     }
 
-    /// Whether it says nothing about its jobs, so that each must be tried.
+    /// Whether the floor says nothing about the jobs of its size class, so that each must be tried.
     pub fn is_void(&self) -> bool {
         self.key.pods == 0 || self.key.node_rules.is_none()
     }
@@ -61,14 +61,15 @@ impl<'a> Floor<'a> {
                 && self.is_held_by(transaction.snapshot, self.rooms(transaction)))
     }
 
-    /// The nodes that could take some of its pods, each with how many at most.
+    /// The nodes that could take some of the floor's pods, each with how many at most.
     pub fn rooms(&self, transaction: &Transaction<'a>) -> impl Iterator<Item = (NodeId, u64)> {
         transaction
             .nodes_with_room(self.candidate)
             .map(|node| (node, transaction.most_room(self.candidate, node)))
     }
 
-    /// Whether some nodes hold all its pods, if each has the room for so many. It asks for no more than it needs.
+    /// Whether one domain has room for all the floor's pods, given how many each node could take. It stops reading
+    /// `rooms` as soon as the answer is yes.
     pub fn is_held_by(
         &self,
         snapshot: &Snapshot<'_>,
@@ -93,7 +94,7 @@ impl<'a> Floor<'a> {
             && snapshot.queues.caps(self.key.queue).any(|(_, quota, cap)| self.asks(quota) > cap)
     }
 
-    /// The queues whose guarantee could cover one of its jobs, from their own up.
+    /// The queues whose guarantee could cover a job of the size class, from its own queue up.
     pub fn guaranteeing_queues(&self, transaction: &Transaction<'_>) -> Vec<QueueId> {
         let queues = transaction.snapshot.queues;
         let has_guarantee = |&queue: &QueueId| {

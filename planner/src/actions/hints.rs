@@ -12,16 +12,16 @@ use crate::state::transaction::Transaction;
 pub struct Hints<'a> {
     /// By class: the nodes in the order of the assignment, and how many are used up.
     by_class: FxHashMap<usize, (Vec<NodeId>, usize)>,
-    /// By set, how many of its pods will have been placed when all its admitted ones are.
+    /// By pod set, how many of its pods will have been placed once all its admitted pods are.
     pub admitted: FxHashMap<usize, usize>,
-    /// By gang, the places that the flow has left to the members of one with a topology constraint.
+    /// By gang with a topology constraint, the nodes that its members were given before the flow ran.
     pub pinned: BTreeMap<usize, Vec<(Candidate<'a>, NodeId)>>,
 }
 
 #[derive(PartialEq)]
 pub enum Hinted {
     Placed,
-    /// The next place is no good for this pod now, and may be for another or later.
+    /// The next hinted node does not take this pod now. The hint is kept, as it may suit another pod or a later try.
     Blocked,
     NoneLeft,
 }
@@ -62,7 +62,7 @@ impl<'a> Hints<'a> {
         Hinted::NoneLeft
     }
 
-    /// Uses up hints only if `attempt` succeeds. It may follow those of these classes.
+    /// Runs `attempt`, and restores the hints that it used if it fails. It may only follow the hints of `classes`.
     pub fn attempt<'c>(
         &mut self,
         classes: impl Iterator<Item = &'c Class<'c>>,

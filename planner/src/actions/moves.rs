@@ -8,9 +8,10 @@ use crate::index::size_class::SizeClassId;
 use crate::round::Round;
 use crate::state::snapshot::Snapshot;
 
-/// Once searches for moves have failed for so many steps, a round leaves the others to the next.
+/// Once failed searches for moves have taken this many steps, a round leaves further searches to the next round.
 const MOST_STEPS: u64 = 2_000_000;
-/// A search that fails looks at every node, and the next job of a size class will hardly fare better.
+/// How many searches for moves may fail for one size class in a round. A failed search looks at every node, and the
+/// next job of the class will hardly fare better.
 const MOST_FAILURES_PER_CLASS: u32 = 2;
 
 /// The searches for moves that have failed in a round.
@@ -21,7 +22,8 @@ pub struct Failures {
 }
 
 impl Failures {
-    /// Whether to search for a job that asks for `total`. Moves add no room, so that must be free in sum.
+    /// Whether to search for moves for a job that requests `total`. Moves add no room, so the cluster as a whole must
+    /// have that much free.
     pub fn allow(
         &self,
         snapshot: &Snapshot<'_>,

@@ -24,14 +24,14 @@ pub struct Outcome {
     pub tried_classes: Vec<(SizeClassId, Wait)>,
     /// The size classes for which a hold does not pay before some time.
     pub declined: BTreeMap<SizeClassId, i64>,
-    /// These stay active. Some may have been tried too, before other jobs' gains.
+    /// The jobs that are left to the next round, and so stay active. Some were tried too, before other jobs gained.
     pub postponed: Vec<JobId>,
     pub postponed_classes: BTreeSet<SizeClassId>,
-    /// It has left out jobs that the unfinished rounds before it had not tried either.
+    /// The round ran out of budget, and left out jobs that the unfinished rounds before it had not tried either.
     pub has_stopped: bool,
     /// The jobs whose reasons are in the plan, in order.
     pub explained: Vec<JobId>,
-    /// In order.
+    /// The room that the plan reserves, sorted.
     pub reserved: Vec<Reserved>,
     /// A job that still waits may have the right to evict one that the plan starts.
     pub is_contested: bool,
@@ -69,7 +69,7 @@ impl Outcome {
         (round.plan.work.jobs, round.plan.work.steps) =
             (round.entered.len(), round.snapshot.budget.spent());
 
-        // A job that has not had its turn might start on it, and so has no reason to wait yet.
+        // A job that has not had its turn might still start, and so has no reason to wait yet.
         let has_had_its_turn = |id: &JobId| match round.entered.contains_key(id) {
             true => postponed.binary_search(id).is_err(),
             false => jobs.class_of(*id).is_none_or(|class| !postponed_classes.contains(&class)),
@@ -92,7 +92,8 @@ impl Outcome {
     }
 }
 
-/// Adds to what the actions have found the queueing hints of the rules that could have rejected a task.
+/// What could help a task that still waits: what the actions have found, and the queueing hints of the rules that could
+/// have rejected it.
 fn wait_of(round: &Round<'_>, task: Task) -> Wait {
     let (mut wait, counters) = (Wait::default(), round.transaction.counters());
     if let Task::Gang(gang) = task {

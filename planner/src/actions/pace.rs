@@ -12,9 +12,9 @@ pub struct Pace<'a> {
     budget: &'a Budget,
     half: u64,
     limit: u64,
-    /// It has finished something that the earlier rounds had not. Until then it does not stop.
+    /// The round has served a job that the unfinished rounds before it had not. Until then it does not stop.
     has_advanced: bool,
-    /// It has left out something that they had not tried either.
+    /// The round has left out a job that the unfinished rounds before it had not tried either.
     pub has_stopped: bool,
 }
 
@@ -27,7 +27,7 @@ impl<'a> Pace<'a> {
         Self { agenda: round.agenda, budget, half, limit, has_advanced: false, has_stopped: false }
     }
 
-    /// Whether to leave something to the next round that was last tried in the round with this number.
+    /// Whether to leave a job or a size class to the next round. `tried` is the number of the round that last tried it.
     pub fn postpones(&mut self, tried: u64) -> bool {
         if !self.is_pressed() {
             return false;
@@ -46,7 +46,8 @@ impl<'a> Pace<'a> {
         self.has_advanced |= self.is_new(tried);
     }
 
-    /// A round that must serve every job gives up the searches for victims and holds instead.
+    /// Whether searches for victims and holds may go on. A round that must serve every job cannot stop when its budget
+    /// is used up, and gives up those searches instead.
     pub fn allows_searches(&self) -> bool {
         self.agenda.may_stop || self.budget.spent() < self.limit
     }

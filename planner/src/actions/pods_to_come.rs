@@ -10,7 +10,7 @@ use crate::placement::gang::{self, to_come};
 use crate::round::Round;
 use crate::state::transaction::Checkpoint;
 
-/// For so many seconds after a member has come, the next may be right behind it.
+/// For this many seconds after a gang member has arrived, the next one is expected at any moment.
 const ARRIVAL_GAP: i64 = 60;
 
 /// Whether room is still kept for a gang's pods to come, which it is while they keep coming.
@@ -35,8 +35,8 @@ fn last_arrival(pending: &PendingGang<'_>, now: i64) -> i64 {
     arrivals.chain(pending.awaits_pods.then_some(pending.since)).max().unwrap_or(i64::MIN).min(now)
 }
 
-/// Gives a started gang's waiting members the room that it is owed, and withholds the rest. It
-/// passes over the sets that `may_serve` rules out.
+/// Gives a started gang's waiting members the room that the gang is owed, and withholds the rest for its pods to come.
+/// Skips the pod sets that `may_serve` rules out.
 pub fn keep_room<'a>(
     round: &mut Round<'a>,
     preempt: &mut Preempt<'a>,
@@ -66,8 +66,9 @@ pub fn keep_room<'a>(
     record(round, job, checkpoint);
 }
 
-/// A group may ask for more than its pods ever will. So while none of them waits, short work may use the
-/// room: at first only work that ends within the gap, and then any that ends before the room would lapse.
+/// Opens the room withheld for a gang's pods to come to backfill while none of its pods waits, since a group may ask
+/// for more than its pods ever will. At first a pod must end within [`ARRIVAL_GAP`] of the last arrival, and later
+/// before the room would lapse.
 fn lend_surplus(round: &mut Round<'_>, id: usize, checkpoint: Checkpoint) {
     let (pending, now) = (&round.gangs[id].pending, round.snapshot.now);
     if pending.owed.is_some()

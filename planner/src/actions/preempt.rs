@@ -32,10 +32,10 @@ const THOROUGH_STEPS: u64 = 100_000_000;
 pub struct Preempt<'a> {
     /// How many preemptions of this round are new.
     pub begun: usize,
-    /// How many more the rate limit allows.
+    /// How many more preemptions the rate limit allows.
     allowance: i64,
     steps: u64,
-    /// Jobs for which no evictions help, by their priority and queue too, with what could change that.
+    /// The kinds of job that no evictions help, by signature, priority and queue, each with what could change that.
     hopeless: BTreeMap<(Signature<'a>, i32, QueueId), Wait>,
     failed_moves: Failures,
 }
@@ -314,15 +314,15 @@ impl<'a> Preempt<'a> {
     }
 }
 
-/// A later job's victims may free enough for an earlier job too, whose own can then stay.
-/// Returns whether any do.
+/// Takes back the evictions that have become needless, since a later job's victims may free enough for an earlier job
+/// too. Returns whether any victim was spared.
 pub fn spare_victims(round: &mut Round<'_>) -> bool {
     if round.plan.preemptions.len() < 2 {
         return false;
     }
     let (snapshot, victims) =
         (round.snapshot, BTreeSet::from_iter(round.plan.victims().map(|(pod, _)| &pod.uid)));
-    // The members of a gang that goes whole can only stay together.
+    // The members of a gang that is evicted whole can only be spared together.
     let mut units = BTreeMap::<_, Vec<RunningPod<'_>>>::new();
     let mut seen = BTreeSet::new();
     for running in round
@@ -393,14 +393,15 @@ fn is_allowed(round: &Round<'_>) -> bool {
     round.snapshot.policy.preemption.enabled && round.snapshot.cache.budgets().is_some()
 }
 
-/// What other jobs' victims leave over is handed out at once, or it could bring on more evictions later.
+/// Whether a job could gain from a preemption: by a guarantee, by priority, or from room that other jobs' victims leave
+/// over. Such room is handed out at once, or it could bring on more evictions later.
 fn has_rights(round: &Round<'_>, priority: i32, guaranteeing: &[QueueId]) -> bool {
     !guaranteeing.is_empty()
         || !round.plan.preemptions.is_empty()
         || round.snapshot.lowest_priority().is_some_and(|lowest| lowest < priority)
 }
 
-/// How many pods of a floor a node would hold without all that its jobs could evict.
+/// How many pods of a floor a node would hold if every pod that the size class could evict were gone.
 fn room_without_victims<'a>(
     transaction: &Transaction<'a>,
     victims: &Preemptible<'_, 'a>,
@@ -419,9 +420,9 @@ fn room_without_victims<'a>(
     })
 }
 
-/// The queues of a job whose guarantee could never cover it, if a higher priority waits in another
-/// queue. Were the job to evict pods within that guarantee, the other could evict it in turn, and
-/// those pods take their room back, without end.
+/// The job's own queues in which it must not evict guaranteed pods. While a higher priority waits in another queue,
+/// these are the ones whose guarantee could never cover the job. Otherwise the job could evict such pods, be evicted by
+/// the higher priority, and see those pods take their room back, without end.
 fn protecting(round: &Round<'_>, job: &Job<'_>) -> Vec<QueueId> {
     let (queues, classes) = (round.snapshot.queues, &round.snapshot.index.jobs.classes);
     let is_rival = |priority: i32, queue: QueueId| priority > job.priority && queue != job.queue;

@@ -19,9 +19,9 @@ pub fn rank(round: &Round<'_>, task: Task, precedence: Precedence) -> Rank {
                 precedence,
             };
         }
-        // With preemption on, a gang mended ahead of its betters would only be evicted by them.
+        // With preemption on, a gang that is mended ahead of higher-ranked jobs would only be evicted by them.
         Precedence::Mending => !snapshot.policy.preemption.enabled,
-        // Its own evictions can bring other jobs within a guarantee, and so ahead of it.
+        // A nominee's own evictions can bring other jobs within a guarantee, which would put them ahead of it.
         Precedence::Nominated => snapshot.queues.has_guarantees,
         Precedence::PodsToCome | Precedence::FirstHold | Precedence::Hold(_) | Precedence::None => {
             false
@@ -36,7 +36,7 @@ pub fn rank(round: &Round<'_>, task: Task, precedence: Precedence) -> Rank {
     Rank { guarantee: depth(snapshot.queues, &guaranteeing), priority, precedence }
 }
 
-/// Of the lowest of the queues whose guarantee covers a job.
+/// The depth of the lowest of the queues whose guarantee covers a job, or 0 if there is none.
 pub fn depth(queues: &Queues, guaranteeing: &[QueueId]) -> Reverse<usize> {
     Reverse(queues.all[guaranteeing.first().copied().unwrap_or(ROOT)].depth)
 }
@@ -65,7 +65,7 @@ pub fn precedence(round: &Round<'_>, task: Task) -> Precedence {
     } else if has_members && !gang.to_come.is_empty() {
         Precedence::PodsToCome
     } else if has_members {
-        // Its extra members get their turns only after its own.
+        // A gang's extra members get their turns only after the gang's own, so it takes their best precedence.
         round
             .sets_of(task)
             .map(|set| precedence(round, Task::Set(set)))

@@ -6,10 +6,10 @@
 use crate::index::room::Need;
 
 const ITERATIONS: u32 = 32;
-/// How strongly a price answers to over- or underuse at first.
+/// How strongly a price reacts to overuse or underuse in the first iteration.
 const STEP: f64 = 8.0;
 
-/// Of each kind of pod, given with its needs and its number. `room` is by column.
+/// The cost of one pod of each kind. A kind is given as its needs and its number of pods, and `room` by column.
 pub fn costs(kinds: &[(&[Need], u64)], room: &[u128]) -> Vec<f64> {
     let part = |needs: &[Need], column: usize| {
         let amount = needs.iter().find(|need| need.0 == column).map_or(0, |need| need.1);

@@ -47,13 +47,14 @@ struct Service<'a> {
     pace: Pace<'a>,
     /// The jobs that are served whatever the budget.
     reserving: BTreeSet<Task>,
-    /// Those that got nothing, and might once others have. Each has the gains of the round at that time.
+    /// The items that got nothing, and might once other jobs have. Each has the round's gains at the time of its turn.
     retries: Vec<(Item, Option<Gains>)>,
     postponed: BTreeSet<Task>,
-    /// Those that have had a turn, each with the [progress](Self::progress) of the round before its first.
+    /// The jobs and size classes that have had a turn, each with the round's [progress](Self::progress) before its
+    /// first.
     served: BTreeMap<Waiter, usize>,
     has_admitted: bool,
-    /// `None` until some room is held.
+    /// The candidates for backfill. `None` until some room is held.
     fillers: Option<Vec<Filler<'a>>>,
 }
 
@@ -129,12 +130,12 @@ impl<'a> Service<'a> {
         (self.round.plan.placements.len(), self.round.plan.preemptions.len())
     }
 
-    /// The gains, without the preemptions that only renew those of the last round.
+    /// How many placements and new preemptions the plan has. Preemptions renewed from the last round do not count.
     fn progress(&self) -> usize {
         self.round.plan.placements.len() + self.actions.preempt.begun
     }
 
-    /// Serves all that have got nothing so far again, and returns whether any gained.
+    /// Serves again every job that has got nothing so far, and returns whether any gained.
     fn retry_all(&mut self, ended: &mut dyn FnMut(&str)) -> bool {
         let before = self.gains();
         self.retries.iter_mut().for_each(|(_, gains)| *gains = None);
@@ -205,7 +206,8 @@ impl<'a> Service<'a> {
         before != self.gains()
     }
 
-    /// A nominee may have to be near another that was served after it, and no other job must get its room meanwhile.
+    /// Queues the nominees that got nothing for another turn. One may need to be near a nominee that was served after
+    /// it, and no other job must get its room meanwhile.
     fn retry_nominees(&mut self) {
         let (gains, round) = (Some(self.gains()), &self.round);
         let is_nominee = |item| matches!(item, Item::Task(task) if precedence(round, task) == Precedence::Nominated);
@@ -233,7 +235,8 @@ impl<'a> Service<'a> {
         self.fillers = Some(fillers);
     }
 
-    /// A job is read only if the floor of its size class could start. It then gets its usual turn too.
+    /// Tries one candidate for backfill. Its job is read only if the floor of its size class could start, and then gets
+    /// its usual turn too.
     fn backfill(&mut self, at: usize, ranked: Rank) {
         let Some(filler) = self.fillers.as_ref().map(|fillers| fillers[at]) else { return };
         let floor = self.cursors[filler.cursor].floor.ending(filler.ends);
@@ -305,8 +308,8 @@ impl<'a> Service<'a> {
         self.served.entry(waiter).or_insert(progress);
     }
 
-    /// A job that has had a turn gets the rest of its turns, unless the round has made progress since.
-    /// Otherwise every round could stop at the same point.
+    /// Whether a job that has had a turn must get the rest of its turns despite the budget. It must unless the round
+    /// has made progress since, or every round could stop at the same point.
     fn must_go_on(&self, waiter: Waiter) -> bool {
         self.served.get(&waiter) == Some(&self.progress())
     }
@@ -377,7 +380,7 @@ impl<'a> Service<'a> {
         }
     }
 
-    /// `None` if nothing is left of an item.
+    /// The queue of an item and its entry in the job order. `None` if nothing is left of the item to serve.
     fn entry(&mut self, item: Item, pass: Pass) -> Option<(QueueId, Entry<'a, Item>)> {
         let round = &self.round;
         let (queue, age, rank) = match item {

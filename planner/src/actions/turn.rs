@@ -25,7 +25,7 @@ pub enum Next {
     Continue(Pass),
     /// The gang has its minimum, now or after evictions, so that its extra members may have their turns.
     Members,
-    /// It got nothing, and might once others have.
+    /// The job got nothing, and might once other jobs have.
     Retry,
     Done,
 }
@@ -38,7 +38,7 @@ pub struct Actions<'a> {
     pub may_search: bool,
     /// Deferred pods are served only once no other job can gain.
     pub serves_deferred: bool,
-    /// By set, how many pods the plan had when its next hint was last found blocked.
+    /// By pod set, how many placements the plan had when the set's next hint was last found blocked.
     parked_at: BTreeMap<usize, usize>,
     /// The sets of which one pod has gone ahead of the hints, and their queues.
     gone_ahead: BTreeSet<usize>,
@@ -155,7 +155,7 @@ impl<'a> Actions<'a> {
         }
         let is_served = match self.allocate.start_pod(round, job) {
             None => true,
-            // The head has not had its chance of a hold if another pod went.
+            // Backfill may have started another pod of the set, so the set's first pod has yet to be tried for a hold.
             Some(job) if backfill::in_turn(round, &mut self.allocate, &job) => {
                 return Some(Next::Continue(pass));
             }

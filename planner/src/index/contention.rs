@@ -20,18 +20,19 @@ pub const LEVELS: u8 = 8;
 pub struct Contention {
     /// How many placed pods select on each label key.
     selected: Multiset<Text>,
-    /// What the pods that select nodes request.
+    /// By node, what the placed pods that select nodes request.
     per_node: BTreeMap<NodeId, Usage>,
-    /// The keys by which the kinds were made.
+    /// The node label keys by which the nodes were sorted into kinds.
     keys: Vec<Text>,
     kinds: IndexVec<NodeId, usize>,
-    /// By kind: what those pods request, and what is allocatable.
+    /// By kind of node: what the pods that select nodes request there, and what is allocatable.
     sums: Vec<(Usage, Usage)>,
     levels: OnceCell<Vec<u8>>,
 }
 
 impl Contention {
-    /// From 0 to below [`LEVELS`]. Only the order of the kinds counts, so that it shows from the first pods on.
+    /// How contended a node's kind is, from 0 to below [`LEVELS`]. The level is the kind's rank and not its usage, so
+    /// that contention shows from the first pods on.
     pub fn level(&self, node: NodeId) -> u8 {
         self.kinds.get(node).map_or(0, |&kind| self.levels.get_or_init(|| self.rank_kinds())[kind])
     }

@@ -20,11 +20,11 @@ use crate::rules::node;
 enum Gain {
     /// What is free now.
     FreeRoom,
-    /// All of it, by waiting or by preempting.
+    /// The whole node, by waiting or by preempting.
     WholeNode,
 }
 
-/// What some deltas come to.
+/// The combined effect of a batch of deltas.
 #[derive(Default)]
 struct Effects {
     /// The nodes whose pods have changed.
@@ -99,7 +99,8 @@ impl Index {
         match delta {
             Delta::PodAdded { pod, node, .. } => {
                 self.touch(*node, effects);
-                // Its queue may now be beyond a guarantee, its gang have a member to spare, or the pod be moved.
+                // A new pod can create victims: its queue may now exceed a guarantee, its gang may have a member to
+                // spare, or the pod itself may be movable.
                 let exposes_others = could_be_victim(pod)
                     && (self.queues.has_guarantees
                         || pod.gang.is_some()
@@ -142,7 +143,8 @@ impl Index {
                 } else {
                     QueueingHint::FewerPods
                 }(subject));
-                // Jobs are not filed under the rules that bar single hosts.
+                // Jobs have no queueing hint for rules that bar single hosts, so a pod that leaves counts as freed
+                // room.
                 if !has_grown {
                     effects.gain(node, Gain::FreeRoom);
                 }
@@ -242,7 +244,8 @@ impl Index {
         true
     }
 
-    /// Any change on a reserved node can shift the reservation, and so release room.
+    /// Marks a node as changed. Any change on a node with reserved room can shift the reservation, and so release room
+    /// for any job.
     fn touch(&self, node: NodeId, effects: &mut Effects) {
         effects.touched.insert(node);
         effects.helps_all |= self.reserved.contains(&node);

@@ -59,7 +59,7 @@ impl Wait {
 
 pub struct FiledJob {
     pub key: JobKey,
-    /// The number of the round in which it was last tried.
+    /// The number of the round in which the job was last tried.
     pub tried: u64,
     sets: Vec<PodSetId>,
     place: Option<(SizeClassId, Member)>,
@@ -70,14 +70,14 @@ pub struct Jobs {
     pub all: SlotMap<JobId, FiledJob>,
     pub classes: SlotMap<SizeClassId, SizeClass>,
     pub active: BTreeSet<JobId>,
-    /// Each with the number of the first round since it was last activated.
+    /// The active size classes, each with the number of the first round since it was last activated.
     pub active_classes: BTreeMap<SizeClassId, u64>,
     /// The jobs that have room reserved, other than by a hold. Every round serves them.
     pub reserving: BTreeSet<JobId>,
-    /// The number of the next round. It is above that of a job that was never tried.
+    /// The number of the next round. It starts at 1, since 0 marks a job that was never tried.
     pub round: u64,
     by_set: SecondaryMap<PodSetId, JobId>,
-    /// By [`GangKey::id`].
+    /// The job of each gang, by [`GangKey::id`].
     by_gang: FxHashMap<Text, JobId>,
     by_size: BTreeMap<SizeKey, SizeClassId>,
     waits: BTreeMap<Waiter, Wait>,
@@ -186,7 +186,7 @@ impl Jobs {
         waiters.into_iter().for_each(|waiter| self.activate(waiter));
     }
 
-    /// Activates those whose time has come.
+    /// Activates the jobs and size classes whose retry time has come.
     pub fn activate_due(&mut self, now: i64) {
         while let Some(&(_, waiter)) = self.by_time.first().filter(|(time, _)| *time <= now) {
             self.set_wait(waiter, None);
@@ -222,7 +222,7 @@ impl Jobs {
     pub fn deactivate_class(&mut self, id: SizeClassId, mut wait: Wait) {
         self.active_classes.remove(&id);
         self.classes[id].tried = self.round;
-        // The round may have seen only some of its jobs.
+        // The round may have seen only some jobs of the class, so the earlier retry time still applies.
         self.waits
             .get(&Waiter::SizeClass(id))
             .and_then(|old| old.retry)
@@ -231,7 +231,7 @@ impl Jobs {
         self.set_wait(Waiter::SizeClass(id), Some(wait));
     }
 
-    /// Keeps a job active, and its size class as long untried as the job is.
+    /// Keeps a job active for the next round. Its size class counts as tried no later than the job was.
     pub fn postpone(&mut self, id: JobId) {
         self.activate(Waiter::Job(id));
         if let Some(class) = self.class_of(id) {

@@ -40,7 +40,7 @@ pub struct Index {
 }
 
 impl Index {
-    /// Every waiting job is active in a new index.
+    /// Builds the index from the cache, with every waiting job active.
     pub fn new(cache: &Cache, policy: &Policy, now: i64) -> Self {
         let reserved = policy.reservations.iter().flat_map(|one| one.nodes.keys());
         let interests =
@@ -66,7 +66,8 @@ impl Index {
         index
     }
 
-    /// How many names it remembers that may have no more use.
+    /// How many implied queues, label keys and resource names the index remembers. They only grow, so some may be
+    /// stale.
     pub fn remembered(&self) -> usize {
         self.queues.implied.len() + self.interests.label_keys.len() + self.interests.resources.len()
     }
@@ -118,7 +119,7 @@ impl Index {
     }
 }
 
-/// All that may be waiting jobs.
+/// The keys of everything that may be a waiting job: the sets of single pods, and all gangs and PodGroups.
 fn all_jobs(cache: &Cache) -> impl Iterator<Item = JobKey> {
     let singles = cache.backlog().sets().filter(|(_, set)| set.key.gang.is_none());
     let gangs: BTreeSet<_> = cache

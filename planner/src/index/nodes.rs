@@ -1,5 +1,5 @@
-//! What the planner knows of the nodes, as arrays. A pod's start or end updates one row. A change to a
-//! node itself is rare, and has all of it made anew.
+//! What the planner knows of the nodes, as arrays. A pod's start or end updates one row. A change to a node itself is
+//! rare, and rebuilds the whole node index.
 
 use std::cell::{OnceCell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
@@ -17,7 +17,7 @@ use crate::rules::node::{self, affinity, retiring};
 
 /// The column that stands for every resource that no node offers.
 pub const UNOFFERED: usize = 0;
-/// Resources that no waiting pod asks for only shape costs, and so are limited in number.
+/// How many resources that no waiting pod requests get a column. They only affect scores, so the rest are left out.
 const MOST_UNASKED_RESOURCES: usize = 16;
 const MOST_TOPOLOGIES: usize = 64;
 
@@ -44,14 +44,14 @@ pub struct NodeFacts {
     pub profile: Option<u32>,
     pub has_exclusions: bool,
     pub is_going: bool,
-    /// Some reservation of the config selects it.
+    /// Some reservation of the config selects the node.
     pub is_reserved: bool,
     pub is_removal_candidate: bool,
     is_unreadable: bool,
 }
 
 pub struct NodeIndex {
-    /// By column.
+    /// The resource of each column.
     pub resources: Vec<Resource>,
     pub room: RoomTree,
     pub facts: IndexVec<NodeId, NodeFacts>,
@@ -109,14 +109,14 @@ impl NodeIndex {
         }
     }
 
-    /// Catches up with the pods of a node. Returns false if that takes a new index.
+    /// Updates the free room of a node. Returns false if the node index must be rebuilt instead.
     pub fn refresh(&mut self, id: NodeId, state: &NodeState) -> bool {
         self.room.set(id, &Vec::from_iter(row(&self.resources, state)));
         state.node.is_none()
             || self.facts.get(id).is_some_and(|facts| facts.is_unreadable == state.is_unreadable())
     }
 
-    /// Catches up with labels of some node that have changed. Returns false if that takes a new index.
+    /// Drops the topologies that read these changed node label keys. Returns false if the node index must be rebuilt.
     pub fn relabel(&mut self, keys: &[Text]) -> bool {
         self.topologies.get_mut().retain(|division, _| !keys.iter().any(|key| division.reads(key)));
         !keys.iter().any(|key| key == Node::HOSTNAME || self.label_keys.contains(key))
@@ -166,7 +166,7 @@ impl NodeIndex {
         self.resources.iter().position(|other| other.name == resource)
     }
 
-    /// In the order of the requests.
+    /// Turns requests into columns and amounts, in the order of the requests.
     pub fn needs(&self, requests: &Resources) -> Vec<Need> {
         requests
             .iter()
@@ -199,7 +199,7 @@ fn row<'a>(resources: &'a [Resource], state: &'a NodeState) -> impl Iterator<Ite
     resources.iter().map(|resource| state.free(&resource.name))
 }
 
-/// Returns the names of the offered resources that get no column, too.
+/// The resources that get a column, and the names of the offered resources that get none.
 fn columns(
     cache: &Cache,
     policy: &Policy,

@@ -10,7 +10,7 @@ use super::queues::{Origin, QueueId, Queues};
 use super::staging::why_short;
 use crate::rules::volumes::Claims;
 
-/// Like single pods wait as one, and are served the oldest first.
+/// Identifies a job in the index. The single pods of one pod set share an entry, and are served the oldest first.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum JobKey {
     Singles(PodSetId),
@@ -31,12 +31,12 @@ pub type Age<'a> = (i64, &'a Text, &'a Text);
 
 #[derive(Default)]
 pub struct Pending<'a> {
-    /// Nominated pods first, then leaders, then the oldest.
+    /// The pod sets that could start: nominated pods first, then leaders, then the oldest.
     pub sets: Vec<PendingSet<'a>>,
     /// The sets that cannot start whatever the nodes are like.
     pub blocked: Vec<(PodSetId, Reason)>,
     pub gang: Option<PendingGang<'a>>,
-    /// Set for a group without pods that has nothing to wait for.
+    /// A group that has no pods yet and is admitted at once, so that its operator creates them.
     pub admitted: Option<&'a GangKey>,
 }
 
@@ -52,13 +52,13 @@ pub struct PendingGang<'a> {
     pub gang: Gang<'a>,
     pub queue: QueueId,
     pub priority: i32,
-    /// Since when it has waited.
+    /// Since when the gang has waited.
     pub since: i64,
-    /// Its operator waits for a sign before it creates the pods.
+    /// The gang's operator creates the pods only once the group is admitted.
     pub awaits_pods: bool,
-    /// It has failed as a whole a moment ago, and so is owed the room that it had.
+    /// The gang has just failed as a whole, and is owed the room that it had.
     pub is_returning: bool,
-    /// What the replacements of its lost members will need, and until when that is kept for them.
+    /// What the replacements of the gang's lost members will need, and until when that room is kept.
     pub owed: Option<(Resources, i64)>,
 }
 
@@ -79,7 +79,7 @@ impl<'a> PendingGang<'a> {
         (self.since, &self.gang.key.group.namespace, &self.gang.key.group.name)
     }
 
-    /// What it needs beyond its placed members.
+    /// What the gang needs beyond its placed members.
     pub fn resources_to_come(&self) -> Resources {
         self.owed.as_ref().map_or_else(|| self.gang.resources_to_come(), |(owed, _)| owed.clone())
     }
@@ -118,7 +118,7 @@ impl<'a> Reader<'a> {
         let Some(first) = pending.sets.iter().min_by_key(|set| &set.set.key) else {
             match self.owed_replacements(gang).map(Ok).or_else(|| self.owed_resources(gang)) {
                 Some(Ok(owed)) => pending.gang = Some(owed),
-                // Its pods will say what is wrong.
+                // A group with an obstacle is admitted anyway, since only its pods can report what is wrong.
                 Some(Err(_)) => pending.admitted = Some(gang.key),
                 None => {}
             }

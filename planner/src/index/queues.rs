@@ -29,23 +29,23 @@ pub struct Queues {
     pub has_guarantees: bool,
     by_name: BTreeMap<Text, QueueId>,
     labels: Vec<Text>,
-    /// For each namespace that some queue lists, the deepest and then first one.
+    /// For each namespace that some queue lists, the deepest such queue, and of equals the first.
     by_namespace: BTreeMap<Text, QueueId>,
-    /// By parent, and by namespace or label value.
+    /// The queues that the config only implies, by parent and by namespace or label value.
     pub implied: BTreeMap<(QueueId, Text), QueueId>,
 }
 
 #[derive(Default)]
 pub struct Queue {
     pub name: Text,
-    /// The names from the top down, which no other queue has.
+    /// The names of the queues from the top down to this one. Unlike `name`, it is unique.
     pub path: Text,
     pub parent: Option<QueueId>,
     pub depth: usize,
     pub weight: f64,
-    /// Its own.
+    /// The queue's own quotas.
     pub quotas: Vec<QuotaId>,
-    /// Its own and those above it.
+    /// The quotas that bind the queue: its own and those of its ancestors.
     pub binding: Vec<QuotaId>,
     /// What its pods request, without those that are leaving.
     pub usage: Usage,
@@ -83,7 +83,7 @@ impl<'a> From<&'a PodSetKey> for Origin<'a> {
 pub struct QueueQuota {
     pub queue: QueueId,
     pub quota: Quota,
-    /// By [`Counted`].
+    /// How much of the quota is in use, indexed by [`Counted`].
     pub usage: [i128; 3],
 }
 
@@ -185,7 +185,7 @@ impl Queues {
         let (name, split) = (above.child_for(origin), above.split.clone());
         let id = self.add(parent, &name, 1.0, split.as_ref().map_or(&[], |split| &split.caps));
         if split.is_some() {
-            // Messages name a queue, and a value alone does not say of which.
+            // Messages show the name, and a label value alone would not say which queue was split.
             self.all[id].name = format!("{}/{name}", self.all[parent].name).into();
         } else if self.by_name.get(&name).is_some_and(|&twin| self.all[twin].parent == Some(parent))
         {

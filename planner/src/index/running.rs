@@ -21,7 +21,7 @@ const MOST_REORDERED: usize = 64;
 pub struct RunningPod<'a> {
     pub pod: &'a Arc<Pod>,
     pub node: NodeId,
-    /// `None` for a foreign pod, and for one that is stuck.
+    /// The queue that pays for the pod. `None` for a foreign pod, and for one that is stuck terminating.
     pub queue: Option<QueueId>,
 }
 
@@ -30,14 +30,14 @@ type Weakest = (i32, Reverse<i64>);
 
 #[derive(Default)]
 struct OnNode {
-    /// In the order of their UIDs.
+    /// The node's pods, each with its queue, in the order of their UIDs.
     pods: Vec<(Arc<Pod>, Option<QueueId>)>,
-    /// Those under which the pods were counted.
+    /// The node's labels at the time when its pods were counted against quotas.
     labels: Labels,
     weakest: Option<Weakest>,
     /// When the first pod that counts against a cap gets stuck.
     stuck: Option<i64>,
-    /// The first and the last likely end of the pods that end at all, and how many those are.
+    /// The earliest and the latest likely end among the pods that end at all, and the number of those pods.
     ends: Option<(i64, i64, usize)>,
 }
 
@@ -51,7 +51,7 @@ pub struct Running {
     /// The nodes with pods that are declared restartable.
     pub with_restartables: BTreeSet<NodeId>,
     pub contention: Contention,
-    /// Of the pods that have devices through claims.
+    /// The shapes of the placed pods that have devices through claims.
     pub device_shapes: Multiset<Arc<Shape>>,
 }
 
@@ -61,7 +61,7 @@ impl Running {
         pods.map(move |(pod, queue)| RunningPod { pod, node, queue: *queue })
     }
 
-    /// The nodes with pods that could be preempted, each with the lowest priority of those, which rises.
+    /// The nodes with pods that could be preempted, each with the lowest priority of those pods, the lowest first.
     pub fn by_priority(&self) -> impl Iterator<Item = (i32, NodeId)> {
         self.by_weakest.iter().map(|&((priority, _), node)| (priority, node))
     }
@@ -70,7 +70,7 @@ impl Running {
         self.by_priority().next().map(|(priority, _)| priority)
     }
 
-    /// By turns, the node on which a pod ends next and the node that is empty next. Each comes twice.
+    /// The nodes in two interleaved orders: by the end of their first pod, and of their last. Each node comes twice.
     pub fn by_end(&self) -> impl Iterator<Item = NodeId> {
         self.by_first_end.iter().zip(&self.by_last_end).flat_map(|(first, last)| [first.1, last.2])
     }

@@ -5,10 +5,10 @@ use model::{Estimate, Pod};
 
 use super::queues::{QueueId, Queues};
 
-/// Seconds, and the queue that sets them.
+/// A runtime limit in seconds, and the queue that sets it.
 pub type Limit = (i64, QueueId);
 
-/// Of one queue, with what it inherits.
+/// The runtime settings of one queue, including what it inherits.
 #[derive(Clone, Copy, Default)]
 pub struct RuntimeRules {
     default: Option<Limit>,
@@ -17,20 +17,20 @@ pub struct RuntimeRules {
 }
 
 impl RuntimeRules {
-    /// A queue may change the defaults of the one above it, and only lower its maximum.
+    /// Applies a queue's config over what it inherits. It may replace the defaults, but only lower the maximum.
     pub fn adopt(&mut self, id: QueueId, queue: &model::Queue) {
         self.default = queue.default_runtime.map(|seconds| (seconds, id)).or(self.default);
         self.max = queue.max_runtime.map(|seconds| (seconds, id)).into_iter().chain(self.max).min();
         self.is_restartable = queue.is_restartable.unwrap_or(self.is_restartable);
     }
 
-    /// That of a pod that states no runtime, which is the least that any has.
+    /// The limit for a pod that states no runtime. No pod of the queue has a lower one.
     pub fn least_limit(&self) -> Option<Limit> {
         self.default.into_iter().chain(self.max).min()
     }
 }
 
-/// `queue` is `None` for a foreign pod.
+/// The runtimes of pods under their queues' rules. In each method, `queue` is `None` for a foreign pod.
 impl Queues {
     /// After how long weir ends a pod.
     pub fn runtime_limit(&self, cache: &Cache, pod: &Pod, queue: Option<QueueId>) -> Option<Limit> {

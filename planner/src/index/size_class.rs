@@ -25,15 +25,15 @@ pub struct SizeKey {
     pub priority: i32,
     pub is_gang: bool,
     pub never_preempts: bool,
-    /// How many pods like the floor each must place at once.
+    /// How many pods like the floor each job must place at once.
     pub pods: u64,
-    /// They need other pods or more room beside those, so that any node may be of use to them.
+    /// The jobs need other pods or more room beside the floor's pods, so any node may be of use to them.
     pub is_mixed: bool,
-    /// `None` if those pods differ in them.
+    /// The node rules of the floor's pods. `None` if no one shape is sure to be among the pods that a job starts with.
     pub node_rules: Option<NodeRules>,
     host_ports: Vec<HostPort>,
     pub is_one_per_node: bool,
-    /// The node label within one value of which those pods must fit.
+    /// The node label of the required topology: the floor's pods must all fit within one of its values.
     pub within: Option<Text>,
     /// The resources that each pod requests, with the number of bits of the amount.
     magnitudes: Vec<(Text, u32)>,
@@ -42,7 +42,7 @@ pub struct SizeKey {
 /// A job's place in its size class.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Member {
-    /// Since when it has waited, its namespace and its name.
+    /// Since when the job has waited, its namespace and its name.
     pub age: (i64, Text, Text),
     pub job: JobId,
     /// How many of its pods wait.
@@ -53,16 +53,16 @@ pub struct Member {
 
 pub struct SizeClass {
     pub key: SizeKey,
-    /// The oldest first.
+    /// The jobs of the class, the oldest first.
     pub members: BTreeSet<Member>,
     pub floor: Shape,
-    /// The number of the round that last got to its end.
+    /// The number of the round that last finished trying the class.
     pub tried: u64,
-    /// A hold did not pay for its oldest job, and none is looked for before this time.
+    /// A hold did not pay for a job of the class, and none is looked for before this time.
     pub declined_until: i64,
-    /// By resource of the key.
+    /// For each resource of the key, the amounts that the members request. The least of each makes the floor.
     amounts: Vec<Multiset<u64>>,
-    /// The jobs with a pod that states a runtime, by the least.
+    /// The jobs with a pod that states a runtime, ordered by their shortest such runtime.
     pub by_runtime: BTreeSet<(i64, JobId)>,
 }
 
@@ -113,7 +113,7 @@ impl SizeClass {
     }
 }
 
-/// Where a job belongs. `None` if it has nothing to place and no room to keep.
+/// The size class of a job, and its entry there. `None` if the job has nothing to place and no room to keep.
 pub fn classify(cache: &Cache, job: JobId, pending: &Pending<'_>) -> Option<(SizeKey, Member)> {
     let (queue, priority, age) = match (&pending.gang, pending.sets.first()) {
         (Some(gang), _) => (gang.queue, gang.priority, gang.age()),
@@ -168,8 +168,9 @@ pub fn classify(cache: &Cache, job: JobId, pending: &Pending<'_>) -> Option<(Siz
     ))
 }
 
-/// The shape of which any `wanted` pods of some sets have the most, and how many that is. Without such
-/// a shape, all that are wanted. The last value says whether all pods have that shape.
+/// Finds the shape that is sure to occur most often in any choice of `wanted` pods from `sets`. Returns a set of that
+/// shape, how often it is sure to occur, and whether all pods have it. If no shape is sure to occur, returns no set and
+/// `wanted`.
 fn indispensable<'a>(
     sets: impl Iterator<Item = &'a PodSet>,
     wanted: u64,

@@ -13,7 +13,8 @@ const FIRST_PODS: [(&str, Option<&str>, Staging); 4] = [
     ("jobset.sigs.k8s.io/jobset-name", None, Staging::JobSet),
 ];
 
-/// Of a gang that has too few pods. One that has started only waits for replacements.
+/// The likely cause of a gang having too few pods: its operator creates them in stages, or its controller is too small.
+/// `None` for a gang that has started, which only waits for replacements.
 pub fn why_short(cache: &Cache, gang: Gang<'_>, sets: &[PendingSet<'_>]) -> Option<Remark> {
     let pod = sets.first()?.set.pods().next().filter(|_| gang.present() == 0)?;
     let (minimum, waiting) =

@@ -36,11 +36,12 @@ pub enum Method {
     OneAtATime,
     /// Starts every job that fits.
     Greedy,
-    /// The same, but the first job that does not fit gets a reservation, which no later job may delay.
+    /// EASY backfill: starts every job that fits, but the first that does not gets a reservation, which no later job
+    /// may delay.
     Easy,
 }
 
-/// Every delta of the cache must reach [`Baseline::update`] before the next round.
+/// A simple scheduler. Every delta of the cache must reach [`Baseline::update`] before the next round.
 pub struct Baseline {
     method: Method,
     policy: Policy,

@@ -26,15 +26,15 @@ pub struct Rank {
 /// What a job is owed from earlier rounds.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Precedence {
-    /// The binds of its gang were withdrawn halfway.
+    /// The binds of the job's gang were withdrawn halfway.
     Interrupted,
-    /// Part of its gang has nodes.
+    /// The job's gang has placed members and is under its minimum, or has just failed as a whole.
     Mending,
-    /// Pods were evicted for it.
+    /// Pods were evicted for the job.
     Nominated,
     PodsToCome,
     FirstHold,
-    /// With the number of its hold.
+    /// The job has a hold, with this number.
     Hold(u64),
     None,
 }
@@ -42,12 +42,12 @@ pub enum Precedence {
 /// Within a queue and a rank, pods that the flow has a place for go before those that it left out.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Pass {
-    /// While room is held, the jobs that gain most go first. This is the place among those.
+    /// While room is held, the jobs that gain most from backfill go first. The number is the job's place among them.
     Backfill(usize),
     Admitted,
-    /// It fits the room that the admitted pods leave.
+    /// The pod was not admitted, and may fit the room that the admitted pods leave.
     Spare,
-    /// Its place needs other pods to be placed first. The number takes turns among such.
+    /// The pod's hinted node needs other pods to be placed first. The number makes such pods take turns.
     Parked(usize),
     LeftOut,
     /// A restartable pod has found no other room than that of a hold.
@@ -63,7 +63,7 @@ pub struct Entry<'a, T> {
     pub item: T,
 }
 
-/// Rank, weighted share, age and queue.
+/// What a queue offers its parent: the rank of its first job, its weighted share, that job's age, and the queue.
 type Offer<'a> = (Rank, u64, Age<'a>, QueueId);
 
 pub struct Order<'a, T> {
@@ -88,7 +88,7 @@ impl<'a, T: Ord + Copy> Order<'a, T> {
         self.refresh(queue, shares);
     }
 
-    /// Its queue must be refreshed, or get another entry, before the next call.
+    /// Takes the entry whose turn it is. Its queue must be refreshed, or get another entry, before the next call.
     pub fn pop(&mut self) -> Option<(QueueId, Entry<'a, T>)> {
         let mut queue = ROOT;
         while let Some(&(.., child)) = self.of(queue).children.first() {
@@ -97,7 +97,7 @@ impl<'a, T: Ord + Copy> Order<'a, T> {
         Some((queue, self.of(queue).entries.pop()?.0))
     }
 
-    /// In no order.
+    /// All queued items, in no order.
     pub fn items(&self) -> impl Iterator<Item = T> {
         self.by_queue.values().flat_map(|own| &own.entries).map(|Reverse(entry)| entry.item)
     }

@@ -11,7 +11,7 @@ pub struct Shares<'a> {
     cache: &'a Cache,
     policy: &'a Policy,
     queues: &'a Queues,
-    /// Of the queues whose usage differs from the index's.
+    /// The usage of the queues for which it differs from the index's.
     changed: FxHashMap<QueueId, Usage>,
 }
 
@@ -28,7 +28,7 @@ impl<'a> Shares<'a> {
         self.change(queue, |usage| usage.subtract(requests));
     }
 
-    /// Among siblings, the queue with the least of this is served first.
+    /// A queue's dominant share plus its recent usage, over its weight. Among siblings, the least is served first.
     pub fn weighted(&self, id: QueueId) -> f64 {
         let queue = &self.queues.all[id];
         let recent = self

@@ -10,8 +10,8 @@ use crate::state::disruptions::is_leaving_soon;
 use crate::state::transaction::{Checkpoint, Due, Transaction};
 use crate::timeline::SOMEDAY;
 
-/// How long a job waits for each second that its hold would idle the whole cluster. Backfill fills most of
-/// the room whose due time is stated, and hardly any other.
+/// How many seconds a job must have waited for each second that its hold would idle the whole cluster. The factor is
+/// lower when runtimes are stated, since backfill fills most such room and hardly any other.
 const WAIT_IF_STATED: f64 = 1.0;
 const WAIT_IF_ESTIMATED: f64 = 20.0;
 
@@ -28,7 +28,7 @@ pub struct Drain<'a> {
 }
 
 impl<'a> Drain<'a> {
-    /// Of the hold whose pods were assumed on some nodes since a checkpoint.
+    /// Works out the drain of the hold on `nodes`, whose pods were assumed since `checkpoint`.
     pub fn new(
         transaction: &Transaction<'a>,
         checkpoint: Checkpoint,

@@ -27,25 +27,26 @@ use crate::timeline::{MOST_HOLDS, SOMEDAY};
 
 /// A hold keeps to its nodes for so many seconds before others are considered again.
 pub const RECONSIDER_AFTER: i64 = 30;
-/// So many single pods of a queue may have a hold.
+/// How many single pods of one queue may have a hold.
 const MOST_SINGLES_PER_QUEUE: u32 = 4;
 /// How many nodes the search for a new hold looks at first, and the one that reconsiders a hold.
 const SHORTLIST: usize = 32;
 const LONG_SHORTLIST: usize = 512;
 
-/// While a job's wait doubles, it is worked out about so many times whether a hold pays.
+/// While a job's waiting time doubles, it is checked about this many times whether a hold would pay.
 const LOOKS_PER_WAIT: i64 = 16;
 /// After so many searches for holds that do not pay, a round leaves the others to the next.
 const MOST_DECLINED: usize = 8;
-/// Of the pods that one job's holds have waited for in vain.
+/// The most pods that are remembered as having outlasted one job's holds.
 const MOST_OUTLASTING: usize = 1024;
 
 #[derive(Default)]
 pub struct Reserve {
     has_first: bool,
-    /// A job does not fit beside the holds or placements ahead of it. New holds behind it could keep that so for ever.
+    /// No new holds may be made, because a job does not fit beside the holds or placements ahead of it. Holds for jobs
+    /// behind it could block it for ever.
     is_closed: bool,
-    /// Without gangs that are being mended.
+    /// The jobs that have got a hold in this round, except gangs that are being mended.
     holders: Vec<Holder>,
     /// The queue of each single pod with a hold.
     singles: Multiset<QueueId>,
@@ -57,12 +58,13 @@ struct Holder {
     queue: QueueId,
     priority: i32,
     total: Resources,
-    /// One of its nodes.
+    /// One of the nodes of the hold.
     node: Option<NodeId>,
 }
 
 impl Reserve {
-    /// False only if no job of a size class can get a hold that has waited since some time, or less long.
+    /// False only if no job of a size class can get a hold. `since` is when the oldest of its remaining jobs began to
+    /// wait.
     pub fn could_help(
         &mut self,
         round: &Round<'_>,
@@ -126,7 +128,7 @@ impl Reserve {
             return false;
         }
 
-        // What is left of a hold that has lapsed is kept for as long as it bears on the next one.
+        // The record of a lapsed hold is kept while it delays the next hold, or names pods that were awaited in vain.
         let mut outlasting = record.map(|record| record.outlasting.clone()).unwrap_or_default();
         outlasting.retain(|uid| snapshot.cache.pod(uid).is_some_and(|(pod, _)| !pod.is_leaving()));
         let lapsed = record.filter(|record| record.nodes.is_empty()).map(|record| record.lapses);
@@ -147,7 +149,7 @@ impl Reserve {
         false
     }
 
-    /// Makes a hold, or renews the one of a record. Returns whether the job has one.
+    /// Makes a new hold, or renews the one in `record`. Returns whether the job has a hold.
     fn search<'a>(
         &mut self,
         round: &mut Round<'a>,
@@ -157,7 +159,8 @@ impl Reserve {
     ) -> bool {
         let (snapshot, name, total) = (round.snapshot, job.subject.name(), job.total());
         let (now, policy) = (snapshot.now, &snapshot.policy.holds);
-        // A gang that is mended takes back its own room, and so neither is capped nor displaces the first.
+        // A gang that is being mended takes back its own room. So the cap on holds does not apply to it, and it does
+        // not displace the first hold.
         let mends = precedence(round, job.task) <= Precedence::Mending;
         let is_first = !self.has_first && (!mends || record.is_some_and(|record| record.is_first));
         let is_allowed = mends
@@ -291,7 +294,7 @@ impl Reserve {
         if snapshot.policy.holds.after.is_some() {
             return true;
         }
-        // A second hold in one line would idle the slower nodes for nothing, unless it is for a gang that
+        // A second hold at one queue and priority would idle the slower nodes for nothing, unless it is for a gang that
         // cannot follow the first job into the same room.
         let could_follow = |other: &Holder| {
             total.get(Resources::PODS) <= 1
@@ -326,8 +329,8 @@ impl Reserve {
         !self.is_closed
     }
 
-    /// Whether the limits on holds allow one more that asks for so much. Any one hold may exceed the cap.
-    /// Were that always the first, a stream of small holders could keep a large job from ever getting one.
+    /// Whether the limits on holds allow one more that requests `total`. Any one hold may exceed the cap. If only the
+    /// first could, a stream of small holders could keep a large job from ever getting one.
     fn has_place_for(&self, round: &Round<'_>, total: &Resources) -> bool {
         let (policy, capacity) = (&round.snapshot.policy.holds, round.snapshot.cache.capacity());
         if !policy.enabled || round.transaction.hold_count() == MOST_HOLDS {
@@ -343,7 +346,7 @@ impl Reserve {
     }
 }
 
-/// The best way to hold room, and when its nodes were chosen from more than the hold's own.
+/// The cheapest nodes to hold for a job, and the time at which nodes other than the hold's own were last considered.
 fn choose<'a>(
     round: &mut Round<'a>,
     search: &Search<'_, 'a, Ending<'_, 'a>>,
@@ -389,7 +392,7 @@ fn is_overdue(snapshot: &Snapshot<'_>, since: i64, wait: &mut Wait) -> bool {
     overdue <= snapshot.now
 }
 
-/// Whether smaller pods are about, which could take a pod's room piece by piece.
+/// Whether a pod needs a hold: smaller pods run or wait, and could take its room piece by piece.
 fn is_large(snapshot: &Snapshot<'_>, class: &Class<'_>) -> bool {
     let (used, floors) = (snapshot.cache.used(), || {
         snapshot.index.jobs.classes.values().filter(|class| class.key.pods > 0)

@@ -13,7 +13,8 @@ use crate::state::transaction::Transaction;
 
 const MOST_MISSES: usize = 12;
 
-/// The nearest first, and only one of those that miss in the same way on the same kind of node.
+/// The nodes that come closest to taking a pod, the nearest first. Of nodes with the same allocatable resources that
+/// fail in the same way, only one is listed.
 pub fn nearest(cache: &Cache, policy: &Policy, now: i64, pod: &Pod) -> Vec<Miss> {
     let Some(set) = cache.pod_set_of(&pod.uid).and_then(|id| cache.backlog().get(id)) else {
         return Vec::new();

@@ -14,7 +14,7 @@ use trial::Trial;
 use crate::planner::Planner;
 use crate::rules;
 
-/// The most nodes that it suggests to add.
+/// The most nodes that a remedy suggests adding.
 const MOST_NEW_NODES: u32 = 1024;
 
 pub struct Diagnosis {
@@ -23,7 +23,7 @@ pub struct Diagnosis {
     pub remedies: Vec<Remedy>,
 }
 
-/// Of a pod that `plan` leaves waiting for `reason`.
+/// Finds the nearest miss and the remedies for a pod that `plan` leaves waiting for `reason`.
 pub fn diagnose(
     cache: &Cache,
     policy: &Policy,
@@ -32,7 +32,7 @@ pub fn diagnose(
     pod: &Arc<Pod>,
     reason: &Reason,
 ) -> Diagnosis {
-    // The room that counts is what the jobs ahead of it leave.
+    // The room that counts is what the plan's placements leave.
     let mut planned = cache.clone();
     plan.placements.iter().for_each(|placement| planned.assume(placement));
     let misses = miss::nearest(&planned, policy, now, pod);
@@ -40,7 +40,7 @@ pub fn diagnose(
 
     let trial = Trial { cache, policy, now, pod };
     let (mut needed, mut reason) = (Vec::new(), reason.core().clone());
-    // Each of these can hide the next.
+    // One obstacle can hide the next, so each is remedied in turn and the plan made again.
     while let Some(remedy) = prerequisite(&trial, &needed, &reason)
         .filter(|remedy| !needed.contains(remedy) && needed.len() < 8)
     {
@@ -93,7 +93,7 @@ fn prerequisite(trial: &Trial<'_>, known: &[Remedy], reason: &Reason) -> Option<
                     (&other.resource, &other.nodes) == (&quota.resource, &quota.nodes)
                 })?
                 .1;
-            // Jobs ahead of it may use up the first raise.
+            // Jobs ahead of the pod may use up a raise, so each further try raises the cap by more.
             let tries =
                 known.iter().filter(|remedy| matches!(remedy, Remedy::RaiseCap { .. })).count()
                     as u32;
@@ -203,7 +203,7 @@ fn fewest_nodes(
     Some(best)
 }
 
-/// Of several raises of one cap, only the last says anything.
+/// Keeps only the last of several consecutive raises of one cap, since it supersedes the others.
 fn without_outdated_caps(mut remedies: Vec<Remedy>) -> Vec<Remedy> {
     remedies.reverse();
     remedies.dedup_by(|a, b| match (a, b) {

@@ -10,7 +10,7 @@ use model::{
 
 use crate::planner::plan;
 
-/// No gang is made up of more pods than a cluster holds.
+/// The most pods that a trial creates: no gang has more than a cluster holds.
 const MOST_NEW_PODS: u32 = 150_000;
 
 pub struct Trial<'a> {
@@ -94,7 +94,7 @@ impl Trial<'_> {
     }
 }
 
-/// `is_alike` says that it waits, with the shape of the pod in question.
+/// Applies a remedy to a pod. `is_alike` says that the pod waits, and has the shape of the one being explained.
 fn edit(mut pod: Pod, remedy: &Remedy, is_alike: bool) -> Pod {
     match remedy {
         Remedy::RemoveQueueName => pod.queue = QueueName::None,

@@ -21,7 +21,7 @@ use crate::state::snapshot::Snapshot;
 
 pub struct Line<'a> {
     pub snapshot: &'a Snapshot<'a>,
-    /// Those that end.
+    /// The running pods that end at all, each with its remaining runtime.
     pub running: Vec<(RunningPod<'a>, Runtime)>,
     pub jobs: Vec<Waiting<'a>>,
     /// Jobs that are alike enough to start in their order, which is the order of these lists.
@@ -39,14 +39,14 @@ pub struct Waiting<'a> {
     pub since: i64,
     pub parts: Vec<Part<'a>>,
     pub is_one_per_node: bool,
-    /// The domains of which it must keep to one, and that one if it is settled.
+    /// The topology of which the job must keep to one domain, and that domain if placed members have chosen it.
     pub within: Option<(Arc<Topology>, Option<DomainId>)>,
     pub runtime: Runtime,
     /// The nodes that are held or nominated for it.
     pub reserved: Vec<NodeId>,
 }
 
-/// A distribution of the seconds that are left, and the job's place in it.
+/// A distribution of a job's remaining seconds, and a seed that picks its quantile in each play.
 pub struct Runtime {
     estimate: Estimate,
     seed: u64,
@@ -61,14 +61,15 @@ impl Runtime {
         Self { estimate, seed }
     }
 
-    /// Over all plays, each job gets each of some evenly spaced quantiles once, in an order of its own.
+    /// The remaining seconds in the play with this number. Over all plays, each job gets each of some evenly spaced
+    /// quantiles once, in an order of its own.
     pub fn in_play(&self, number: usize) -> i64 {
         let step = [1, 2, 4, 5, 7, 8][(self.seed >> 32) as usize % 6];
         let place = ((self.seed >> 8) as u16 as usize + number * step) % PLAYS;
         self.estimate.remaining((place as f64 + 0.5) / PLAYS as f64).max(1)
     }
 
-    /// The seconds that the planner would count on.
+    /// The remaining seconds that backfill would count on. `None` if the estimate rests on too little evidence.
     pub fn known(&self) -> Option<i64> {
         (self.estimate.evidence <= Evidence::LikeJobs)
             .then(|| self.estimate.remaining(Estimate::HIGH))
@@ -166,7 +167,7 @@ impl<'a> Waiting<'a> {
     }
 }
 
-/// A gang's minimum, or else each pod. Each comes with a pod that stands for its runtime.
+/// The jobs of a task: a gang's minimum, or else each waiting pod. Each comes with a pod that stands for its runtime.
 fn jobs_of<'a>(round: &Round<'a>, task: Task) -> Vec<(Job<'a>, &'a Arc<Pod>)> {
     let pods = || {
         round.sets_of(task).flat_map(|set| round.sets[set].set.pods().map(move |pod| (set, pod)))

@@ -1,7 +1,7 @@
 //! When each waiting job is likely to start.
 //!
-//! The line is played forward several times, each time with other runtimes drawn from the estimates.
-//! `line` reads the jobs, and `play` runs them on a simple model of the planner.
+//! The backlog is simulated several times, each time with other runtimes drawn from the estimates. One such simulation
+//! is a *play*. `line` reads the jobs, and `play` runs them on a simple model of the planner.
 
 mod line;
 mod play;
@@ -18,13 +18,14 @@ use crate::index::queues::Queues;
 use crate::round::{Agenda, Round};
 use crate::state::snapshot::Snapshot;
 
-/// The next outcome falls below the first of nine with a probability of a tenth, and likewise above the last.
+/// How many simulations make a forecast. With nine, a further outcome falls below the earliest with a probability of a
+/// tenth, and likewise above the latest.
 const PLAYS: usize = 9;
 /// The plays know neither the jobs to come nor the planner's every choice. So the range of a job that has no
 /// room reserved is widened by this factor at both ends.
 const LEEWAY: i64 = 2;
 
-/// When each placed pod that ends at all is likely to.
+/// The likely end of each placed pod that ends at all.
 pub fn likely_ends(cache: &Cache, policy: &Policy, now: i64) -> BTreeMap<Uid, i64> {
     let queues = Queues::new(policy);
     let pods = cache.nodes().flat_map(|(_, state)| state.pods()).filter(|pod| !pod.never_ends());
@@ -35,8 +36,8 @@ pub fn likely_ends(cache: &Cache, policy: &Policy, now: i64) -> BTreeMap<Uid, i6
     ends.collect()
 }
 
-/// By a pod's UID, or by the [id](model::GangKey::id) of a gang that has yet to start. Pods that wait for
-/// something else than room have none.
+/// The forecast for each waiting job, by a pod's UID or by the [id](model::GangKey::id) of a gang that has yet to
+/// start. Pods that wait for something other than room have none.
 pub fn forecast(cache: &Cache, policy: &Policy, now: i64) -> BTreeMap<Text, Forecast> {
     let (index, agenda) = (Index::new(cache, policy, now), Agenda::default());
     let snapshot = Snapshot::new(cache, policy, &index, now);

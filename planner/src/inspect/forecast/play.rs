@@ -1,5 +1,5 @@
-//! One play of the line. It knows resources, node rules, required domains, reservations, caps, priorities
-//! and shares, and one hold at a time with its backfill. It leaves out rules between pods, volumes,
+//! One play: a simulation of the backlog. It knows resources, node rules, required domains, reservations, caps,
+//! priorities and shares, and one hold at a time with its backfill. It leaves out rules between pods, volumes,
 //! evictions, and the jobs that have yet to arrive.
 
 use std::cmp::Reverse;
@@ -18,23 +18,24 @@ const MOST_STEPS: usize = 100_000_000;
 /// How many jobs of a class are tried for backfill.
 const MOST_BACKFILLED: usize = 8;
 
-/// The priority, whether it lacks a hold, its share and its age, of the first job of a class. Then the class.
+/// Sorts the classes by their first job: its priority, whether it lacks a hold, its queue's share and its age. The last
+/// field is the class.
 type Turn = (Reverse<i32>, bool, u64, i64, usize);
 
 pub struct Starts {
-    /// By job.
+    /// When each job starts in this play, if it does.
     pub starts: Vec<Option<i64>>,
-    /// How far it got, unless it got to the end.
+    /// The simulated time at which the play ran out of steps. `None` if it finished.
     pub stopped: Option<i64>,
 }
 
-/// Some pods on one node.
+/// A pod that holds room on a node in this play.
 struct Tenant<'a> {
     node: NodeId,
     queue: Option<QueueId>,
     requests: &'a Resources,
     needs: Vec<Need>,
-    /// When it ends in this play, and by when the planner would expect that.
+    /// When the pod ends in this play, and by when the planner would expect it to.
     ends: i64,
     expected: i64,
 }
@@ -51,18 +52,18 @@ pub struct Play<'l, 'a> {
     now: i64,
     width: usize,
     free: Vec<u64>,
-    /// By column, of all nodes.
+    /// By column, the free room of all nodes together.
     free_in_sum: Vec<u128>,
     tenants: Vec<Tenant<'a>>,
     on_node: IndexVec<NodeId, Vec<usize>>,
     ends: BinaryHeap<Reverse<(i64, usize)>>,
     quotas: IndexVec<QuotaId, i128>,
-    /// By queue and column.
+    /// What each queue uses, by column.
     usage: IndexVec<QueueId, Vec<f64>>,
     hold: Option<Hold>,
-    /// No hold is looked for before this.
+    /// No hold is looked for before this time.
     next_hold: i64,
-    /// The jobs that wait, by class, the first last.
+    /// The waiting jobs of each class, in reverse order: the next to be served is last.
     classes: Vec<Vec<usize>>,
     starts: Vec<Option<i64>>,
     steps: usize,
@@ -180,7 +181,7 @@ impl<'l, 'a> Play<'l, 'a> {
                     if self.hold.take_if(|hold| hold.job == job).is_some() {
                         (changed, turns) = (None, self.turns());
                     } else {
-                        // The next of its class has not been tried on the other nodes.
+                        // The next job of the class has not been tried on the unchanged nodes.
                         changed = None;
                         turns.extend(self.turn(class));
                     }

@@ -20,12 +20,12 @@ use crate::timeline::End;
 
 /// The worth of an average pod.
 pub const POD_WORTH: u64 = 1 << 12;
-/// So many classes that select among devices tell nodes apart for the flow.
+/// How many classes that select among devices may split the nodes into groups for the flow.
 const MOST_PICKY_CLASSES: usize = 32;
 
 pub struct Demand<'a> {
     pub class: &'a Class<'a>,
-    /// The oldest first.
+    /// The pods to place, the oldest first.
     pub pods: Vec<&'a Arc<Pod>>,
 }
 
@@ -33,11 +33,11 @@ pub struct Batch<'t, 'a> {
     pub transaction: &'t mut Transaction<'a>,
     pub snapshot: &'a Snapshot<'a>,
     pub demands: Vec<Demand<'a>>,
-    /// In order.
+    /// The nodes that may have room for a pod of the batch, sorted.
     pub nodes: Vec<NodeId>,
-    /// For each of those. Nodes of one group differ only in their room and in rules per host.
+    /// The group of each of `nodes`. Nodes of one group differ only in their room and in rules per host.
     pub groups: Vec<usize>,
-    /// Whether some class likes one of those nodes better than another.
+    /// Whether some class prefers one of the batch's nodes to another.
     pub has_preferences: bool,
     /// Whether [`Batch::penalty`] heeds preferences.
     pub heeds_preferences: bool,
@@ -103,7 +103,7 @@ impl<'t, 'a> Batch<'t, 'a> {
         &self.transaction.counters()[id]
     }
 
-    /// Caps and gangs have been seen to when the pods were admitted.
+    /// The candidate for a pod of a class. It has no queue and no gang, since admission has seen to caps and gangs.
     pub fn candidate(&self, set: usize) -> Candidate<'a> {
         Candidate {
             class: self.class(set),
@@ -197,7 +197,7 @@ impl<'t, 'a> Batch<'t, 'a> {
         ranks.collect()
     }
 
-    /// By resource, what some pods want over what there is.
+    /// By resource, what some pods request divided by the room that there is.
     pub fn pressures(&self, pods: impl Iterator<Item = (usize, u64)>, room: &[f64]) -> Vec<f64> {
         let mut pressures = vec![0.0; self.width()];
         for (class, count) in pods {
@@ -272,7 +272,7 @@ impl<'t, 'a> Batch<'t, 'a> {
             (self.has_preferences || (0..filters.len()).any(differs), groups);
     }
 
-    /// Sizes are compared among the classes whose scarcest resource is the same.
+    /// Works out the `worths`. Sizes are compared among the classes whose scarcest resource is the same.
     fn appraise(&mut self) {
         let column = |at: usize| self.nodes.iter().map(|&node| self.free(node)[at] as f64).sum();
         let room: Vec<f64> = (0..self.width()).map(column).collect();

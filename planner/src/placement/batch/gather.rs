@@ -1,8 +1,7 @@
-//! Gives a home to pods that others will follow.
+//! Places the first pod of each group that pod affinity keeps together.
 //!
-//! The first pod of a group with affinity picks the domain for all of it, a choice that a flow cannot
-//! express. Packed tightly it would strand the rest, so it goes where there is most room, and the
-//! flow then places the others around it.
+//! That pod picks the domain for the whole group, a choice that a flow cannot express. Packed tightly it would strand
+//! the rest, so it goes where there is most room, and the flow then places the others around it.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -17,9 +16,9 @@ use crate::rules::inter_pod::counter::CounterId;
 use crate::rules::node::backoff;
 use crate::timeline::NOW;
 
-/// Places the first pod of each group that these classes would found.
+/// Places the first pod of each affinity group of these classes that has no placed pod yet.
 pub fn found_groups(batch: &mut Batch<'_, '_>, classes: &[usize]) {
-    // Each group is placed whole for a start, so that the next does not count on the same room.
+    // Each group is first placed whole as a trial, so that the next does not count on the same room.
     let (sought, start, mut founders) = (sought(batch), batch.checkpoint(), Vec::new());
     for &class in classes {
         let counters =

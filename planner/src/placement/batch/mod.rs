@@ -27,7 +27,7 @@ use crate::collections::sorted;
 
 /// How often the flow is run again on the leftovers of one priority.
 const MOST_PASSES: usize = 8;
-/// Classes that get no turn within so many are placed together.
+/// The most turns in which classes flow one after the other. The classes that are left then flow together.
 const MOST_TURNS: usize = 8;
 
 #[derive(Clone, Copy)]
@@ -82,7 +82,7 @@ pub fn assign(batch: &mut Batch<'_, '_>, work: &mut Work) -> Vec<(usize, NodeId)
     best
 }
 
-/// The worth placed of each priority, the highest first.
+/// The total worth of the placed pods of each priority, the highest first.
 fn worth(batch: &Batch<'_, '_>) -> Vec<u64> {
     batch
         .ranks()
@@ -160,8 +160,8 @@ impl Attempt {
     }
 }
 
-/// Splits classes into turns within which none prefers to be near to or away from another, since a
-/// flow sees only the pods placed before it. Those without wishes of their own come first.
+/// Splits classes into turns within which none prefers to be near to or away from another, since a flow sees only the
+/// pods placed before it. Classes without affinity, preferences or spreads of their own come first.
 fn turns(batch: &Batch<'_, '_>, classes: &[usize]) -> Vec<Vec<usize>> {
     let mut rest = classes.to_vec();
     rest.sort_by_key(|&class| {

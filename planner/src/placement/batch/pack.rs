@@ -14,7 +14,7 @@ use crate::placement::batch::demand::Batch;
 use crate::placement::score::{LEVELS, Score, score};
 use model::NodeId;
 
-/// Classes times nodes, up to which every pod chooses among all the nodes of its lot.
+/// Up to this product of classes and nodes, every pod chooses among all the nodes of its lot.
 const LARGE_ROUND: usize = 1_000_000;
 const ENOUGH_CHOICE: usize = 256;
 
@@ -93,7 +93,7 @@ pub fn fill(batch: &mut Batch<'_, '_>, class: usize, lots: Vec<Lot<'_>>) -> usiz
 
 struct Filling<'a> {
     lot: Lot<'a>,
-    /// Those that have been taken off the lot's list, and are open.
+    /// The nodes taken from the lot so far that are open to the class, the best first.
     nodes: BinaryHeap<Reverse<Score>>,
     /// Nodes that a spread per host bars for now.
     parked: Vec<Reverse<Score>>,

@@ -8,7 +8,7 @@ use crate::placement::batch::demand::Batch;
 use model::NodeId;
 
 const ENOUGH_POOLS: usize = 128;
-/// What sorting one into its pool costs of the budget.
+/// The steps of the budget that it costs to sort one node into its pool.
 const STEPS_PER_NODE: usize = 32;
 /// How many leading bits of a free amount tell nodes apart, from exact to "any or none".
 const PRECISIONS: [u32; 5] = [64, 3, 2, 1, 0];

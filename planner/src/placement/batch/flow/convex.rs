@@ -22,11 +22,11 @@ pub struct Segment {
 
 pub struct ConvexCost<'a> {
     pub counter: &'a Counter,
-    /// The counters of the preferred that the breakpoints stand for.
+    /// The counters of the preferences that the breakpoints stand for.
     covered: Vec<CounterId>,
-    /// Level and points, rising.
+    /// The breakpoints as level and points, in rising order.
     breakpoints: Vec<(i64, i64)>,
-    /// The points of a node in no domain: those of an empty one.
+    /// The points of a node in no domain, which are those of an empty domain.
     outside: i64,
 }
 
@@ -69,7 +69,7 @@ impl<'a> ConvexCost<'a> {
         let repelling =
             preferred.filter(|preference| preference.points > 0 && applies(preference.counter));
         let id = repelling.clone().next()?.counter;
-        // A term that names its own pod acts twice: as the newcomer's wish and as the running pod's.
+        // A term that selects its own pod acts twice: as the new pod's preference and as the running pod's.
         let twins = repelling
             .filter(|preference| batch.counter(preference.counter).is_twin(batch.counter(id)));
         let points: i64 = twins.clone().map(|preference| preference.points).sum();

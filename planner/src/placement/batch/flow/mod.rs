@@ -49,9 +49,9 @@ const ARC_BUDGET: usize = 1_000_000;
 /// How hard prices push pods off a pool that they overuse.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Pricing {
-    /// At the scale of preferences, so those who care least give way.
+    /// Prices are at the scale of preferences, so the pods with the weakest preferences give way.
     Gentle,
-    /// At the scale of waiting, so prices also decide who is placed.
+    /// Prices are at the scale of waiting costs, so they also decide which pods are placed.
     Firm,
 }
 
@@ -102,7 +102,7 @@ pub fn shares(
     round_off(batch, &flow.routes, &average, pools.len())
 }
 
-/// Whole pods from fractions. What rounding gives a pool too much, it takes from the next class.
+/// Rounds the flow's fractional pods to whole ones. What a pool gains by rounding one class, it gives up in the next.
 fn round_off(batch: &Batch<'_, '_>, routes: &[Route], pods: &[f64], pools: usize) -> Vec<Share> {
     let mut by_class =
         std::collections::BTreeMap::<usize, crate::collections::IndexMap<usize, f64>>::new();

@@ -15,7 +15,7 @@ use crate::placement::score;
 use crate::state::budget::Budget;
 use model::NodeId;
 
-/// With many classes, each gets arcs to only some of the pools.
+/// The number of routes to aim for. With many classes, each therefore gets arcs to only some of the pools.
 const ENOUGH_ROUTES: usize = 40_000;
 const FEWEST_ROUTES_PER_CLASS: usize = 6;
 /// In how many segments a pool fills under the spread strategy.
@@ -27,7 +27,7 @@ pub struct Route {
     pub pool: usize,
     arc: ArcId,
     units_per_pod: f64,
-    /// For each pod, before prices.
+    /// The route's cost for each pod, before prices.
     points: f64,
 }
 
@@ -43,14 +43,14 @@ pub struct Flow {
     pub routes: Vec<Route>,
     pub vertices: Vec<Vertex>,
     solver: Solver,
-    /// From points for a unit to integer costs.
+    /// The factor from points for a unit of flow to the solver's integer costs.
     scale: f64,
-    /// For a unit. No route need ever cost more.
+    /// The most points that a unit of flow costs on any route. It is more than waiting costs, so no route needs more.
     dearest: f64,
 }
 
 impl Flow {
-    /// `None` if no pool has room for any of the classes.
+    /// Builds the network for some classes. `None` if no pool has room for any of them.
     pub fn new(batch: &Batch<'_, '_>, classes: &[usize], pools: &[Pool]) -> Option<Self> {
         let most = (ENOUGH_ROUTES / classes.len().max(1)).max(FEWEST_ROUTES_PER_CLASS);
         let source = |&class: &usize| {
@@ -256,7 +256,8 @@ impl<'a, 't, 'round> Builder<'a, 't, 'round> {
     }
 }
 
-/// Units and points for a pod, rising as a pool fills with units that each take `per_unit`.
+/// The arcs from a pool to the sink under the spread strategy, each as its units and its points for a pod. The points
+/// rise as the pool fills with units that each take `per_unit`.
 fn spread_segments(
     batch: &Batch<'_, '_>,
     nodes: &[NodeId],

@@ -13,7 +13,7 @@ use crate::placement::score;
 use crate::rules::inter_pod::Preference;
 use crate::rules::node::backoff;
 
-/// A pool's nodes may differ in how much a class likes them. The worst levels are merged.
+/// The most segments in one offer. A pool's nodes may differ in their penalty, and the worst levels are merged.
 const MOST_SEGMENTS: usize = 8;
 
 pub struct Offer {
@@ -91,7 +91,8 @@ fn plain<'a>(
     Offers { offers, convex: None }
 }
 
-/// Rules per host do not split pools, so here each node is asked on its own.
+/// The offers to a class that is not plain, such as one with rules between pods. Rules per host do not split pools, so
+/// each node is asked on its own.
 fn coupled<'a>(
     batch: &'a Batch<'_, '_>,
     class: usize,
@@ -99,7 +100,7 @@ fn coupled<'a>(
     mut offers: Vec<Offer>,
 ) -> Offers<'a> {
     let skews = &batch.class(class).terms.skews;
-    // A skew that the class cannot even out by itself is as good as a bar.
+    // A skew that the class's own pods cannot even out bars the node.
     let room = |node| {
         let is_stuck = batch
             .transaction
@@ -107,7 +108,7 @@ fn coupled<'a>(
             .any(|skew| !skew.selects_itself);
         if is_stuck { 0 } else { batch.room(class, node) }
     };
-    // Unless it likes some of a pool's nodes better than others, it need not hear of more than it can use.
+    // A class that prefers none of a pool's nodes needs no more of them than its pods can fill.
     let is_choosy = batch.class(class).has_preferences()
         || skews.iter().any(|skew| batch.counter(skew.counter).topology.is_per_host());
     let (mut rooms, mut asked) = (Vec::new(), Vec::new());
@@ -167,14 +168,14 @@ fn coupled<'a>(
     Offers { offers, convex: wide }
 }
 
-/// Half for taking a node whose devices the pod leaves idle, half for how contended it is
-/// and then for the room left over.
+/// From 0 to 1, how badly a class packs in a pool. Half is for leaving devices idle, and half for how contended the
+/// nodes are, with the room left over breaking ties.
 fn misfit(batch: &Batch<'_, '_>, class: usize, pool: &Pool) -> f64 {
     let (nodes, demand) = (batch.snapshot.nodes, batch.class(class));
     let idles_devices = score::idles_devices(nodes, demand, |at| pool.total[at] > 0.0);
     let leftover = match demand.strategy {
         Strategy::Pack => score::roominess(nodes, |at| pool.total[at] / pool.nodes.len() as f64),
-        // The arcs out of the pool see to this, at a cost that rises as it fills.
+        // The arcs from the pool to the sink do the spreading, at a cost that rises as the pool fills.
         Strategy::Spread => 0.0,
     };
     let contention = (f64::from(batch.snapshot.contention(pool.nodes[0], demand.strategy))

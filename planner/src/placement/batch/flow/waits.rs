@@ -23,7 +23,7 @@ pub struct Wait {
     pub points: f64,
 }
 
-/// By source. Waiting costs more for a higher priority, for more worth, and last for more age.
+/// The waiting costs of each source. Waiting costs more for a higher priority, then for more worth, then for more age.
 pub fn waits(batch: &Batch<'_, '_>, sources: &[Source<'_>]) -> Vec<Vec<Wait>> {
     let steps = if sources.len() > 1 { AGE_STEPS } else { 1 };
     let mut runs = Vec::new();
