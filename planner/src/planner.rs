@@ -21,7 +21,7 @@ use crate::state::snapshot::Supposition;
 const EXPLAINED_NODES: usize = 150_000;
 /// What a job costs to explain beside its look at each node, in nodes.
 const NODES_PER_JOB: usize = 200;
-/// An index is made anew when it remembers so many names more than twice those that it began with.
+/// The index is rebuilt once it remembers this many names more than twice the number that it began with.
 const MOST_STALE_NAMES: usize = 1024;
 
 /// Plans all waiting pods at a time in seconds since the Unix epoch, and gives every pod that it leaves
@@ -47,7 +47,7 @@ pub struct Planner {
     interrupted: BTreeSet<GangKey>,
     /// The number of the first of the unfinished rounds that the next one continues.
     resumes: Option<u64>,
-    /// By the last plan.
+    /// The room that the last plan reserved.
     reserved: Vec<Reserved>,
     /// When the nodes of the oldest hold were chosen, and when the last round was.
     chosen: Option<i64>,
@@ -62,14 +62,14 @@ pub struct Planner {
 struct Recount {
     /// The jobs that the current pass has yet to explain.
     left: Vec<JobId>,
-    /// Something has changed since that pass began.
+    /// Something has changed since the current pass began, so another pass is needed.
     is_wanted: bool,
-    /// Not before this time.
+    /// The earliest time at which more jobs are explained anew.
     next: i64,
 }
 
 impl Planner {
-    /// Every waiting job is active in a new planner. Times are seconds since the Unix epoch.
+    /// Creates a planner in which every waiting job is active. Times are seconds since the Unix epoch.
     pub fn new(cache: &Cache, policy: &Policy, now: i64) -> Self {
         let index = Index::new(cache, policy, now);
         let (interrupted, resumes, reserved, chosen, recount) = Default::default();
@@ -231,7 +231,8 @@ impl Planner {
         if self.expires.is_some_and(|time| time <= now) {
             self.index.jobs.activate_classes(|_| true);
         }
-        // A round that releases reserved room is made again for all. Where that costs little more, it is for all at once.
+        // A round that releases reserved room is repeated for all size classes. If half of them are active anyway,
+        // activating the rest now saves that second round.
         if !self.reserved.is_empty()
             && 2 * self.index.jobs.newly_active_classes() >= self.index.jobs.classes.len()
         {
@@ -334,7 +335,7 @@ impl Planner {
     }
 }
 
-/// Of two lists that are in order and may have an item several times.
+/// Whether `whole` contains every item of `part` at least as often. Both must be sorted.
 fn is_subset<T: Ord>(part: &[T], whole: &[T]) -> bool {
     let mut whole = whole.iter();
     part.iter().all(|item| whole.find(|other| *other >= item) == Some(item))

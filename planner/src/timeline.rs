@@ -22,17 +22,17 @@ pub const FIRST_HOLD: Stage = 2;
 pub const END: Stage = FIRST_HOLD + MOST_HOLDS;
 pub const ALWAYS: Stages = NOW..END;
 
-/// In place of a time that is not known.
+/// Stands for a time that is not known, and is later than any other.
 pub const SOMEDAY: i64 = i64::MAX;
 
 /// By when a pod that started now would have left its room.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum End {
-    /// By what it states, or by its queue's limit.
+    /// By the runtime or deadline that the pod states, or by its queue's limit.
     Sure(i64),
     /// By a cautious estimate.
     Likely(i64),
-    /// It is restartable, and may be evicted from this time on.
+    /// The pod is restartable, and may be evicted from this time on.
     OnDemand(i64),
     Unknown,
 }

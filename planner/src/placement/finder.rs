@@ -25,7 +25,7 @@ impl Finder {
         Self { best: BinaryHeap::new(), keeps: pods.clamp(8, MOST_KEPT as u64) as usize }
     }
 
-    /// Assumes a pod on the best of some nodes, which it asks for only if it must.
+    /// Assumes a pod on the best node. `nodes` is called only if none of the remembered nodes takes the pod.
     pub fn place<'a, N: IntoIterator<Item = Tiered>>(
         &mut self,
         transaction: &mut Transaction<'a>,
@@ -45,7 +45,7 @@ impl Finder {
             open.shrink_to_fit();
         }
         self.best = open.into();
-        // The pod sets of many queues share a finder, so it may be asked far more often than it was told.
+        // The pod sets of many queues share a finder, so it may place far more pods than it was created for.
         self.keeps = (self.keeps * 2).min(MOST_KEPT);
         self.place_on_known(transaction, candidate)
     }

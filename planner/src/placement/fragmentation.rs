@@ -1,7 +1,7 @@
-//! How much of a node's devices the pods to come could still use.
+//! How much of a node's devices future pods could still use.
 //!
-//! What those will ask for is unknown, so the commonest of the placed pods stand in for them. A pod goes where it
-//! takes the least of that away. The measure follows Weng et al., "Beware of Fragmentation" (USENIX ATC 2023).
+//! What they will request is unknown, so the commonest of the placed pods stand in for them. A pod goes where it makes
+//! the least device capacity unusable. The measure follows Weng et al., "Beware of Fragmentation" (USENIX ATC 2023).
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -21,23 +21,23 @@ const MOST_SHAPES: usize = 64;
 
 /// The placed pods that use the commonest class of shareable devices.
 pub struct Mix<'a> {
-    /// The resource of that class.
+    /// The resource that counts the devices of the class.
     resource: Text,
     by_rules: BTreeMap<&'a NodeRules, Vec<Sample>>,
     pods: f64,
-    /// By column, what they need of other resources for each thousandth of a device.
+    /// By column, what the pods need of other resources for each thousandth of a device.
     ratios: Vec<(usize, f64)>,
 }
 
 struct Sample {
     pods: f64,
-    /// In thousandths.
+    /// What one pod requests of the devices, in thousandths of a device.
     devices: u64,
     others: Vec<Need>,
 }
 
 impl<'a> Mix<'a> {
-    /// `None` unless some pods use shareable devices.
+    /// Samples the placed pods. `None` unless some use shareable devices.
     pub fn new(snapshot: &Snapshot<'a>) -> Option<Self> {
         let (nodes, shapes) = (snapshot.nodes, &snapshot.index.running.device_shapes);
         let kinds =
@@ -47,7 +47,7 @@ impl<'a> Mix<'a> {
         let resource = resources.max_by_key(|name| snapshot.cache.used().get(name))?;
         let mut common =
             Vec::from_iter(shapes.iter().filter(|(shape, _)| shape.requests.get(&resource) > 0));
-        // Where all shapes differ, every so many stand for the rest.
+        // Among equally common shapes, a sample at even strides stands for the rest.
         let stride = common.len().div_ceil(MOST_SHAPES).max(1);
         let mut order = 0..;
         common
@@ -101,8 +101,8 @@ impl<'a> Mix<'a> {
         (before - self.usable(&samples, &parts, &free)).max(0.0)
     }
 
-    /// The mean of two views: what is free on the devices where one more pod fits, and no more of that than the
-    /// node's other resources would last for.
+    /// How much of a node's free devices the mix could use. It is the mean of two measures: what is free on the devices
+    /// where one more pod fits, and as much of that as the node's other resources would last for.
     fn usable(&self, samples: &[&Sample], parts: &[u64], free: &[u64]) -> f64 {
         let lasts = self
             .ratios
@@ -124,8 +124,8 @@ impl<'a> Mix<'a> {
     }
 }
 
-/// Free devices are of use only with some of their node's other resources. In thousandths of their proportional
-/// part of those: by how much a pod would leave them less than half of it.
+/// How far a pod would starve a node's free devices of the other resources that they need to be of use. It is the
+/// amount, in thousandths, by which the devices would be left less than half of their proportional part.
 pub fn starvation(snapshot: &Snapshot<'_>, class: &Class<'_>, node: NodeId, free: &[u64]) -> u64 {
     let (resources, state) = (&snapshot.nodes.resources, snapshot.state(node));
     let part = |at: usize, amount: u64| {

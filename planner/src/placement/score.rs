@@ -14,15 +14,16 @@ pub const LEVELS: f64 = 1024.0;
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Score {
     penalty: i64,
-    /// A gang fails as a whole if one kubelet rejects a member.
+    /// The pod is in a gang and the node is unproven. A gang fails as a whole if one kubelet rejects a member.
     risks_gang: bool,
-    /// Of room that other pods could use: whether devices stay idle beside it, how it starves those, and all else.
+    /// What the placement costs other pods: whether it leaves devices idle, how far it starves those devices of other
+    /// resources, and any other loss of usable room.
     loss: (u64, u64, u64),
     leftover: u64,
     pub node: NodeId,
 }
 
-/// For a pod that no flow has chosen a pool for, so that what a flow would weigh counts too.
+/// The score of a node for a pod that is placed without a flow. It includes what the flow's costs would have weighed.
 pub fn lone_score(transaction: &Transaction<'_>, candidate: Candidate<'_>, node: NodeId) -> Score {
     let (snapshot, class, free) = (transaction.snapshot, candidate.class, transaction.row(node));
     let idles_devices = idles_devices(snapshot.nodes, class, |at| free[at] > 0);
@@ -40,7 +41,7 @@ pub fn lone_score(transaction: &Transaction<'_>, candidate: Candidate<'_>, node:
     }
 }
 
-/// Whether a pod would leave free devices idle beside it. One with claims takes what it needs of them.
+/// Whether a pod would leave free devices idle beside it. A pod with resource claims is taken not to.
 pub fn idles_devices(
     nodes: &NodeIndex,
     class: &Class<'_>,
@@ -51,7 +52,8 @@ pub fn idles_devices(
         && columns.any(|(at, resource)| resource.is_device && is_free(at) && class.need(at) == 0)
 }
 
-/// `mix` is what the pods still to come need together, by resource. Empty if that is not known.
+/// The score of a node for a pod of a class. `mix` is what the pods still to come need together, by resource, and is
+/// empty if that is not known.
 pub fn score(
     transaction: &Transaction<'_>,
     class: &Class<'_>,
@@ -102,7 +104,7 @@ pub fn fullness(transaction: &Transaction<'_>, node: NodeId, more: impl Fn(usize
     })
 }
 
-/// Over the resources, of a part of a whole. Those with no whole are left out.
+/// The weighted mean, over the resources, of part divided by whole. Resources whose whole is zero are left out.
 fn weighted_mean(nodes: &NodeIndex, part_and_whole: impl Fn(usize) -> (f64, f64)) -> f64 {
     let (mut sum, mut weights) = (0.0, 0.0);
     for (at, resource) in nodes.resources.iter().enumerate() {

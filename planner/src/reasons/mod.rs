@@ -21,7 +21,7 @@ use crate::round::Round;
 #[derive(Default)]
 struct Known<'a> {
     pods: BTreeMap<Signature<'a>, Reason>,
-    /// Each with whether autoscalers overlook it.
+    /// Why each kind of gang cannot start, and whether autoscalers overlook it.
     gangs: BTreeMap<Signature<'a>, (GangTrouble, bool)>,
     room: OnceCell<SortedRoom>,
 }

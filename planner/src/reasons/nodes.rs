@@ -12,7 +12,7 @@ use crate::state::transaction::Transaction;
 /// The nodes that a topology constraint leaves to a pod.
 pub struct Confinement {
     pub key: Text,
-    /// In order.
+    /// The nodes of the allowed domains, sorted.
     pub nodes: Vec<NodeId>,
 }
 
@@ -22,7 +22,7 @@ impl Confinement {
     }
 }
 
-/// `taken` are the nodes of those members of the pod's gang that fit, in order.
+/// Counts the nodes by what keeps a pod off them. `taken` has the nodes of the members of its gang that fit, sorted.
 pub fn count(
     transaction: &Transaction<'_>,
     room: &SortedRoom,
@@ -58,7 +58,7 @@ pub fn count(
     Reason::NoNode { nodes: snapshot.nodes.node_count, causes }
 }
 
-/// `None` if the node only lacks resources.
+/// What keeps a pod off a node. `None` if the node only lacks resources.
 fn cause(
     transaction: &Transaction<'_>,
     candidate: Candidate<'_>,
@@ -83,11 +83,11 @@ fn cause(
     (transaction.exclusion(class, node))
         .or_else(|| Some(Cause::OutsideDomain(outside?.key.clone())))
         .or_else(|| transaction.objection(candidate, node))
-        // A node that would take the pod now can only be kept from it by a later stage.
+        // If the pod fits the node now and breaks no rule, only room reserved in a later stage keeps it off.
         .or_else(|| match class.needs.iter().all(|&(column, amount)| amount <= unused(column)) {
             true => transaction.rule_objection(class, node).or(Some(Cause::Held)),
             false => {
-                // What ends on a held node goes to the job that holds it.
+                // Room that comes free on a held node goes to the job that holds the node.
                 let is_draining = transaction.due().contains_key(&node)
                     && is_large_enough(transaction, class, node);
                 (is_draining || (transaction.is_withholding(node) && is_withheld()))

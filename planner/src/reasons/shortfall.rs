@@ -15,7 +15,7 @@ use crate::placement::gang::to_come;
 use crate::state::snapshot::Snapshot;
 use crate::state::transaction::Transaction;
 
-/// Of a gang that could not be placed, and that has `present` members already.
+/// Why a gang could not be placed, and how far it got. It has `present` members already.
 pub fn explain<'a>(
     transaction: &mut Transaction<'a>,
     room: &SortedRoom,

@@ -9,7 +9,7 @@ use crate::collections::sorted;
 use crate::state::class::Class;
 use crate::state::transaction::{Checkpoint, Transaction};
 
-/// The free room of the nodes at a checkpoint. It stays valid while the transaction only adds to that.
+/// The free room of the nodes at a checkpoint. It stays valid while the transaction is not rolled back beyond that.
 pub struct SortedRoom {
     checkpoint: Checkpoint,
     width: usize,
@@ -22,7 +22,7 @@ pub struct SortedRoom {
 #[derive(Clone)]
 struct Profile {
     nodes: Vec<NodeId>,
-    /// By column, what those have free, in rising order.
+    /// By column, the free amounts of the profile's nodes, in rising order.
     free: Vec<OnceCell<Vec<u64>>>,
 }
 
@@ -30,7 +30,7 @@ struct Profile {
 pub struct Alike {
     pub sample: NodeId,
     pub nodes: usize,
-    /// By need of a class, how many of them lack it.
+    /// For each need of the class, how many of the nodes lack it.
     pub short: Vec<usize>,
 }
 
@@ -50,7 +50,8 @@ impl SortedRoom {
         Self { checkpoint: transaction.checkpoint(), width, rows, profiles, special }
     }
 
-    /// Divides all nodes for a class. Each of `apart` stands for itself.
+    /// Divides all nodes into groups that a class cannot tell apart but by free room. Each node of `apart` is a group
+    /// of its own.
     pub fn divide(
         &self,
         transaction: &Transaction<'_>,

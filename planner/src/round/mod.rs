@@ -31,14 +31,15 @@ use crate::timeline::{End, FIRST_HOLD};
 pub struct Agenda {
     /// Every job is tried, as by a new planner.
     pub tries_all: bool,
-    /// It may leave jobs to the next round once its budget is used up.
+    /// The round may leave jobs to the next one once its budget is used up.
     pub may_stop: bool,
     /// The number of the first of the unfinished rounds that this one continues.
     pub resumes: Option<u64>,
     pub interrupted: BTreeSet<GangKey>,
-    /// The jobs whose reasons it works out.
+    /// The jobs whose reasons the round works out.
     pub explained: BTreeSet<JobId>,
-    /// Pods that go last, and pods that do not go. Each also concerns those behind it in its set.
+    /// Set by the look-ahead: `deferred` pods are served last, and `withheld` pods not at all. Each also holds up the
+    /// pods behind it in its set.
     pub deferred: BTreeSet<Uid>,
     pub withheld: BTreeSet<Uid>,
 }
@@ -49,13 +50,13 @@ pub struct Round<'a> {
     pub transaction: Transaction<'a>,
     pub shares: Shares<'a>,
     pub plan: Plan,
-    /// The placements that need devices, each with its checkpoint, in the order of both.
+    /// For each placement that needs devices, its index in the plan and its checkpoint. Both rise along the list.
     with_devices: Vec<(usize, Checkpoint)>,
     pub sets: Vec<WaitingSet<'a>>,
     pub gangs: Vec<WaitingGang<'a>>,
-    /// The jobs of the index that it has read. One that cannot start whatever the nodes are like has no task.
+    /// The jobs of the index that the round has read. A job that cannot start whatever the nodes are like has no task.
     pub entered: IndexMap<JobId, Option<Task>>,
-    /// The sets of those that cannot start.
+    /// The pod sets that cannot start whatever the nodes are like, each with its job and the reason.
     pub blocked: Vec<(JobId, PodSetId, Reason)>,
     /// Gangs that gain members or room, and so are not evicted whole.
     pub growing: BTreeSet<&'a GangKey>,
@@ -241,7 +242,7 @@ impl<'a> Round<'a> {
         }
     }
 
-    /// Where the index has a task.
+    /// The id of a task's job in the index. `None` for pods that a look-ahead only supposes.
     pub fn id(&self, task: Task) -> Option<JobId> {
         match task {
             Task::Set(set) => self.sets[set].job,
@@ -253,7 +254,7 @@ impl<'a> Round<'a> {
         self.snapshot.index.jobs.class_of(self.id(task)?)
     }
 
-    /// The places of a task's sets.
+    /// The indices of a task's pod sets in `sets`.
     pub fn sets_of(&self, task: Task) -> std::ops::Range<usize> {
         match task {
             Task::Set(set) => set..set + 1,
@@ -275,8 +276,8 @@ impl<'a> Round<'a> {
         self.wait(task).retry_at(time);
     }
 
-    /// Frees the room of the pods that are leaving, from the stage after evictions on, so that nothing is
-    /// evicted or awaited for room that comes free anyway. Returns when the first must be taken for stuck.
+    /// Frees the room of the pods that are leaving, from the stage after evictions on, so that nothing is evicted or
+    /// awaited for room that comes free anyway. Returns when the first of those pods will count as stuck.
     pub fn count_out_leaving_pods(&mut self) -> Option<i64> {
         let snapshot = self.snapshot;
         *self.first_stuck.get_or_insert_with(|| {
@@ -299,8 +300,8 @@ impl<'a> Round<'a> {
         matches!(task, Task::Set(set) if self.sets[set].gang.is_some_and(|gang| !self.gangs[gang].has_started))
     }
 
-    /// Whether a task's next job is among some pods. The minimum of a gang that is whole has no
-    /// pods to start, so it never is, though the gang's extra members may be.
+    /// Whether the next pod of any of a task's sets is in `pods`. Always false for the task of a gang that has its
+    /// minimum, since its extra members have tasks of their own.
     pub fn is_among(&self, task: Task, pods: &BTreeSet<Uid>) -> bool {
         !pods.is_empty()
             && self

@@ -16,26 +16,26 @@ use crate::state::snapshot::Snapshot;
 
 type Pods<'a> = Box<dyn Iterator<Item = &'a Arc<Pod>> + 'a>;
 
-/// Its pods are served the oldest first.
+/// A pod set as a round serves it, the oldest pod first.
 pub struct WaitingSet<'a> {
     pub id: PodSetId,
-    /// `None` for pods that are only supposed to exist.
+    /// The set's job in the index. `None` for pods that a look-ahead only supposes.
     pub job: Option<JobId>,
     pub set: &'a PodSet,
     pub candidate: Candidate<'a>,
-    /// Its place among the round's gangs.
+    /// The index of the set's gang among the round's gangs.
     pub gang: Option<usize>,
     /// The next pod that has got nothing yet.
     pub head: Option<&'a Arc<Pod>>,
     /// How many of its pods start in this round.
     pub placed: usize,
-    /// Why the pods waited for which room is being made.
+    /// Why the set's pods waited, noted before a preemption or a hold reserved room for them.
     pub reason: Option<Reason>,
     pub wait: Wait,
     behind: Pods<'a>,
-    /// Those that were served out of turn.
+    /// The pods that were served out of turn.
     served: BTreeSet<&'a Uid>,
-    /// Those not yet considered for backfill.
+    /// The pods that have not been considered for backfill yet.
     unscanned: Option<Pods<'a>>,
 }
 
@@ -65,7 +65,7 @@ impl<'a> WaitingSet<'a> {
         }
     }
 
-    /// Its pods that do not start in this round, so far.
+    /// The set's pods that have not been placed in this round so far.
     pub fn part(&self) -> Part<'a> {
         Part {
             candidate: self.candidate,
@@ -101,7 +101,7 @@ impl<'a> WaitingSet<'a> {
             && !self.served.contains(&pod.uid)
     }
 
-    /// The next pod that passes a test, from the head on and behind the one that it last returned.
+    /// The next unserved pod that `passes` accepts. Each call resumes behind the pod that the last one returned.
     pub fn scan(&mut self, passes: impl Fn(&Pod) -> bool) -> Option<&'a Arc<Pod>> {
         let (head, served) = (self.head?.seniority(), &self.served);
         let unscanned = self.unscanned.get_or_insert_with(|| Box::new(self.set.pods()));
@@ -112,16 +112,16 @@ impl<'a> WaitingSet<'a> {
 pub struct WaitingGang<'a> {
     pub job: Option<JobId>,
     pub pending: PendingGang<'a>,
-    /// Their places among the round's sets.
+    /// The indices of the gang's pod sets among the round's sets.
     pub sets: std::ops::Range<usize>,
     pub anchors: Anchors<'a>,
-    /// What it needs beyond its placed and nominated members.
+    /// What the gang needs beyond its placed and nominated members.
     pub to_come: Resources,
-    /// It has its minimum, by this round or before.
+    /// The gang has its minimum, from this round or an earlier one.
     pub has_started: bool,
-    /// This round has started it ahead of its turn.
+    /// This round has started the gang ahead of its turn.
     pub is_backfilled: bool,
-    /// Set where the state at the end of the round would not tell.
+    /// Why the gang waits, noted before a preemption or a hold for it changed the state that would show that.
     pub reason: Option<Reason>,
     pub wait: Wait,
 }

@@ -78,8 +78,8 @@ pub fn depends_on_domains(cache: &Cache, pod: &Pod) -> bool {
             .any(|(constraint, _)| matches!(constraint, PodConstraint::AntiAffinity(_)))
 }
 
-/// Whether the pods that its required affinity names are still there. One of their own kind keeps
-/// its place even if they have left, as the first of a new group.
+/// Whether the pods that a pod's required affinity selects are still in the node's domains. A pod that matches its own
+/// terms passes even if they have left, as the first of a new group.
 fn has_company(cache: &Cache, pod: &Pod, node: &Node) -> bool {
     let terms = &pod.shape.affinity;
     if terms.iter().all(|term| cache.affinity().selects(&term.pods, &pod.namespace, &pod.labels)) {

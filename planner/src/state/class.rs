@@ -35,7 +35,7 @@ pub struct Class<'a> {
     pub strategy: Strategy,
     pub shape: &'a Shape,
     pub advice: Option<&'a Advice>,
-    /// In the order of the shape's requests.
+    /// What one pod requests, by column, in the order of the shape's requests.
     pub needs: Vec<Need>,
     /// A pod's part of the largest node, summed over the resources, in millionths.
     pub size: u64,
@@ -44,18 +44,18 @@ pub struct Class<'a> {
     /// The subjects that count its pods.
     pub subjects: Vec<SubjectId>,
     pub claims: Claims<'a>,
-    /// Its volumes have kept it off a node that had the room.
+    /// Whether volumes have kept the class off a node that had the room.
     pub has_volume_objection: Cell<bool>,
     pub devices: &'a [DeviceNeed],
-    /// The same, for its devices.
+    /// Whether devices have kept the class off a node that had the room.
     pub has_device_objection: Cell<bool>,
-    /// It has claims, and any devices of their classes will do, just so many as it requests.
+    /// The class has resource claims, and any devices of their DeviceClasses will do, in the number that it requests.
     pub is_flexible: bool,
     pub has_alternatives: bool,
 }
 
 impl Class<'_> {
-    /// Whether only resources and node rules decide where it fits, and no other pod minds where it is.
+    /// Whether only resources and node rules decide where the class fits, and no rule of another pod counts it.
     pub fn is_plain(&self) -> bool {
         self.terms.is_empty()
             && self.subjects.is_empty()
@@ -64,12 +64,12 @@ impl Class<'_> {
             && self.advice.is_none()
     }
 
-    /// Whether its claims ask more of devices than that they be of some class.
+    /// Whether the class's claims ask more of devices than that they be of some DeviceClass.
     pub fn is_picky(&self) -> bool {
         !self.devices.is_empty() && !self.is_flexible
     }
 
-    /// Whether it can prefer one of two nodes that have the same room and profile.
+    /// Whether the class can prefer one of two nodes that have the same room and profile.
     pub fn has_preferences(&self) -> bool {
         !self.terms.preferred.is_empty() || self.advice.is_some() || self.has_alternatives
     }
@@ -94,7 +94,7 @@ impl Class<'_> {
             .fold(u32::MAX.into(), u64::min)
     }
 
-    /// The resource under most pressure among those that it needs.
+    /// The column of the resource under most pressure among those that the class needs.
     pub fn scarcest(&self, pressures: &[f64]) -> usize {
         let columns = self.needs.iter().map(|need| need.0);
         columns.max_by(|&a, &b| pressures[a].total_cmp(&pressures[b])).unwrap_or(UNOFFERED)

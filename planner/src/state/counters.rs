@@ -19,7 +19,7 @@ pub struct LazyCounters {
 #[derive(Default)]
 struct OfSubject {
     counters: Vec<CounterId>,
-    /// What the transaction has done, for the counters that are made later.
+    /// The changes that the transaction has made to the subject's counts, to replay on counters that are made later.
     changes: Vec<(NodeId, Stages, Sign)>,
 }
 

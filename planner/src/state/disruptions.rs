@@ -11,7 +11,7 @@ pub fn is_leaving_soon(pod: &Pod, now: i64) -> bool {
     pod.is_leaving() && !pod.is_stuck(now)
 }
 
-/// Budgets are known by number.
+/// The PodDisruptionBudgets of a round. A budget is known by its index in `budgets`.
 pub struct Disruptions<'a> {
     snapshot: &'a Snapshot<'a>,
     budgets: Vec<&'a DisruptionBudget>,
@@ -33,7 +33,7 @@ impl<'a> Disruptions<'a> {
         self.index.candidates(&pod.labels).filter(|&id| self.budgets[id].covers(pod))
     }
 
-    /// Those that the eviction of a pod counts against.
+    /// The budgets that the eviction of a pod counts against.
     pub fn guarding(&self, pod: &Pod) -> impl Iterator<Item = usize> {
         self.covering(pod).filter(|&id| pod.is_ready || !self.budgets[id].exempts_unready)
     }
@@ -46,7 +46,8 @@ impl<'a> Disruptions<'a> {
         self.allowed.get_or_init(|| self.count())[budget]
     }
 
-    /// A budget's status lags behind, so the pods that it has lost since are counted here.
+    /// How many evictions each budget allows. Its status lags behind, so the pods that it has lost since are
+    /// subtracted.
     fn count(&self) -> Vec<u32> {
         let Snapshot { cache, now, budget, .. } = self.snapshot;
         let (mut healthy, mut leaving) = (vec![0; self.budgets.len()], vec![0; self.budgets.len()]);

@@ -17,13 +17,13 @@ pub struct NodeFilter<'a> {
     cache: &'a Cache,
     nodes: &'a NodeIndex,
     rules: &'a NodeRules,
-    /// Empty if the profiles do not tell apart the labels that the rules read.
+    /// The cached penalty for each profile. Empty if the profiles do not tell apart the labels that the rules read.
     by_profile: Vec<Cell<u16>>,
     /// The nodes that the rules name, and so may treat unlike the rest of their profile. In order.
     pub named: Vec<NodeId>,
-    /// The rules bar all other nodes.
+    /// The rules bar every node that is not in `named`.
     pub admits_only_named: bool,
-    /// By the label of a quota, whether it confines the rules.
+    /// By the node label of a quota, whether every node that the rules allow has it.
     confinements: RefCell<BTreeMap<Option<(Text, Text)>, bool>>,
 }
 
@@ -68,7 +68,7 @@ impl<'a> NodeFilter<'a> {
         (penalty != BARRED).then_some(penalty.into())
     }
 
-    /// The same, for the nodes of a node's profile that the rules do not name.
+    /// The [penalty](Self::penalty) of the nodes in `node`'s profile that the rules do not name.
     pub fn penalty_of_profile(&self, node: NodeId) -> Option<i64> {
         if self.named.binary_search(&node).is_err() {
             return self.penalty(node);
@@ -84,7 +84,7 @@ impl<'a> NodeFilter<'a> {
         self.penalty(node).is_some()
     }
 
-    /// Whether a quota counts on every node that the rules allow, and there is one.
+    /// Whether the rules allow at least one node, and a quota counts on every node that they allow.
     pub fn is_confined_to(&self, quota: &Quota) -> bool {
         *self.confinements.borrow_mut().entry(quota.nodes.clone()).or_insert_with(|| {
             let mut open = self.nodes.ids().filter(|&node| self.admits(node)).peekable();

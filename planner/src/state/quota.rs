@@ -8,7 +8,7 @@ use crate::timeline::{Sign, Stage, Stages, Timeline};
 
 pub struct QuotaUsage<'a> {
     queues: &'a Queues,
-    /// Against the index, by [`Counted`].
+    /// How each quota's usage differs from the index's, by [`Counted`] and by stage.
     changes: FxHashMap<QuotaId, [Timeline<i128>; 3]>,
 }
 
@@ -42,7 +42,7 @@ impl<'a> QuotaUsage<'a> {
         }
     }
 
-    /// The first cap that some more would exceed, and the first stage in which it would.
+    /// The first cap that a queue would exceed with `more` of each quota, and the first stage in which it would.
     pub fn breach(
         &self,
         queue: QueueId,

@@ -7,7 +7,7 @@ use super::snapshot::Snapshot;
 use crate::index::room::Need;
 use crate::timeline::{ALWAYS, END, Sign, Stages, Timeline};
 
-/// In nodes. A page of the index's table is copied when one of its rows first changes.
+/// How many nodes make a page. A page of the index's table is copied when one of its rows first changes.
 const PAGE: usize = 64;
 
 pub struct Room<'a> {
@@ -21,10 +21,10 @@ pub struct Room<'a> {
 
 /// The room of a node that differs between stages, or that has gained on the index.
 struct NodeTimeline {
-    /// By column. It is negative where the node is overcommitted, so that room which comes free
+    /// The free room by column and stage. It is negative where the node is overcommitted, so that room which comes free
     /// makes up for that first.
     free: Vec<Timeline<i128>>,
-    /// How many changes need it.
+    /// How many changes to the node are in effect. The timeline is dropped when the last is undone.
     changes: usize,
 }
 

@@ -30,7 +30,7 @@ pub struct Snapshot<'a> {
     pub budget: Budget,
     pub supposition: Supposition,
     pub(super) classes: Arena<Class<'a>>,
-    /// Those of pods that do not exist.
+    /// The pod sets of pods that do not exist, such as the replacements of moved pods.
     pub made_up_sets: Arena<PodSet>,
     pub mix: OnceCell<Option<Mix<'a>>>,
 }
@@ -70,12 +70,12 @@ impl<'a> Snapshot<'a> {
         &self.cache.node_states()[node]
     }
 
-    /// `None` if pods are left of a node that was deleted.
+    /// The node with an id. `None` if it was deleted or has not been seen, and only its pods are known.
     pub fn node(&self, node: NodeId) -> Option<&'a Node> {
         self.state(node).node.as_ref()
     }
 
-    /// `None` unless the node exists.
+    /// The id of a node. `None` unless the node exists.
     pub fn node_id(&self, name: &str) -> Option<NodeId> {
         self.cache.node_id(name).filter(|&id| self.nodes.exists(id))
     }
@@ -87,8 +87,9 @@ impl<'a> Snapshot<'a> {
         self.divided_by(path)
     }
 
-    /// Two blocks may each have a `rack-1`. A level is above a label if it is listed before it, has domains that
-    /// span several of the label's, and is on every node that has the label.
+    /// The configured topology levels that must qualify a label, since two blocks may each have a `rack-1`. A level is
+    /// above a label if it is listed before it, has domains that span several of the label's, and is on every node that
+    /// has the label.
     fn levels_above(&self, key: &Text) -> Vec<Text> {
         let levels = &self.policy.gangs.topology_levels;
         let before = &levels[..levels.iter().position(|level| level == key).unwrap_or(0)];
@@ -163,7 +164,7 @@ impl<'a> Snapshot<'a> {
         self.policy.reservations.iter().any(|one| one.to > self.now)
     }
 
-    /// The reservations of a node that are not over, and that are not for some queue.
+    /// The reservations of a node that are not over, and that `queue` may not use.
     pub fn reservations_against(
         &self,
         queue: QueueId,
@@ -178,7 +179,7 @@ impl<'a> Snapshot<'a> {
         })
     }
 
-    /// Of the pods that could be preempted.
+    /// The lowest priority among the pods that could be preempted.
     pub fn lowest_priority(&self) -> Option<i32> {
         let started = self.supposition.started.values().flatten().map(|pod| pod.priority);
         self.index.running.lowest_priority().into_iter().chain(started).min()

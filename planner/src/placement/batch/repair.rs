@@ -16,7 +16,8 @@ const DEPTH: u32 = 1;
 const BASE_BUDGET: usize = 20_000;
 const BUDGET_PER_ITEM: usize = 200;
 
-/// Returns how many more pods it placed. Only those placed since the checkpoint `first` may move.
+/// Places waiting pods of `classes` by moving others, and returns how many. Only pods placed since the checkpoint
+/// `first` may move.
 pub fn repair(batch: &mut Batch<'_, '_>, classes: &[usize], first: Checkpoint) -> usize {
     let is_plain = |class: usize| batch.class(class).is_plain();
     let mut waiting: Vec<_> = classes.iter().copied().filter(|&class| is_plain(class)).collect();
@@ -69,7 +70,7 @@ enum Move {
 
 struct Repair<'r, 't, 'a> {
     batch: &'r mut Batch<'t, 'a>,
-    /// By node, the class of each pod.
+    /// By node, the class of each pod that may be moved.
     movable: FxHashMap<NodeId, Vec<usize>>,
     /// The nodes that had movable pods at the start.
     occupied: Vec<NodeId>,
@@ -81,7 +82,7 @@ struct Repair<'r, 't, 'a> {
 }
 
 impl Repair<'_, '_, '_> {
-    /// Moving pods around frees nothing, so the pieces must add up to one more pod.
+    /// Whether all nodes together have the room for one more pod of a class. Moving pods frees nothing, so they must.
     fn has_room_in_sum(&self, class: usize) -> bool {
         self.batch.class(class).needs.iter().all(|&(resource, amount)| {
             let mut sum = 0_u64;
@@ -92,7 +93,7 @@ impl Repair<'_, '_, '_> {
         })
     }
 
-    /// Places a pod of the class in the stead of others, and finds those new places.
+    /// Places a pod of the class by pushing other pods off a node, and finds new nodes for them.
     fn displace(&mut self, class: usize, depth: u32) -> bool {
         for index in 0..self.occupied.len() {
             let node = self.occupied[index];
@@ -189,7 +190,7 @@ impl Repair<'_, '_, '_> {
             .for_each(|at| _ = classes.swap_remove(at));
     }
 
-    /// Makes `movable` what it was after so many moves.
+    /// Restores `movable` to its state after the first `moves` entries of the journal.
     fn undo(&mut self, moves: usize) {
         for undone in self.journal.split_off(moves).into_iter().rev() {
             match undone {

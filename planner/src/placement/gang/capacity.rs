@@ -1,4 +1,4 @@
-//! How many pods of a job would fit if all pods that can end had.
+//! How many pods of a job would fit once every pod that can end has ended.
 
 use std::collections::BTreeMap;
 
@@ -54,7 +54,7 @@ impl Capacities {
         room >= job.missing.pods.into()
     }
 
-    /// How many of some pods the best domain would hold.
+    /// How many of `pods` pods like `member` the best domain would hold.
     pub fn of(
         &mut self,
         snapshot: &Snapshot<'_>,

@@ -14,7 +14,7 @@ use crate::state::transaction::{Checkpoint, Transaction};
 pub struct Required {
     /// `None` if the group may span the whole cluster.
     pub topology: Option<Arc<Topology>>,
-    /// The domain that its placed members have settled on.
+    /// The domain that the group's placed members are in.
     pub home: Option<DomainId>,
 }
 
@@ -22,7 +22,7 @@ impl Required {
     pub fn new(snapshot: &Snapshot<'_>, job: &Job<'_>, member: &Part<'_>) -> Self {
         let key = member.candidate.topology.and_then(|topology| topology.required.clone());
         let topology = key.map(|key| snapshot.domains([key]));
-        // Members can be in several domains after a node's label has changed. Most of them decide.
+        // Members can be in several domains after a node's label has changed. The domain with the most members wins.
         let homes =
             Vec::from_iter(anchors(job, member).filter_map(|node| topology.as_ref()?.domain(node)));
         let homes = Multiset::from_iter(&homes);
@@ -64,10 +64,10 @@ pub fn are_kept(transaction: &Transaction<'_>, job: &Job<'_>, checkpoint: Checkp
     })
 }
 
-/// The divisions that a group would like to keep to beyond that, the finest first.
+/// The topologies within one domain of which a group would like to stay, beyond the required one. The finest is first.
 pub fn preferred(snapshot: &Snapshot<'_>, group: &[Part<'_>]) -> Vec<Arc<Topology>> {
     let Some(topology) = group[0].candidate.topology else {
-        // The first member of such a group picks the domain for all, so it must be one that holds all.
+        // The first member of a group with pod affinity picks the domain for all, so that domain must hold all.
         let terms = group.iter().flat_map(|part| &part.key.shape.affinity);
         return terms.take(1).map(|term| snapshot.domains([term.topology_key.clone()])).collect();
     };
@@ -81,7 +81,7 @@ pub fn preferred(snapshot: &Snapshot<'_>, group: &[Part<'_>]) -> Vec<Arc<Topolog
     levels
 }
 
-/// The nodes that are as close to a node as a member cares about.
+/// The nodes in the same domain as `node`, at the finest level that a member requires or prefers.
 pub fn finest_around(snapshot: &Snapshot<'_>, member: &Part<'_>, node: NodeId) -> Vec<NodeId> {
     let key = member.candidate.topology.and_then(|topology| topology.required.clone());
     let finest =

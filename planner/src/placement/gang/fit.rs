@@ -13,7 +13,7 @@ use crate::state::transaction::Transaction;
 /// How often the part that found no room is moved to the front.
 const MOST_ORDERS: usize = 4;
 const MOST_SEARCHED_MEMBERS: u64 = 64;
-/// In nodes looked at.
+/// How many nodes the backtracking search may look at.
 const SEARCH_BUDGET: usize = 50_000;
 
 /// The nodes that have the resources for some member, in order. `None` if they surely hold too few.
@@ -48,7 +48,7 @@ pub fn room(transaction: &Transaction<'_>, part: &Part<'_>, nodes: &[NodeId]) ->
     nodes.iter().map(|&node| transaction.most_room(part.candidate, node)).sum()
 }
 
-/// Leaves no trace if it fails.
+/// Assumes all pods of `parts` on some of `nodes`. If they do not all fit, it leaves the transaction as it was.
 pub fn place_all<'a>(
     transaction: &mut Transaction<'a>,
     parts: &[Part<'a>],
@@ -91,7 +91,7 @@ pub fn place_all<'a>(
     )
 }
 
-/// Assumes as many of each part as it can, and counts them down.
+/// Assumes as many pods of each part as fit, and subtracts them from the part.
 pub fn sweep<'a>(transaction: &mut Transaction<'a>, parts: &mut [Part<'a>], nodes: &[Tiered]) {
     let mut is_first = true;
     loop {

@@ -19,7 +19,7 @@ use crate::job::{self, Job, Part};
 use crate::rules::inter_pod::topology::Topology;
 use crate::state::transaction::Transaction;
 
-/// How many domains of one level are tried that have the room in sum and may lack it in pieces.
+/// How many domains of one level are tried. Each has enough room in sum, which may be too fragmented to use.
 const MOST_DOMAINS: usize = 32;
 
 /// Assumes the minimum, and withholds what the gang needs beyond that. Leaves no trace if it cannot.
@@ -98,8 +98,8 @@ fn place_group<'a>(
     })
 }
 
-/// Lower is better: a domain with room for the extra members too, then one that the group likes,
-/// then one whose proven nodes hold it, then the tightest. `None` if it is too small.
+/// Rates a domain for a topology group, and lower is better: first room for the extra members too, then the group's
+/// preferences, then whether its proven nodes suffice, then tightness. `None` if the domain is too small.
 fn rate(
     transaction: &Transaction<'_>,
     job: &Job<'_>,
@@ -128,8 +128,8 @@ fn rate(
     Some((left_out, penalty, needs_unproven, slack))
 }
 
-/// A group that must span several of the finest domains uses as few as it can: those that it is in
-/// already, then the roomiest.
+/// Ranks nodes so that a group which must span several of the finest domains uses as few as it can: first the domains
+/// that it is in already, then the roomiest.
 fn tiers(
     transaction: &Transaction<'_>,
     job: &Job<'_>,

@@ -13,7 +13,7 @@ use crate::rules::node;
 use crate::state::snapshot::Snapshot;
 use crate::state::transaction::{Checkpoint, Transaction};
 
-/// Parts of the whole are rounded to this many steps.
+/// The resolution of the fraction of the needed room that one node takes.
 const STEPS: u128 = 1 << 20;
 
 /// What a job needs beyond the members assumed since a checkpoint.
@@ -28,14 +28,14 @@ pub fn rest(transaction: &Transaction<'_>, job: &Job<'_>, checkpoint: Checkpoint
     job.resources.minus(&placed.resources())
 }
 
-/// Returns whether there was room for all of that.
+/// Withholds what a job needs beyond the members assumed since a checkpoint. Returns whether all of it had room.
 pub fn withhold_rest(
     transaction: &mut Transaction<'_>,
     job: &Job<'_>,
     checkpoint: Checkpoint,
 ) -> bool {
     let rest = rest(transaction, job, checkpoint);
-    // On a full cluster, one resource is gone while the others are free on every node.
+    // A quick test first: on a full cluster, one resource is used up while the others are free on every node.
     let is_there = |(name, amount): (&Text, u64)| {
         let mut sum = 0_u64;
         nodes_with(transaction, name, |node| {
@@ -46,7 +46,7 @@ pub fn withhold_rest(
     rest.iter().all(is_there) && withhold(transaction, job, checkpoint, rest).is_empty()
 }
 
-/// The same, without withholding anything.
+/// Whether [`withhold_rest`] would succeed. Leaves the transaction as it was.
 pub fn would_fit(transaction: &mut Transaction<'_>, job: &Job<'_>, checkpoint: Checkpoint) -> bool {
     let before = transaction.checkpoint();
     let fits = withhold_rest(transaction, job, checkpoint);
@@ -130,7 +130,7 @@ fn free(transaction: &Transaction<'_>, node: NodeId, resource: &str) -> u64 {
     transaction.snapshot.nodes.column(resource).map_or(0, transaction.free(node))
 }
 
-/// Shows `is_enough` each node that may have some of a resource free, until it says so.
+/// Calls `is_enough` with each node that may have some of a resource free. Returns true as soon as it does.
 fn nodes_with(
     transaction: &Transaction<'_>,
     resource: &str,
@@ -140,7 +140,7 @@ fn nodes_with(
     column.is_some_and(|column| transaction.nodes_covering(&[(column, 1)]).any(is_enough))
 }
 
-/// Lower is better. `None` if the pods to come could hardly use the node.
+/// How well a node suits a gang's pods to come, and lower is better. `None` if they could hardly use it.
 fn liking(snapshot: &Snapshot<'_>, job: &Job<'_>, rest: &Resources, id: NodeId) -> Option<u8> {
     let (node, state, facts) = (snapshot.node(id)?, snapshot.state(id), snapshot.nodes.facts[id]);
     if facts.is_going || facts.has_exclusions {

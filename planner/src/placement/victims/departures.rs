@@ -8,9 +8,9 @@ use crate::state::transaction::Transaction;
 /// What it costs for some pods to leave. Earlier fields outrank later ones.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Cost {
-    /// The highest priority, or the latest end.
+    /// The highest priority among the victims of a preemption, or the latest end among the pods that a hold awaits.
     pub worst: i64,
-    /// The Jobs that fail for good.
+    /// How many Jobs fail for good.
     pub failed_jobs: u64,
     pub leaders: u64,
     pub pods: u64,
@@ -36,19 +36,19 @@ pub trait Departures<'a> {
     /// Whether a pod that leaves loses its work.
     const ARE_EVICTIONS: bool;
 
-    /// `None` if the pod stays.
+    /// What it costs for a pod to leave. `None` if the pod may not leave.
     fn cost(&self, running: RunningPod<'a>) -> Option<Cost>;
 
     /// The nodes on which some pod may leave, the most promising first, each with the least
     /// [`Cost::worst`] of a pod there if that is known. A node may come twice.
     fn nodes(&self, transaction: &Transaction<'a>) -> impl Iterator<Item = (i64, NodeId)>;
 
-    /// Whether more than the pod itself would be lost.
+    /// Whether removing a pod would take other members of its gang with it.
     fn takes_others(&self, _transaction: &Transaction<'a>, _pod: &'a Pod) -> bool {
         false
     }
 
-    /// Whether a pod's Job would fail for good with it, and has not yet.
+    /// Whether losing a pod would make its Job fail for good, which the earlier victims have not.
     fn fails_job(&self, _transaction: &Transaction<'a>, _pod: &'a Pod) -> bool {
         false
     }

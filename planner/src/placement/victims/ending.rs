@@ -16,7 +16,7 @@ use crate::timeline::SOMEDAY;
 pub struct Ending<'s, 'a> {
     snapshot: &'a Snapshot<'a>,
     name: Text,
-    /// The job's own. Its members work only once the job has started.
+    /// The job's own gang. A hold cannot wait for its members, which work only once the job has started.
     gang: Option<&'a GangKey>,
     /// The pods that the job has waited for in vain before.
     outlasting: &'s BTreeSet<Uid>,
@@ -39,7 +39,7 @@ impl<'s, 'a> Ending<'s, 'a> {
         self.snapshot.has_borrowed(running, &self.name)
     }
 
-    /// A time for each pod of a node, such that all have ended by theirs with some probability.
+    /// A pod's remaining seconds, at a quantile such that all pods of its node end within theirs with `probability`.
     fn remaining(&self, RunningPod { pod, node, queue }: RunningPod<'_>, probability: f64) -> i64 {
         let pods = self.snapshot.index.running.ending_pods(node).max(1);
         self.snapshot.estimate(pod, queue).remaining(probability.powf(1.0 / pods as f64))

@@ -15,11 +15,11 @@ use crate::state::class::Candidate;
 use crate::state::transaction::Transaction;
 use crate::timeline::End;
 
-/// Of the nodes with room for a replacement, it takes the best of so many.
+/// A replacement takes the best of the first this many nodes that have room for it.
 const MOST_TARGETS: usize = 64;
 
 pub struct Movable<'s, 'a> {
-    /// With the right to move pods.
+    /// The pods that may be evicted, under rights that allow moves only.
     victims: &'s Preemptible<'s, 'a>,
     replacements: RefCell<FxHashMap<&'a Uid, Option<Candidate<'a>>>>,
     /// Where each pod went when it was last removed.
@@ -82,8 +82,9 @@ impl<'a> Departures<'a> for Movable<'_, 'a> {
     }
 }
 
-/// `None` if a rule between pods concerns it, or not any device will do. Room that is kept stands for resources only, so such a rule
-/// could bar the replacement after all.
+/// The candidate for the pod that would replace a moved one. `None` if a rule between pods concerns it, or if it
+/// selects among devices: the room that is kept stands for resources only, so such a rule could bar the replacement
+/// after all.
 fn replacement<'a>(
     transaction: &mut Transaction<'a>,
     running: RunningPod<'a>,

@@ -11,10 +11,11 @@ use crate::index::running::RunningPod;
 use crate::state::class::Candidate;
 use crate::state::transaction::Transaction;
 
-/// Of one node, on which victims are sought apart.
+/// For how many shared or partitioned devices of one node the victims are sought separately.
 const MOST_DEVICES: usize = 16;
 
-/// Who is asked to leave first: by priority or end, those that fail no Job and take no others along, the youngest.
+/// The order in which pods are asked to leave: by priority or end, then pods that fail no Job and take no others along,
+/// then the youngest.
 type Order = (i64, (bool, bool), u64);
 
 /// The pods of a node that may leave.
@@ -40,7 +41,7 @@ pub fn may_leave<'a>(
     pods.collect()
 }
 
-/// No more than it costs to [`clear`] a node, going by its resources alone. It takes no trial.
+/// A lower bound on the cost to [`clear`] a node, from its resources alone and without a trial.
 pub fn least_cost<'a>(
     departures: &impl Departures<'a>,
     transaction: &Transaction<'a>,
@@ -63,7 +64,7 @@ pub fn least_cost<'a>(
     Some(least)
 }
 
-/// Leaves the transaction as it was.
+/// The cheapest pods to remove from a node so that a candidate fits, with their cost. Leaves the transaction as it was.
 pub fn clear<'a>(
     departures: &impl Departures<'a>,
     transaction: &mut Transaction<'a>,
@@ -113,8 +114,8 @@ pub fn clear<'a>(
     best
 }
 
-/// Shares and partitions make room only together with others of the same device. So for each device that is
-/// divided, this is an order in which those come first, the largest at the front.
+/// One order of `pods` for each shared or partitioned device, with that device's users first and the largest at the
+/// front. Freeing a share or a partition helps only together with others of the same device.
 fn by_device<'a>(
     transaction: &Transaction<'a>,
     pods: &[(Order, RunningPod<'a>)],

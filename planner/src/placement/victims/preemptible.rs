@@ -23,25 +23,25 @@ pub struct Rights<'a> {
     pub gang: Option<&'a GangKey>,
     /// The queues, of the job's own and those above it, whose guarantee covers it.
     pub guaranteeing: Vec<QueueId>,
-    /// Those of its queues whose guarantee it must leave to the pods that have it.
+    /// The job's own queues in which it must not evict pods that the queue's guarantee covers.
     pub protecting: Vec<QueueId>,
-    /// Its name, if pods have been backfilled on room that was held for it.
+    /// The job's name, if pods have been backfilled on room that was held for it.
     pub lender: Option<Text>,
-    /// It is entitled to restartable pods only, whose replacements get other room.
+    /// The job may only move pods: it evicts restartable ones whose replacements get other room.
     pub moves: bool,
 }
 
 pub struct Preemptible<'s, 'a> {
     snapshot: &'a Snapshot<'a>,
-    /// Without any, the job can only use the room of pods that are leaving anyway.
+    /// `None` if the job may evict nothing, and can only use the room of pods that are leaving anyway.
     rights: Option<Rights<'a>>,
     /// Gangs that gain members in this round.
     growing: &'s BTreeSet<&'a GangKey>,
-    /// Of the gangs seen so far: the priority, and whether it has no member to spare.
+    /// For each gang seen so far: its priority, and whether it has no member to spare.
     gangs: RefCell<BTreeMap<&'a GangKey, (i32, bool)>>,
     /// When the first pod that was too young has run for long enough.
     pub matures: Cell<Option<i64>>,
-    /// One that has stopped an eviction.
+    /// The first PodDisruptionBudget that has stopped an eviction.
     pub blocking_budget: Cell<Option<&'a DisruptionBudget>>,
 }
 
@@ -87,7 +87,8 @@ impl<'s, 'a> Preemptible<'s, 'a> {
             && !self.is_protected(transaction, running)
     }
 
-    /// A pod is moved at most once, and so never back. In a paused queue its replacement could not start.
+    /// Whether a job may move a pod. A pod is moved at most once, and so never back. One in a paused queue is not
+    /// moved, as its replacement could not start.
     fn is_movable(
         &self,
         RunningPod { pod, queue, .. }: RunningPod<'_>,
@@ -112,7 +113,7 @@ impl<'s, 'a> Preemptible<'s, 'a> {
         transaction.lost_siblings(running.pod) < survived
     }
 
-    /// A gang defends its members with the priority that it would preempt with.
+    /// A pod's priority as a victim. A gang defends its members with the priority that it would preempt with.
     fn priority_of(&self, pod: &'a Pod) -> i32 {
         pod.gang_key().map_or(pod.priority, |key| self.facts(key).0.max(pod.priority))
     }
@@ -272,7 +273,8 @@ impl<'a> Departures<'a> for Preemptible<'_, 'a> {
                 })
                 .collect();
         }
-        // A launcher that asks for nothing guaranteed is still no way to evict its protected gang.
+        // Every member must be evictable. Otherwise a launcher that requests nothing guaranteed would be a way to evict
+        // its protected gang.
         all.iter().all(|&member| self.is_exposed(transaction, member))
             && self.is_survived(transaction, running)
             && transaction.attempt(|transaction| {

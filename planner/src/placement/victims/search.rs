@@ -19,7 +19,7 @@ use crate::placement::gang::{self, domains, to_come};
 use crate::state::class::Candidate;
 use crate::state::transaction::{Checkpoint, Transaction};
 
-/// With no more pods leaving than this, sparing one may also move the job's members.
+/// Up to this many victims, sparing one of them may also move the job's members to other nodes.
 const MOST_TO_MOVE: usize = 16;
 
 /// Who leaves, and where the job's members go then.
@@ -36,7 +36,8 @@ pub struct Search<'s, 'a, D> {
 }
 
 impl<'a, D: Departures<'a>> Search<'_, 'a, D> {
-    /// Clears only `nodes`, which must be in order. Leaves the transaction as it was.
+    /// The cheapest way found to fit the job by clearing only `nodes`, which must be sorted. Leaves the transaction as
+    /// it was.
     pub fn find(
         &self,
         transaction: &mut Transaction<'a>,
@@ -67,7 +68,7 @@ impl<'a, D: Departures<'a>> Search<'_, 'a, D> {
             .min_by_key(|one| one.cost)
     }
 
-    /// The same, with each member on the node that it is nominated for.
+    /// Like [`Self::find`], but with each member on the node that it is nominated for.
     pub fn as_nominated(&self, transaction: &mut Transaction<'a>) -> Option<Solution<'a>> {
         let (checkpoint, mut removals, mut parts) =
             (transaction.checkpoint(), Vec::new(), self.job.first());
@@ -135,13 +136,13 @@ impl<'a, D: Departures<'a>> Search<'_, 'a, D> {
     ) -> bool {
         let member = part.candidate;
         let offer = |transaction: &mut Transaction<'a>, node: NodeId| {
-            // A lone node needs no price to be chosen.
+            // With only one node to choose from, its cost need not be known.
             let cost = if nodes.len() == 1 {
                 Cost::FREE
             } else if D::ARE_EVICTIONS {
                 node::clear(self.departures, transaction, member, node)?.0
             } else {
-                // Ends seldom tie, as priorities do, so few nodes get beyond this bound.
+                // Unlike priorities, end times seldom tie, so a lower bound saves most nodes the full trial.
                 node::least_cost(self.departures, transaction, member, node)?
             };
             Some(Reverse((cost, member.class.filter.penalty(node), node)))
@@ -213,7 +214,7 @@ impl<'a, D: Departures<'a>> Search<'_, 'a, D> {
         Some(best)
     }
 
-    /// Puts back whom it can: first all on other nodes than the job's at once, then one by one.
+    /// Drops the needless removals from a solution: first all that are not on the job's nodes at once, then the others.
     fn spare(&self, transaction: &mut Transaction<'a>, mut best: Solution<'a>) -> Solution<'a> {
         let used = sorted(best.nodes());
         let is_in_place = |running: &RunningPod<'a>| used.binary_search(&running.node).is_ok();

@@ -49,7 +49,7 @@ pub fn search<'a>(
     }
 }
 
-/// About so many nodes, in order. If others could be of use, the least cost there comes with them.
+/// About `size` promising nodes, sorted. If other nodes could be of use, it also returns the least cost on those.
 fn shortlist<'a>(
     search: &Search<'_, 'a, impl Departures<'a>>,
     transaction: &Transaction<'a>,

@@ -6,7 +6,7 @@ use model::{ClaimSpec, DeviceFlaw, DeviceMiss, DeviceRequest};
 use super::{Allocator, barring_taint, share_of};
 
 impl Allocator<'_> {
-    /// Of the first request that too few devices could serve.
+    /// The device that comes closest to serving the first request of a claim that too few devices could serve.
     pub fn nearest(&self, spec: &ClaimSpec, claims: &DeviceClaims) -> Option<DeviceMiss> {
         let is_unserved =
             |all: &&Vec<DeviceRequest>| all.iter().all(|one| self.offers(one, &mut None).is_none());

@@ -25,9 +25,9 @@ pub struct Allocator<'a> {
     pub inventory: &'a Inventory,
     pub node: &'a Node,
     pub stock: Stock<'a>,
-    /// The items that the node reaches, those to give away first at the front.
+    /// The indices of the stock's items that the node reaches, in the order in which they are given out.
     pub order: Vec<usize>,
-    /// Of the alternatives of a request, it tries the last first.
+    /// Whether the alternatives of a request are tried from the last to the first.
     pub is_frugal: bool,
     pub budget: &'a Budget,
 }
@@ -39,7 +39,7 @@ type Offer = (usize, Option<Share>);
 struct Choice<'s> {
     claim: usize,
     request: &'s DeviceRequest,
-    /// Its place among the alternatives.
+    /// The request's index among its alternatives.
     rank: usize,
     offers: Vec<Offer>,
     count: usize,
@@ -47,10 +47,10 @@ struct Choice<'s> {
 
 /// One device for one request.
 pub struct Pick<'a, 's> {
-    /// Its place among the claims.
+    /// The index of the request's claim among the pod's claims.
     pub claim: usize,
     pub request: &'s DeviceRequest,
-    /// The place of that among its alternatives.
+    /// The request's index among its alternatives.
     pub rank: usize,
     pub device: &'a PoolDevice,
     pub share: Option<Share>,
@@ -69,7 +69,7 @@ impl<'a> Allocator<'a> {
         Self { inventory, node, stock, order, is_frugal: false, budget }
     }
 
-    /// The devices of all claims.
+    /// Picks the devices for all claims of a pod, or says why there are none.
     pub fn allocate<'s>(&mut self, claims: &[&'s ClaimSpec]) -> Result<Vec<Pick<'a, 's>>, Cause> {
         let mut requests = Vec::new();
         for (claim, spec) in claims.iter().enumerate() {
@@ -111,8 +111,8 @@ impl<'a> Allocator<'a> {
         spec.requests.iter().map(|all| all.iter().map(of_one).sum()).min().unwrap_or(u64::MAX)
     }
 
-    /// With how many of them it takes. `None` if there are too few. A device on which a selector fails is passed
-    /// over, and the words are kept.
+    /// The offers that could serve a request, and how many of them it takes. `None` if there are too few. A device on
+    /// which a selector fails is skipped, and the first such message is kept in `error`.
     fn offers(
         &self,
         request: &DeviceRequest,
@@ -176,7 +176,7 @@ impl Pick<'_, '_> {
     }
 }
 
-/// Of the picks of one claim.
+/// The allocation that the picks of one claim make.
 pub fn allocation(picks: &[Pick<'_, '_>], node: &Node) -> Allocation {
     let nodes = common_reach(picks.iter().map(|pick| &**pick.device), node);
     Allocation {
@@ -193,7 +193,7 @@ pub fn only(node: &Node) -> NodeTerm {
     }
 }
 
-/// `None` for all nodes.
+/// The nodes that can reach all of `devices`. `None` stands for all nodes.
 fn common_reach<'d>(devices: impl Iterator<Item = &'d Device>, node: &Node) -> Option<NodeTerm> {
     let (mut labels, mut fields) = (Vec::new(), Vec::new());
     for device in devices {

@@ -15,14 +15,14 @@ const MOST_TRIES: usize = 4096;
 struct Search<'r, 'a, 's> {
     stock: &'r mut Stock<'a>,
     claims: &'r [&'s ClaimSpec],
-    /// Each with its choices, in the order in which they are tried.
+    /// For each request, its choices in the order in which they are tried.
     requests: &'r [Vec<Choice<'s>>],
-    /// Each offer with the choice that has it.
+    /// The offers taken so far, each with the choice that took it.
     taken: Vec<(&'r Choice<'s>, &'r Offer)>,
     tries: usize,
 }
 
-/// Leaves what it finds counted in the stock.
+/// Searches for devices that serve all requests. Those that it finds stay counted in the stock.
 pub fn run<'a, 's>(
     stock: &mut Stock<'a>,
     claims: &[&'s ClaimSpec],

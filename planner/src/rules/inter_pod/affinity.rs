@@ -8,13 +8,13 @@ use super::topology::Division;
 use super::{Described, Preference, Registry, Terms};
 use crate::timeline::Stage;
 
-/// For each pod that the heaviest preference finds in the domain.
+/// The points for each pod that the heaviest preferred term finds in the domain.
 const POINTS: i64 = 2000;
 
 pub struct RequiredAffinity {
-    /// The same pods, over the topology of each term.
+    /// A counter for each term. All count the same pods, each over its term's topology.
     pub counters: Vec<CounterId>,
-    /// The pod is one of those that it wants to be near.
+    /// The pod matches its own affinity terms.
     selects_itself: bool,
 }
 

@@ -19,7 +19,7 @@ index_vec::define_index_type! {
 pub type Counters = IndexVec<CounterId, Counter>;
 
 pub struct Counter {
-    /// `None` for pods that nothing counts, of which there are none.
+    /// The pods that are counted. `None` if the cache has no such subject, so that every count is zero.
     pub subject: Option<SubjectId>,
     pub topology: Arc<Topology>,
     counts: FxHashMap<DomainId, Timeline<i32>>,

@@ -55,7 +55,7 @@ pub struct Registry<'a> {
 }
 
 impl Registry<'_> {
-    /// Returns whether the pod counts in it, too.
+    /// The counter of a subject over a division, and whether the pod itself would count in it.
     fn counter_of(
         &mut self,
         pod: &Described<'_>,
@@ -84,12 +84,12 @@ impl Terms {
             && self.preferred.is_empty()
     }
 
-    /// The counters that its hard rules read.
+    /// The counters that the pod's hard rules read.
     pub fn required(&self) -> impl Iterator<Item = CounterId> {
         self.apart.iter().map(|&(id, _)| id).chain(self.followed())
     }
 
-    /// The counters in which more pods could open a node to it.
+    /// The counters in which more pods could open a node to the pod: those of required affinity and spreads.
     pub fn followed(&self) -> impl Iterator<Item = CounterId> {
         let near = self.near.iter().flat_map(|near| &near.counters).copied();
         near.chain(self.skews.iter().map(|skew| skew.counter))

@@ -8,9 +8,9 @@ use super::topology::{Division, Scope};
 use super::{Described, Preference, Registry, Terms};
 use crate::timeline::Stage;
 
-/// For `maxSkew` pods in the domain, under `ScheduleAnyway`.
+/// The penalty for `maxSkew` pods in the domain, under `ScheduleAnyway`.
 const POINTS: i64 = 1000;
-/// A node without the label ranks behind any that has it, as in kube-scheduler.
+/// The penalty of a node without the topology label. It ranks behind any node that has it, as in kube-scheduler.
 const POINTS_OUTSIDE: i64 = 1 << 40;
 
 /// A `DoNotSchedule` constraint.
@@ -24,7 +24,7 @@ pub struct Skew {
 }
 
 impl Skew {
-    /// With too few domains, the missing ones count as empty.
+    /// Whether there are fewer domains than `minDomains`. The missing ones then count as empty.
     pub fn lacks_domains(&self, counter: &Counter) -> bool {
         counter.topology.size() < self.min_domains as usize
     }

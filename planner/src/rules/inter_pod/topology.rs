@@ -15,9 +15,9 @@ index_vec::define_index_type! {
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Division {
     Hosts,
-    /// Into those that agree in some labels. A node that lacks one is in no domain.
+    /// Nodes that agree in these labels form a domain. A node that lacks one of them is in no domain.
     Labels(Vec<Text>),
-    /// By one label, among the nodes of a scope.
+    /// Nodes of the scope that agree in one label form a domain.
     Scoped(Text, Box<Scope>),
 }
 
@@ -68,7 +68,7 @@ pub struct Topology {
     domains: IndexVec<NodeId, Option<DomainId>>,
     /// The nodes that are in a domain, by domain and then by id.
     nodes: Vec<NodeId>,
-    /// Where each domain's nodes end in that list.
+    /// Where each domain ends in `nodes`.
     ends: IndexVec<DomainId, usize>,
 }
 

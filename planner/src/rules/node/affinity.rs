@@ -2,7 +2,7 @@
 
 use model::{Cause, Node, NodeRules, NodeTerm, Operator, Requirement};
 
-/// For a node that matches none of the preferred terms.
+/// The penalty of a node that matches none of the preferred terms.
 const POINTS: u64 = 2000;
 
 pub fn check(rules: &NodeRules, node: &Node) -> Option<Cause> {

@@ -3,9 +3,9 @@
 use cache::NodeState;
 use model::{Advice, Cause, Probe, Shape, Text};
 
-/// More than all preferences together.
+/// The penalty of a node that has just rejected the job. It outweighs all preferences together.
 pub const SHUNNING: i64 = 1 << 56;
-/// For a node without the room that the job's evicted pod really used.
+/// The penalty of a node without the room that the job's evicted pod really used.
 const TIGHTNESS: i64 = 4000;
 
 /// The first exclusion that concerns a pod and does not let it through as its probe.

@@ -23,7 +23,7 @@ pub fn objection(rules: &NodeRules, node: &Node, state: &NodeState) -> Option<Ca
         .or_else(|| features::check(rules, node))
 }
 
-/// All such causes. A cordon's taint is not one of its own.
+/// Every cause for which a node does not take a pod. A cordon's taint is not listed beside the cordon itself.
 pub fn objections(rules: &NodeRules, node: &Node, state: &NodeState) -> Vec<Cause> {
     let first =
         [state.is_unreadable().then_some(Cause::Unreadable), unschedulable::check(rules, node)];

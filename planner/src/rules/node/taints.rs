@@ -20,7 +20,7 @@ pub fn penalty(rules: &NodeRules, node: &Node) -> i64 {
         * POINTS_PER_SOFT_TAINT
 }
 
-/// Of a taint that the node controller would add.
+/// Whether the rules tolerate the `NoSchedule` taint with this key, which the node controller may have yet to add.
 pub fn would_tolerate(key: &'static str, rules: &NodeRules) -> bool {
     let (key, effect) = (Text::new_static(key), TaintEffect::NoSchedule);
     is_tolerated(&Taint { key, value: Text::default(), effect }, &rules.tolerations)

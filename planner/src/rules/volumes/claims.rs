@@ -7,11 +7,11 @@ use model::{AccessMode, Claim, ClaimProblem, ClaimState, Mount, Obstacle, Text, 
 pub struct Claims<'a> {
     pub mounts: &'a [Mount],
     pub bound: Vec<&'a Volume>,
-    /// Those that wait for their first consumer, the smallest first.
+    /// The unbound claims that wait for their first consumer, the smallest first.
     pub unbound: Vec<(&'a Text, &'a Claim)>,
-    /// Those that are ReadWriteOncePod.
+    /// The claims that are ReadWriteOncePod.
     pub exclusive: Vec<&'a Text>,
-    /// Those that stand for a like claim of each pod of a class, and so are never shared.
+    /// The claims that stand for a like claim of each pod of the class, and so are never shared.
     pub unshared: Vec<&'a Text>,
 }
 

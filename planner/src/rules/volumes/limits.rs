@@ -27,7 +27,7 @@ pub fn check(
         .map_or(Ok(()), |driver| Err(Cause::AttachLimit(driver.clone())))
 }
 
-/// The same, for a pod that already counts on the node.
+/// Whether a node still has the drivers and the attach slots for a pod that already counts on it.
 pub fn are_kept(storage: &Storage, mounts: &[Mount], node: &Text) -> bool {
     if missing_driver(&Assumed::new(storage), mounts, &[], node).is_some() {
         return false;
@@ -59,7 +59,7 @@ fn missing_driver<'a>(
         .find(|name| is_missing(name))
 }
 
-/// Spares most nodes the exact count.
+/// A quick test that `more` volumes cannot exceed any attach limit of a node. It spares most nodes the exact count.
 fn is_far_from_limits(storage: &Storage, node: &Text, more: usize) -> bool {
     let at_most = || storage.mounted(node).len() + storage.attached(node).len() + more;
     storage.limits.get(node).is_none_or(|limits| limits.values().all(|&limit| at_most() <= limit))

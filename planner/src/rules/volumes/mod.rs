@@ -16,7 +16,7 @@ use stock::Stock;
 /// The volumes that assumed pods have been given, by earlier rounds and by this one.
 pub struct Assumed<'a> {
     storage: &'a Storage,
-    /// Built when the first unbound claim needs it.
+    /// The available volumes and capacities, indexed when the first unbound claim needs them.
     stock: OnceCell<Stock<'a>>,
     /// By claim: the node that it was first wanted on, and the existing volume if it gets one.
     claims: BTreeMap<Text, (Text, Option<Text>)>,
@@ -133,7 +133,7 @@ impl<'a> Assumed<'a> {
                 return Err(Cause::NoVolume);
             }
         } else if let Some(name) = promised.or_else(|| stock.meant_for(key, claim)) {
-            // The controller will bind the two whatever else is provisioned.
+            // The volume controller will bind the claim to this volume, whatever else could be provisioned.
             let volume =
                 self.storage.volumes.get(name).filter(|volume| reach::reaches(volume, node));
             return volume.map(|_| Some(name.clone())).ok_or(Cause::VolumeReach);

@@ -11,10 +11,10 @@ type Named<'a> = (&'a Text, &'a Volume);
 
 pub struct Stock<'a> {
     storage: &'a Storage,
-    /// By storage class, the smallest first.
+    /// The available volumes by storage class, the smallest first.
     available: BTreeMap<&'a Text, ByNode<'a, Named<'a>>>,
 
-    /// By storage class.
+    /// The published capacities by storage class.
     capacities: BTreeMap<&'a Text, ByNode<'a, &'a Capacity>>,
 }
 
@@ -121,7 +121,7 @@ impl<'a, T: Copy> ByNode<'a, T> {
         }
     }
 
-    /// Lists that hold all that may select a node, each in the order added.
+    /// The lists that together hold every item that may select a node. Each is in the order of insertion.
     fn near(&self, node: &Node) -> impl Iterator<Item = &Vec<T>> {
         let filed =
             self.by_label.iter().filter_map(|(key, by_value)| by_value.get(node.labels.get(key)?));

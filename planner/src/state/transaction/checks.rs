@@ -12,7 +12,7 @@ use crate::rules::node::backoff;
 use crate::state::class::{Candidate, Class};
 use crate::timeline::{END, End, NOW, Stage, Stages};
 
-/// For each alternative of a claim that a node cannot serve: half of a missed node affinity.
+/// The penalty for each alternative of a claim that a node cannot serve: half that of a missed node affinity.
 const POINTS_PER_ALTERNATIVE: i64 = 1000;
 
 impl<'a> Transaction<'a> {
@@ -111,7 +111,8 @@ impl<'a> Transaction<'a> {
         if self.is_open(candidate, node) { self.copies(candidate, node) } else { 0 }
     }
 
-    /// The same, whatever their caps, and even if the pods that they must be near are not there yet.
+    /// An upper bound on [`Self::room`] that ignores caps, and holds even if the pods that the candidate must be near
+    /// are not there yet.
     pub fn most_room(&self, candidate: Candidate<'_>, node: NodeId) -> u64 {
         let (class, stages) = (candidate.class, self.reach(candidate, node));
         self.snapshot.budget.spend(1);
@@ -156,7 +157,8 @@ impl<'a> Transaction<'a> {
         backoff::shunning(class.advice, &self.snapshot.state(node).name)
     }
 
-    /// The first cap that some more would exceed, and whether only a job that waits is to blame.
+    /// The first cap that a queue would exceed with `more` of each quota, and whether that is only in a later stage,
+    /// through quota reserved for a waiting job.
     pub fn breach(&self, queue: QueueId, more: impl Fn(&Quota) -> u64) -> Option<(QuotaId, bool)> {
         let (quota, stage) = self.quotas.breach(queue, self.in_use(self.stage..END), more)?;
         Some((quota, stage > self.stage))
@@ -216,7 +218,7 @@ impl<'a> Transaction<'a> {
             && class.terms.required().all(|id| self.counters()[id].topology.is_per_host())
     }
 
-    /// A candidate without what makes no difference to where it fits.
+    /// A candidate without the fields that make no difference to where it fits, so that like candidates share results.
     pub fn kind_of(&self, candidate: Candidate<'a>) -> Candidate<'a> {
         if self.snapshot.has_reservations() {
             return Candidate { set: 0, ..candidate };
@@ -233,7 +235,8 @@ impl<'a> Transaction<'a> {
         }
     }
 
-    /// Of a node that takes a class: whether its pod would be a probe there.
+    /// Whether a pod of a class would be the probe pod of a node that weir backs off from. The node must take the
+    /// class.
     pub(super) fn would_probe(&self, class: &Class<'_>, node: NodeId) -> bool {
         self.snapshot.nodes.facts[node].has_exclusions
             && backoff::check(class.shape, self.snapshot.state(node), |_| false).is_some()

@@ -13,7 +13,7 @@ use crate::rules::volumes::Claims;
 use crate::state::class::Class;
 use crate::state::filter::NodeFilter;
 
-/// What reading a pod set and finding its class costs of the budget.
+/// The steps of the budget that it costs to read a pod set and find its class.
 const STEPS_PER_SET: usize = 500;
 
 /// All that decides where a pod may go. Labels and namespaces count only through the rules that select them.
@@ -122,7 +122,8 @@ impl<'a> Transaction<'a> {
     }
 }
 
-/// An init container with devices of its own makes a pod take more than it requests.
+/// Whether any devices of the right classes serve a need, in the number that the pod requests. An init container with
+/// devices of its own makes a pod take more than it requests.
 fn is_flexible(need: &DeviceNeed, shape: &Shape) -> bool {
     let (DeviceNeed::Unshared(spec) | DeviceNeed::Extended(spec)) = need else { return false };
     let is_requested = |name| {

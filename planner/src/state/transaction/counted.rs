@@ -26,8 +26,8 @@ impl<'a> Transaction<'a> {
             && !self.grants.has_named_on(node)
     }
 
-    /// Whether each device of a node counts just as much as a waiting pod requests for it, and so many are idle as
-    /// the node's room says.
+    /// Whether counts alone are exact on a node: each device counts just as much as a waiting pod requests for it, and
+    /// as many are idle as the node's room says.
     fn has_like_devices(&self, id: NodeId) -> bool {
         let (devices, state) = (self.snapshot.cache.devices(), self.snapshot.state(id));
         let Some(node) = state.node.as_ref().filter(|_| self.snapshot.supposition.gone.is_empty())
@@ -67,7 +67,8 @@ impl<'a> Transaction<'a> {
         })
     }
 
-    /// Gives devices to the claims that were only counted. It reads nothing that a later operation changes.
+    /// Picks the devices for the claims on a node that were only counted. It reads nothing that a later operation
+    /// changes, so every call picks the same.
     pub(super) fn name_counted(
         &self,
         id: NodeId,

@@ -22,9 +22,9 @@ const MOST_WANTED: usize = 32;
 
 /// What a search has found for a pod.
 struct Found<'a, 's> {
-    /// For each claim, its allocation if it has one already.
+    /// For each claim of the pod, its allocation if it has one already.
     known: Vec<Option<&'s Arc<Allocation>>>,
-    /// For the others.
+    /// The devices for the claims that have no allocation yet.
     picks: Vec<Pick<'a, 's>>,
 }
 
@@ -79,7 +79,7 @@ impl<'a> Transaction<'a> {
         self.open_specs(class, node).iter().find_map(|spec| allocator.nearest(spec, claims))
     }
 
-    /// What is taken of a node's devices in any of some stages, but by some claims.
+    /// A node's devices, with all that is taken of them in any of `stages`, except by the claims in `excepted`.
     pub fn stock(&self, node: NodeId, stages: &Stages, excepted: &[&Text]) -> Option<Stock<'a>> {
         let devices = self.snapshot.cache.devices();
         let mut stock = devices.inventory.stock(self.snapshot.node(node)?);
@@ -196,8 +196,8 @@ impl<'a> Transaction<'a> {
         })
     }
 
-    /// The claim controller deallocates a claim a moment after its last pod has gone, and nothing more must be
-    /// evicted during that moment.
+    /// Frees the devices of claims that are about to be deallocated, from the stage after evictions on. The claim
+    /// controller acts a moment after a claim's last pod has gone, and nothing more must be evicted meanwhile.
     pub(super) fn expect_releases(&mut self) {
         for (name, room) in self.snapshot.cache.devices().releasing() {
             if let Some(node) = self.snapshot.node_id(name) {
@@ -228,7 +228,7 @@ impl<'a> Transaction<'a> {
             .or_else(|| self.grants.allocation(claim))
     }
 
-    /// Unless it `is_final`, any devices will do.
+    /// Searches a node for the devices of a class. Only if `is_final` are the best ones chosen; otherwise any will do.
     fn find<'s>(
         &'s self,
         class: &Class<'_>,
@@ -262,9 +262,9 @@ impl<'a> Transaction<'a> {
         Some(Allocator { is_frugal: self.is_frugal, ..allocator })
     }
 
-    /// A preemptor takes idle devices first, so that fewer pods must leave. A holder takes those that are in use,
-    /// so that others can have the idle ones meanwhile. A share goes to the fullest device, and a partition to
-    /// where it displaces the least.
+    /// Orders devices for allocation. A preemptor takes idle devices first, so that fewer pods must leave. A holder
+    /// takes those that are in use, so that others can have the idle ones meanwhile. A share goes to the fullest
+    /// device, and a partition to where it displaces the least.
     fn sort(&self, Allocator { stock, order, .. }: &mut Allocator<'a>, stages: &Stages) {
         let is_in_use =
             |id: &DeviceId| !self.snapshot.cache.devices().claims.holders(id).is_empty();
@@ -276,7 +276,8 @@ impl<'a> Transaction<'a> {
         });
     }
 
-    /// A device that must first be attached comes last, and before it those that many waiting claims select.
+    /// The sort key by which devices are given out. A device that must first be attached comes last, and before it
+    /// those that many waiting claims or classes select.
     pub(super) fn dearness(&self, device: &PoolDevice) -> (bool, usize) {
         let wanted = self.snapshot.cache.devices().claims.wanted().take(MOST_WANTED);
         let wanted = wanted.filter(|one| one.0.matches(device) == Ok(true)).count();
@@ -314,7 +315,7 @@ pub fn most_copies(snapshot: &Snapshot<'_>, class: &Class<'_>, id: NodeId) -> u6
     if is_served { copies } else { 0 }
 }
 
-/// Of a claim that no other pod names. `None` if it needs no devices on this node.
+/// The spec of a claim that no other pod names. `None` for any other claim, and if it needs no devices on this node.
 pub(super) fn own_spec<'c>(need: &'c DeviceNeed, node: &Node) -> Option<Cow<'c, ClaimSpec>> {
     let is_backed = |all: &&Vec<DeviceRequest>| {
         let mut names = all.iter().filter_map(|one| one.resource.as_ref());

@@ -14,9 +14,10 @@ use crate::timeline::Stages;
 /// The devices of one assumed pod.
 #[derive(Default)]
 pub struct Grant {
-    /// In the order of its claims. `None` if any will do, so that they are only counted until the round ends.
+    /// The allocations, in the order of the pod's claims. `None` if any devices will do, so that they are only counted
+    /// until the round ends.
     pub allocations: Option<Vec<Arc<Allocation>>>,
-    /// What they are charged beyond the pod's requests, which have only the least that its claims could take.
+    /// What the devices are charged beyond the pod's requests, which have only the least that its claims could take.
     pub surplus: Resources,
 }
 
@@ -31,17 +32,17 @@ pub struct Taker<'a> {
 
 #[derive(Default)]
 pub struct Grants<'a> {
-    /// In the order of the log.
+    /// Every grant with the checkpoint of its pod, in the order of the undo log.
     all: Vec<(Checkpoint, Grant)>,
     takers: FxHashMap<DeviceId, Vec<Taker<'a>>>,
     shared: FxHashMap<&'a Text, Vec<Arc<Allocation>>>,
-    /// It is only as long as it needs to be.
+    /// The grants on each node. The vector ends at the highest node that has had one.
     nodes: IndexVec<NodeId, OnNode<'a>>,
 }
 
 #[derive(Default)]
 struct OnNode<'a> {
-    /// The pods whose devices are only counted. They all came before the others.
+    /// The pods whose devices are only counted. They were all assumed before any pod here whose devices are named.
     counted: Vec<(Checkpoint, &'a Class<'a>)>,
     named: usize,
 }
@@ -75,7 +76,8 @@ impl<'a> Grants<'a> {
         self.all.push((checkpoint, grant));
     }
 
-    /// Grants are erased in the reverse order of their making.
+    /// Removes the grant made at `checkpoint`, if there is one. Grants must be erased in the reverse order of their
+    /// making.
     pub fn erase(
         &mut self,
         checkpoint: Checkpoint,
@@ -99,7 +101,7 @@ impl<'a> Grants<'a> {
         Some(grant)
     }
 
-    /// The allocations that have their names, each with the checkpoint of its pod.
+    /// The allocations whose devices are named already, each with the checkpoint of its pod.
     pub fn named(&self) -> impl Iterator<Item = (Checkpoint, &Vec<Arc<Allocation>>)> {
         self.all
             .iter()

@@ -14,22 +14,22 @@ use crate::timeline::{END, End, FIRST_HOLD, NOW, Stages};
 /// When held room is needed.
 #[derive(Clone, Copy)]
 pub struct Due {
-    /// Not before this, by the stated runtimes of the pods that it waits for.
+    /// The room is not needed before this time, by the stated runtimes of the pods that the hold waits for.
     pub surely: i64,
-    /// The same, by the estimates too. A pod that ends before this may use the room.
+    /// The room is not needed before this time, by estimated runtimes too. A pod that ends earlier may use it.
     pub likely: i64,
     /// Restartable pods may use the room, since the job can take it back.
     pub is_lent: bool,
-    /// When the job will start, or [`SOMEDAY`](crate::timeline::SOMEDAY) unless all that it waits for is stated.
+    /// When the job will start, or [`SOMEDAY`](crate::timeline::SOMEDAY) unless every awaited pod has a stated end.
     pub start: i64,
 }
 
 impl Due {
-    /// No pod may use such room.
+    /// Room that is needed at once, so that no pod may backfill it.
     pub const AT_ONCE: Self =
         Self { surely: i64::MIN, likely: i64::MIN, is_lent: false, start: i64::MIN };
 
-    /// Of room that two jobs need.
+    /// Combines the due times of two jobs that need room on one node.
     fn and(self, other: Self) -> Self {
         Self {
             surely: self.surely.min(other.surely),
@@ -40,11 +40,11 @@ impl Due {
     }
 }
 
-/// A job that has a stage of its own.
+/// A job with a hold, which has a stage of its own.
 pub struct Holder {
     queue: QueueId,
     due: i64,
-    /// The pods that it minds on other nodes than its own.
+    /// The subjects that the job's hard rules count over domains wider than one node.
     wide_subjects: Vec<SubjectId>,
 }
 
@@ -78,12 +78,12 @@ impl Transaction<'_> {
         self.holders.len()
     }
 
-    /// The held nodes.
+    /// The held nodes, each with when its room is needed.
     pub fn due(&self) -> &BTreeMap<NodeId, Due> {
         &self.due
     }
 
-    /// The stages that a pod would still be in.
+    /// The stages in which a pod would hold room on a node. A backfilled pod is gone before those of the holds.
     pub(super) fn reach(&self, candidate: Candidate<'_>, node: NodeId) -> Stages {
         let is_in_time = |due: &Due| match candidate.ends {
             End::OnDemand(time) => due.is_lent && (time <= self.snapshot.now || time < due.likely),

@@ -69,7 +69,7 @@ pub struct Transaction<'a> {
     pub quotas: QuotaUsage<'a>,
     /// The stage in which operations take place.
     stage: Stage,
-    /// The stages from this one on equal the one before.
+    /// How many stages are in use. Each later stage equals the last one in use.
     stages_in_use: Stage,
     /// Each operation with the stages that it changed.
     log: Vec<(Operation<'a>, Stages)>,
@@ -77,18 +77,19 @@ pub struct Transaction<'a> {
     room: Room<'a>,
     counters: LazyCounters,
     volumes: volumes::Assumed<'a>,
-    /// By place in the log, for the assumptions that have volumes.
+    /// The volumes of each assumption that has any, by its index in the log.
     volume_entries: BTreeMap<Checkpoint, volumes::Entry<'a>>,
     grants: Grants<'a>,
     has_like_devices: IndexVec<NodeId, OnceCell<bool>>,
     is_frugal: bool,
     /// The nodes that this round has given their probe pod.
     probed: Multiset<NodeId>,
-    /// What is withheld from now on.
+    /// By node, the room that is withheld for pods to come from the present stage on.
     withheld: BTreeMap<NodeId, Usage>,
-    /// The first stage without each pod that leaves.
+    /// For each pod that leaves, the first stage without it.
     gone: FxHashMap<&'a Uid, Stage>,
-    /// Of the victims: their roles by gang, their controllers, and their disruption budgets.
+    /// What the victims take away: roles from each gang, pods from each controller, and evictions from each disruption
+    /// budget.
     lost_members: BTreeMap<&'a GangKey, Multiset<Text>>,
     lost_pods: Multiset<&'a Uid>,
     disrupted: Multiset<usize>,
@@ -265,12 +266,12 @@ impl<'a> Transaction<'a> {
         true
     }
 
-    /// The pod must be of a plain class, and have been assumed for all stages.
+    /// Takes back an assumed pod out of turn. It must be of a plain class, and have been assumed for all stages.
     pub fn release(&mut self, candidate: Candidate<'a>, node: NodeId) {
         self.perform(Operation::Release(candidate, node), ALWAYS);
     }
 
-    /// The amounts must be [free](Self::free).
+    /// Takes room on a node for pods that do not exist yet. The amounts must be [free](Self::free).
     pub fn withhold(&mut self, queue: QueueId, node: NodeId, amounts: Resources) {
         self.perform(Operation::Withhold(queue, node, amounts), self.stage..END);
     }
@@ -338,7 +339,7 @@ impl<'a> Transaction<'a> {
             .map(|id| all.get(id))
     }
 
-    /// How many pods of a pod's controller are evicted, which that has yet to count.
+    /// How many pods of a pod's controller are being evicted, which the controller has yet to count.
     pub fn lost_siblings(&self, pod: &'a Pod) -> u32 {
         pod.controller().map_or(0, |uid| self.lost_pods.count(&uid))
     }
@@ -444,7 +445,7 @@ impl<'a> Transaction<'a> {
         if pod.is_leaving() || stages.start > AFTER_EVICTIONS {
             return;
         }
-        // A pod that is supposed gone is missing from its supposed gang already.
+        // A pod that a look-ahead supposes gone is already missing from the look-ahead's copy of its gang.
         if let Some(gang) = pod.gang_key().filter(|_| stages.start == AFTER_EVICTIONS) {
             self.lost_members.entry(gang).or_default().tally(pod.role(), is_leaving);
         }
