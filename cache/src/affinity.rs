@@ -29,7 +29,7 @@ pub enum Subject {
 struct Entry {
     subject: Subject,
     per_node: Multiset<NodeId>,
-    /// How many sets of waiting pods make the query, or would impose the constraint.
+    /// How many sets of waiting pods make this query, or would impose this constraint.
     waiting: usize,
 }
 
@@ -153,7 +153,7 @@ impl AffinityCounts {
         }
     }
 
-    /// Starts to count for a new set of waiting pods with this shape.
+    /// Starts counting the subjects that a new set of waiting pods with this shape needs.
     pub(crate) fn follow<'a>(
         &mut self,
         shape: &Shape,

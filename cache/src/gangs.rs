@@ -89,7 +89,7 @@ impl<'a> Gang<'a> {
         minimums.fold(first, |a, b| Some(a?.max(b?)))
     }
 
-    /// Whether its minimum comes from an object that could change.
+    /// Whether the gang's minimum comes from an object that could change.
     pub fn follows_group(&self) -> bool {
         self.record.minimums.keys().any(|minimum| !matches!(minimum, Minimum::Count(_)))
     }
@@ -108,7 +108,7 @@ impl<'a> Gang<'a> {
         self.record.placed
     }
 
-    /// How many members count towards its minimum.
+    /// How many members count towards the gang's minimum.
     pub fn present(&self) -> u32 {
         self.placed_count().saturating_add(self.finished())
     }
@@ -122,7 +122,8 @@ impl<'a> Gang<'a> {
                 .sum::<u32>()
                 .saturating_add(self.failed_indexes());
         };
-        // A Job is one attempt, and keeps count itself. While it has enough pods yet to run, it replaces those that finish.
+        // A Job is one attempt, and its status counts its finished pods. While it has enough pods yet to run, it
+        // replaces those that finish.
         let done = job
             .succeeded
             .max(self.record.succeeded.len() as u32)
@@ -167,7 +168,7 @@ impl<'a> Gang<'a> {
         jobs.values().fold(0, |sum, job| job.failed_indexes.saturating_add(sum))
     }
 
-    /// Whether any of its pods is weir's.
+    /// Whether any of the gang's pods is weir's.
     pub fn is_own(&self) -> bool {
         let mut pods = self
             .members()
@@ -211,7 +212,7 @@ impl<'a> Gang<'a> {
         self.missing_among(is_there).is_some_and(|missing| missing.pods == 0)
     }
 
-    /// What its group asks for beyond its placed members. A job that has begun to finish asks no more.
+    /// What the gang's group requests beyond its placed members. Nothing once a member has finished.
     pub fn resources_to_come(&self) -> Resources {
         let group = self.group.filter(|_| self.finished() == 0);
         let rest = |(name, amount): (&Text, u64)| {
@@ -236,7 +237,7 @@ pub struct Supposed {
 }
 
 impl Supposed {
-    /// `None` for a gang that the changes leave as it is.
+    /// The gang as it would be. `None` for a gang that the changes leave as it is.
     pub fn get<'a>(&'a self, key: &'a GangKey) -> Option<Gang<'a>> {
         self.keys.contains(key).then(|| self.gangs.get(key))
     }
@@ -264,7 +265,7 @@ impl Gangs {
         Gang { key, group, record: self.records.get(key).unwrap_or(&NOBODY), gangs: self }
     }
 
-    /// `None` if a member may go anywhere.
+    /// The topology constraint of a member: its group's, or else its own. `None` if the member may go anywhere.
     pub fn topology<'a>(
         &'a self,
         member: Option<&'a Membership>,

@@ -10,7 +10,7 @@ pub type ArcId = EdgeIndex;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Arc {
     pub lower: i64,
-    /// `None` is no limit.
+    /// The arc's capacity. `None` means no limit.
     pub upper: Option<i64>,
     pub cost: i64,
 }

@@ -24,7 +24,7 @@ pub struct Solver {
     is_reversed: Vec<bool>,
     /// The present number of each of the network's vertices.
     vertex_places: Vec<u32>,
-    /// Only their differences mean anything, so they may wrap around.
+    /// The potential of each vertex. Only their differences mean anything, so they may wrap around.
     potentials: Vec<i64>,
     tree: Tree,
     /// Where the search for an entering arc resumes.

@@ -20,7 +20,7 @@ pub struct Link {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Vertex {
     pub link: Link,
-    /// How many vertices its subtree has, and the last of them.
+    /// How many vertices the vertex's subtree has, and the last of them in the thread.
     pub size: u32,
     last: u32,
 }

@@ -23,9 +23,9 @@ pub struct Candidate<'a> {
     pub queue: QueueId,
     pub is_in_gang: bool,
     pub ends: End,
-    /// It shares a domain with the members of its gang that have the same constraint.
+    /// The pod's topology constraint. It shares a domain with the members of its gang that have the same one.
     pub topology: Option<&'a TopologyConstraint>,
-    /// The number of the set of pods that it stands for, in the list of whoever places it.
+    /// The index of the candidate's pod set in the round, or of its class in a batch.
     pub set: usize,
 }
 
@@ -41,7 +41,7 @@ pub struct Class<'a> {
     pub size: u64,
     pub filter: Rc<NodeFilter<'a>>,
     pub terms: Terms,
-    /// The subjects that count its pods.
+    /// The subjects that count the class's pods.
     pub subjects: Vec<SubjectId>,
     pub claims: Claims<'a>,
     /// Whether volumes have kept the class off a node that had the room.

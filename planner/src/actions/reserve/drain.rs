@@ -23,7 +23,7 @@ pub struct Drain<'a> {
     idle: f64,
     most_idle: f64,
     is_stated: bool,
-    /// The job's part of the cluster.
+    /// The job's fraction of the cluster, in its scarcest resource.
     share: f64,
 }
 
