@@ -111,7 +111,7 @@ impl<'a> Transaction<'a> {
         if self.is_open(candidate, node) { self.copies(candidate, node) } else { 0 }
     }
 
-    /// An upper bound on [`Self::room`] that ignores caps, and holds even if the pods that the candidate must be near
+    /// An upper bound on [`Self::room()`] that ignores caps, and holds even if the pods that the candidate must be near
     /// are not there yet.
     pub fn most_room(&self, candidate: Candidate<'_>, node: NodeId) -> u64 {
         let (class, stages) = (candidate.class, self.reach(candidate, node));
