@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Pod, Text, Uid};
 
-/// A member that its gang will not get back, and can do without.
+/// A gang member that has finished: it will not be replaced, and still counts towards the gang's minimum.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Finished {
@@ -33,9 +33,9 @@ impl Finished {
 pub struct Attempt<'a> {
     names: BTreeSet<&'a Text>,
     controllers: BTreeSet<Option<&'a Uid>>,
-    /// When the first of them, or its Job, was created.
+    /// When the oldest live member, or its Job, was created.
     began: i64,
-    /// Some of them are bound, so the attempt is under way.
+    /// Whether a live member is bound, which means that the attempt is under way.
     is_running: bool,
 }
 
@@ -53,8 +53,8 @@ impl<'a> Attempt<'a> {
         attempt
     }
 
-    /// Those that belong to it, of the finished pods that still exist and of those that are remembered.
-    /// Without live members, no new attempt has begun.
+    /// Selects the finished members that belong to this attempt, from the pods that still exist and from the stored
+    /// memory. Without live members no new attempt has begun, so all of them count.
     pub fn select<'f>(
         &self,
         existing: impl Iterator<Item = &'f Finished>,

@@ -1,4 +1,4 @@
-//! What kubelets send back, and what weir makes of it for the planner.
+//! Kubelets' rejections and evictions, and the node back-offs and job advice that the planner gets from them.
 
 use std::collections::BTreeSet;
 
@@ -13,7 +13,7 @@ pub struct Failure {
     pub node: Text,
     pub reason: Text,
     pub message: Text,
-    /// If it ran and was evicted under node pressure.
+    /// Set if the pod ran and was evicted under node pressure.
     pub starvation: Option<Starvation>,
 }
 
@@ -27,7 +27,7 @@ pub struct Eviction {
     pub starvation: Starvation,
 }
 
-/// What a node ran out of, and who had more of it than they requested.
+/// The resource that a node ran out of, and the containers that used more of it than they requested.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Starvation {
     pub resource: Option<Text>,
@@ -43,7 +43,7 @@ pub struct NodeBackoff {
     pub exclusions: Vec<Exclusion>,
 }
 
-/// Keeps some pods off a node that has rejected their like.
+/// Keeps pods off a node whose kubelet has rejected similar ones.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Exclusion {
     pub concern: Concern,
@@ -82,7 +82,7 @@ impl Concern {
     }
 }
 
-/// What a job's earlier pods have taught about its next ones.
+/// What the rejections and evictions of a job's earlier pods mean for the placement of its next ones.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Advice {
     /// Nodes to use only if no other will do.

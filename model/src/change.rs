@@ -11,15 +11,15 @@ use crate::{
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Change {
     Pod(Pod),
-    /// Deleted, or finished in a way that concerns nobody.
+    /// The pod was deleted, or has finished in a way that matters neither to a gang nor to node health.
     PodGone(Uid),
-    /// Finished, and still counted by its gang.
+    /// A gang member has succeeded, and still counts towards its gang's minimum.
     PodSucceeded(Pod),
-    /// Gone as well. Its reason, if it has one, may say something about its node.
+    /// The pod has failed on its node, and so is gone. The kubelet's reason may point to a fault of the node.
     PodFailed(Failure),
-    /// News that changes no state.
+    /// A kubelet's `Evicted` event, which informs node health and changes no object's state.
     Evicted(Eviction),
-    /// What an object yields that says nothing of use.
+    /// The result of decoding an object that says nothing of use.
     Nothing,
     Node(Node),
     NodeGone(Text),
@@ -37,7 +37,7 @@ pub enum Change {
 }
 
 impl Change {
-    /// The pod whose state it changes.
+    /// The pod whose state this change alters, if any.
     pub fn pod(&self) -> Option<&Uid> {
         match self {
             Self::Pod(Pod { uid, .. })
@@ -55,7 +55,7 @@ pub enum StorageChange {
     Claim(Option<Claim>),
     Volume(Option<Volume>),
     Class(Option<StorageClass>),
-    /// Of a node: how many volumes each of its drivers can attach.
+    /// A CSINode: how many volumes each driver on the node can attach.
     Limits(Option<BTreeMap<Text, usize>>),
     Driver(Option<Driver>),
     Capacity(Option<Capacity>),
@@ -63,7 +63,7 @@ pub enum StorageChange {
 }
 
 impl Change {
-    /// So many new machines like a node, each with the devices that some slices give that node.
+    /// The changes that add `count` copies of a node, each with the devices that `slices` give the original.
     pub fn copies<'a>(
         node: &Node,
         count: u32,

@@ -8,10 +8,10 @@ pub struct DisruptionBudget {
     pub name: Text,
     /// `None` matches no pod.
     pub pods: Option<Selector>,
-    /// The disruptions that its controller allowed when it counted `healthy` pods.
+    /// The disruptions that the disruption controller allowed when it counted `healthy` pods.
     pub allowed: u32,
     pub healthy: u32,
-    /// Pods that are not Ready may be evicted whatever it allows.
+    /// Whether pods that are not Ready may be evicted even if the budget allows no disruption.
     pub exempts_unready: bool,
 }
 

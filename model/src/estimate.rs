@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-/// What an estimate rests on, the most telling first.
+/// What an estimate is based on, the most specific source first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Evidence {
     Stated,
@@ -50,7 +50,7 @@ impl Estimate {
         Self { most: self.most.min(remaining), ..self }
     }
 
-    /// How many runtimes it rests on.
+    /// How many past runtimes the estimate is based on.
     pub fn samples(&self) -> usize {
         self.runtimes.len() - self.first
     }
@@ -77,13 +77,13 @@ impl Estimate {
 }
 
 impl Evidence {
-    /// Its public name.
+    /// The name under which users see this evidence.
     pub fn name(self) -> &'static str {
         ["Stated", "Siblings", "Template", "LikeJobs", "Queue", "Cluster", "Age"][self as usize]
     }
 }
 
-/// Follows "going by".
+/// A phrase that can follow "going by".
 impl fmt::Display for Evidence {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
@@ -101,11 +101,11 @@ impl fmt::Display for Evidence {
 /// When a waiting job is expected to start, in seconds since the Unix epoch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Forecast {
-    /// At the [low](Estimate::LOW), the likely and the high quantile.
+    /// The start time at the [low](Estimate::LOW), the likely and the high quantile.
     Starts([i64; 3]),
-    /// The line is too long to be played as far as this job.
+    /// The job starts after this time. Too many jobs are ahead of it to simulate as far as its start.
     After(i64),
-    /// It does not fit the present nodes and caps, however many other jobs end.
+    /// The job does not fit the present nodes and caps, however many other jobs end.
     Never,
 }
 

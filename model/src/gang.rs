@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use crate::{Obstacle, Resources, Text, Uid};
 
-/// What the pods of a gang have in common. The kinds of PodGroup come last, from `Coscheduling` on.
+/// What groups the pods of a gang. The kinds of PodGroup come last, from `Coscheduling` on.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum GroupKind {
     /// A label's value, with no object behind it.
@@ -24,7 +24,7 @@ pub enum GroupKind {
 }
 
 impl GroupKind {
-    /// In the stored memory, and in the order of the kinds.
+    /// Each kind's name in the stored memory. The order must be that of the variants, which index this table.
     const NAMES: [(Self, &str); 8] = [
         (Self::Label, "label"),
         (Self::Controller, "controller"),
@@ -69,39 +69,39 @@ pub struct Group {
     pub uid: Uid,
     pub generation: i64,
     pub created: i64,
-    /// Where the API server has it. Empty if it came from a file.
+    /// The object's path in the API. Empty if it came from a file.
     pub path: Text,
     /// A PodGroup's minimum, or how many pods a controller runs at once.
     pub size: u32,
-    /// The minimum of each role. Of a Workload, that of each pod group.
+    /// The minimum of each role or, in a Workload, of each pod group.
     pub roles: BTreeMap<Text, u32>,
-    /// What all its pods need, also those that do not exist yet.
+    /// The `minResources`: what all the gang's pods need, including those that do not exist yet.
     pub resources: Resources,
     pub queue: Option<Text>,
     pub priority_class: Text,
     pub priority: Option<i32>,
     pub never_preempts: bool,
-    /// It overrides what the members say.
+    /// The group's topology constraint, which overrides those of the members.
     pub topology: TopologyConstraint,
-    /// How many seconds it may stay under its minimum.
+    /// How many seconds the gang may stay under its minimum.
     pub timeout: Option<i64>,
     pub is_evicted_whole: bool,
-    /// A label says that it is weir's even before it has pods.
+    /// Whether `weir/managed` marks the group as weir's, even before it has pods.
     pub is_opted_in: bool,
     pub phase: Text,
-    /// Of a Job: its succeeded pods, which may have been deleted since.
+    /// How many pods of a Job have succeeded. They may have been deleted since.
     pub succeeded: u32,
-    /// Of a Job: its indexes that have failed for good, and how many pods it must complete.
+    /// How many indexes of a Job have failed for good. `completions` is how many pods the Job must complete.
     pub failed_indexes: u32,
     pub completions: Option<u32>,
-    /// Of a controller: what its own annotations ask for its pods.
+    /// The gang that a controller's own annotations declare for its pods.
     pub declaration: Option<Box<Declaration>>,
-    /// Of a Job: how many seconds it may run, and when it began to.
+    /// A Job's `activeDeadlineSeconds`, and its start time if it has started.
     pub deadline: Option<(i64, Option<i64>)>,
     pub retries: Retries,
-    /// Of a suspended Job whose pods will be weir's: the name that they call it by.
+    /// The scheduler name in a suspended Job's pod template, if that name is one of weir's.
     pub suspended_for: Option<Text>,
-    /// Of a Job: the kind and the name of its own controller.
+    /// The kind and the name of a Job's own controller.
     pub controller: Option<(Text, Text)>,
     pub obstacle: Option<Obstacle>,
 }
@@ -109,7 +109,7 @@ pub struct Group {
 /// A gang that is declared on a controller, and not on its pods.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Declaration {
-    /// `None` if it only asks for a topology.
+    /// The gang's minimum. `None` if the controller only asks for a topology.
     pub minimum: Option<Minimum>,
     pub topology: TopologyConstraint,
 }
@@ -130,30 +130,30 @@ pub struct Membership {
     pub minimum: Minimum,
     pub role: Text,
     pub topology: TopologyConstraint,
-    /// The pod only asks for a topology, which makes a gang of its controller's pods.
+    /// Whether the gang is only implied: the pod asks for a topology, which makes a gang of its controller's pods.
     pub is_implied: bool,
-    /// What else the pod declares. That counts if its upstream group turns out to be no gang.
+    /// The pod's other declaration, which applies if its `scheduling.k8s.io` group turns out to be no gang.
     pub otherwise: Option<Arc<Membership>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Minimum {
     Count(u32),
-    /// The size of its group.
+    /// The size of the gang's group.
     #[default]
     All,
-    /// Of that size.
+    /// A percentage of the size of the gang's group.
     Percent(u8),
-    /// That of one pod group in a Workload.
+    /// The minimum of the Workload's pod group with this name.
     Of(Text),
 }
 
-/// The members that say the same here stay within one value of these node labels.
+/// Gang members with equal constraints are placed within one domain of these node labels.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct TopologyConstraint {
     pub required: Option<Text>,
     pub preferred: Vec<Text>,
-    /// Kueue's pod sets each have a domain of their own.
+    /// The name of the Kueue pod set, if any. Each pod set gets a domain of its own.
     pub set: Text,
 }
 
@@ -163,11 +163,11 @@ impl TopologyConstraint {
     }
 }
 
-/// Written on a member with its bind: one more of the pods that are bound with it. These links form
-/// a ring, so a start that was cut short always leaves one that points to an unbound pod.
+/// An annotation, written with a member's bind, that names the next of the members bound with it. The links form a
+/// ring, so a start that was cut short always leaves a link to an unbound pod.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct StartLink {
-    /// 1 for the start of a gang, and more for each mending.
+    /// 1 for the start of a gang, and higher each time that missing members are added.
     pub attempt: u32,
     pub next: Uid,
 }
@@ -188,7 +188,7 @@ impl fmt::Display for StartLink {
 }
 
 impl GroupKey {
-    /// That of the gang with an [id](GangKey::id).
+    /// The group key within a gang's [id](GangKey::id).
     pub fn of_id(id: &str) -> Option<Self> {
         let mut parts = id.split('/');
         let (kind, namespace, name) = (parts.next()?, parts.next()?.into(), parts.next()?.into());
@@ -201,7 +201,7 @@ impl GangKey {
         Self { group, instance: Text::default() }
     }
 
-    /// Its name in the stored memory.
+    /// The gang's name in the stored memory.
     pub fn id(&self) -> Text {
         let GroupKey { kind, namespace, name } = &self.group;
         let (_, kind) = GroupKind::NAMES[*kind as usize];

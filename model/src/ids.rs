@@ -5,12 +5,12 @@ use serde::{Deserialize, Serialize};
 use crate::Text;
 
 index_vec::define_index_type! {
-    /// Dense, so that tables by node are arrays. The id of a deleted node is given out again.
+    /// A node's id. Ids are dense, so that tables by node are arrays, and that of a deleted node is reused.
     pub struct NodeId = u32;
 }
 
 slotmap::new_key_type! {
-    /// Of some waiting pods that are alike. It is never given out again.
+    /// The id of a pod set: waiting pods that no rule can tell apart. It is never reused.
     pub struct PodSetId;
 }
 

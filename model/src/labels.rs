@@ -53,7 +53,7 @@ impl Requirement {
         Self { key: key.into(), operator: Operator::In, values: vec![value.into()] }
     }
 
-    /// Whether a label with this value, or none, meets it. Nothing meets a malformed requirement.
+    /// Whether a label with this value, or an absent one, meets the requirement. Nothing meets a malformed requirement.
     pub fn allows(&self, value: Option<&Text>) -> bool {
         let listed = || value.is_some_and(|value| self.values.contains(value));
         let order = |bound: &Text| Some(value?.parse::<i64>().ok()?.cmp(&bound.parse().ok()?));

@@ -13,12 +13,12 @@ use crate::{Finished, Runtimes, Text, Uid};
 #[serde(default, rename_all = "camelCase")]
 pub struct Memory {
     pub holds: BTreeMap<Text, HoldRecord>,
-    /// The gangs that have some pods placed, and too few.
+    /// The gangs that have some pods placed, but fewer than their minimum.
     #[serde(rename = "stalls")]
     pub incomplete_gangs: BTreeMap<Text, IncompleteGang>,
     /// The jobs that have had pods evicted for them.
     pub preemptors: BTreeMap<Text, Preemptor>,
-    /// The rate limit's clock, in milliseconds. Each preemption moves it on.
+    /// The clock of the preemption rate limit, in milliseconds. Each preemption advances it.
     pub preemption_clock: i64,
     pub usage: RecentUsage,
     #[serde(skip_serializing_if = "Runtimes::is_empty")]
@@ -26,7 +26,7 @@ pub struct Memory {
     /// The pods that were started on held room, each with the job that held it.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub backfilled: BTreeMap<Uid, Text>,
-    /// By the pod that was evicted.
+    /// The moves under way, by the UID of the evicted pod.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub moves: BTreeMap<Uid, Move>,
     /// The replacements of the pods that were moved. They are not moved again.
@@ -35,13 +35,13 @@ pub struct Memory {
     /// By gang, the finished members whose pods have been deleted or have no controller.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub finished: BTreeMap<Text, Vec<Finished>>,
-    /// By gang.
+    /// The ProvisioningRequests that weir has made, by gang.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub node_requests: BTreeMap<Text, NodeRequest>,
 }
 
 impl Memory {
-    /// Adds what an earlier process stored. What this one has found out since prevails.
+    /// Merges in the memory that an earlier process stored. Where both have an entry, this process's wins.
     pub fn absorb(&mut self, mut stored: Self) {
         stored.holds.append(&mut self.holds);
         stored.incomplete_gangs.append(&mut self.incomplete_gangs);
@@ -84,25 +84,25 @@ fn preemption_gap(per_minute: u32) -> i64 {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct HoldRecord {
-    /// Empty once it has lapsed.
+    /// The held nodes. Empty once the hold has lapsed.
     pub nodes: Vec<Text>,
-    /// When those were chosen from the whole cluster.
+    /// When the nodes were last chosen from the whole cluster.
     pub chosen: i64,
-    /// The fewest pods that it has had to wait for.
+    /// The fewest pods that the hold has had to wait for.
     pub awaited: usize,
-    /// When it lapses unless it makes progress, or when it did.
+    /// When the hold lapses unless it makes progress, or when it lapsed.
     pub lapses: i64,
-    /// It is the first of all holds.
+    /// Whether this is the first of all holds.
     pub is_first: bool,
-    /// Its place among the holds of the last round. Holds of one priority keep that order.
+    /// The hold's position among those of the last round. Holds of one priority keep that order.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub number: u64,
-    /// The pods that an earlier hold of the job waited for in vain. It waits for none of them again.
+    /// The pods that an earlier hold of the job waited for in vain. The job does not wait for them again.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub outlasting: BTreeSet<Uid>,
 }
 
-/// A ProvisioningRequest that weir has made, with so many PodTemplates.
+/// A ProvisioningRequest that weir has made, and the number of its PodTemplates.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct NodeRequest {
     pub namespace: Text,
@@ -115,7 +115,7 @@ pub struct NodeRequest {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Move {
     pub controller: Uid,
-    /// The path of the queue that pays for it.
+    /// The path of the queue that the room is charged to.
     pub queue: Text,
     pub node: Text,
     pub requests: BTreeMap<Text, u64>,
@@ -126,7 +126,7 @@ pub struct Move {
 #[serde(rename_all = "camelCase")]
 pub struct IncompleteGang {
     pub since: i64,
-    /// It is known for certain never to have run whole.
+    /// Whether the gang is known for certain never to have run with its minimum.
     pub never_ran: bool,
     pub is_reported: bool,
 }
@@ -135,7 +135,7 @@ pub struct IncompleteGang {
 #[serde(rename_all = "camelCase")]
 pub struct Preemptor {
     pub attempts: u32,
-    /// `None` while its victims leave. If it then loses their room, nothing more is evicted for it
+    /// `None` while the job's victims terminate. If the job then loses their room, nothing more is evicted for it
     /// before this time.
     #[serde(rename = "restsUntil")]
     pub backs_off_until: Option<i64>,
@@ -146,12 +146,12 @@ pub struct Preemptor {
 #[serde(default)]
 pub struct RecentUsage {
     pub time: i64,
-    /// By a queue's path.
+    /// The average share of each queue, by its path.
     pub shares: BTreeMap<Text, f64>,
 }
 
 impl RecentUsage {
-    /// Too little to be worth keeping.
+    /// The average below which an idle queue is forgotten.
     const NEGLIGIBLE: f64 = 1e-6;
 
     /// Moves the averages on to `now`, with the shares that have been in force meanwhile.

@@ -4,7 +4,7 @@ use std::borrow::Borrow;
 use std::collections::BTreeMap;
 use std::ops::Deref;
 
-/// Reads as a map from each item that is there to how often it is.
+/// A multiset, which dereferences to a map from each item to its count.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Multiset<T>(BTreeMap<T, u32>);
 
@@ -20,7 +20,7 @@ impl<T: Ord + Clone> Multiset<T> {
         self.0.get(item).copied().unwrap_or(0)
     }
 
-    /// Counts an item in or out.
+    /// Adds one occurrence of an item if `is_coming`, and otherwise removes one.
     pub fn tally(&mut self, item: &T, is_coming: bool) {
         match (self.0.get_mut(item), is_coming) {
             (Some(count), true) => *count += 1,

@@ -30,13 +30,13 @@ pub struct PodQuery {
 }
 
 impl PodQuery {
-    /// A selector that all its members match.
+    /// A label selector that every pod in the query matches.
     pub fn labels(&self) -> Option<&Selector> {
         self.selectors.first()?.labels.as_ref()
     }
 }
 
-/// Some pods, and the node label whose values divide the cluster into domains.
+/// A pod affinity term: which pods it selects, and the node label whose values divide the cluster into domains.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Term {
     pub pods: Arc<PodSelector>,
@@ -75,12 +75,12 @@ pub struct HostPort {
     pub address: Option<Text>,
 }
 
-/// Something that a placed pod carries and that bears on the pods placed after it.
+/// A constraint that a placed pod imposes on the pods placed after it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum PodConstraint {
     HostPort(HostPort),
     Disk(Disk),
-    /// Required anti-affinity, which binds the pods that it names as well.
+    /// Required anti-affinity, which is symmetric: it also keeps the selected pods away from this one.
     AntiAffinity(Term),
     /// A preference to have the named pods near, or with a negative weight, away.
     Preference(i32, Term),

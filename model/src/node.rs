@@ -12,22 +12,22 @@ pub struct Node {
     pub boot_id: Text,
     pub labels: Labels,
     pub allocatable: Resources,
-    /// The extended resources that it does not advertise, and that the cache has counted from its devices.
+    /// The extended resources that the node does not advertise, and that the cache has counted from its devices.
     pub backed: Vec<Text>,
     pub taints: Vec<Taint>,
     pub unschedulable: bool,
     pub readiness: Readiness,
     pub pressures: Vec<Pressure>,
-    /// Those that its kubelet declares.
+    /// The node's `status.declaredFeatures`.
     pub features: Vec<Text>,
-    /// Its object could not be decoded, so it takes no pods.
+    /// Whether the Node object could not be decoded. Such a node takes no pods.
     pub unreadable: bool,
 }
 
 impl Node {
     pub const HOSTNAME: &str = "kubernetes.io/hostname";
 
-    /// A new machine of its kind, without the troubles of this one.
+    /// A new, healthy node of the same kind: without this one's cordon, conditions and `node.kubernetes.io/` taints.
     pub fn copy(&self, number: u32) -> Self {
         let name = Text::from(format!("{}-new-{number}", self.name));
         let labels = self.labels.iter().map(|(key, value)| {
@@ -55,7 +55,7 @@ impl Node {
 /// The `Ready` condition.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Readiness {
-    /// The node has none, as in a hand-written file. It takes pods.
+    /// The node has no such condition, as in a hand-written file. It takes pods.
     #[default]
     Unstated,
     Ready,
@@ -77,10 +77,10 @@ impl Readiness {
 }
 
 impl Pressure {
-    /// Those that stop every pod come first.
+    /// Every pressure, with those that keep all pods off a node first.
     pub const ALL: [Self; 3] = [Self::Disk, Self::Pid, Self::Memory];
 
-    /// The type of its node condition.
+    /// The type of the node condition that reports this pressure.
     pub fn name(self) -> &'static str {
         match self {
             Self::Disk => "DiskPressure",
@@ -98,7 +98,7 @@ pub struct Taint {
 }
 
 impl Taint {
-    /// The key of the one that the node controller adds to a cordoned node.
+    /// The key of the taint that the node controller adds to a cordoned node.
     pub const CORDON: &str = "node.kubernetes.io/unschedulable";
 }
 
@@ -113,21 +113,21 @@ pub enum TaintEffect {
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct NodeRules {
     pub selector: Selector,
-    /// One term must match, so an empty list matches no node.
+    /// The required node affinity. One term must match, so an empty list matches no node.
     pub affinity: Option<Vec<NodeTerm>>,
-    /// Terms with their weights.
+    /// The terms of the preferred node affinity, with their weights.
     pub preferred: Vec<(u32, NodeTerm)>,
     pub tolerations: Vec<Toleration>,
     pub os: Option<Text>,
-    /// Those that a node must declare.
+    /// The features that a node must declare to run the pod.
     pub features: Vec<&'static str>,
     pub is_best_effort: bool,
-    /// Its priority is that of a system class, which the kubelet admits under any pressure.
+    /// Whether the pod has the priority of a system class, which the kubelet admits under any pressure.
     pub is_critical: bool,
 }
 
 impl NodeRules {
-    /// That of `system-cluster-critical`, from which on a pod is critical.
+    /// The value of `system-cluster-critical`. A pod with at least this priority is critical.
     pub const CRITICAL_PRIORITY: i32 = 2_000_000_000;
 }
 

@@ -37,7 +37,7 @@ pub enum Notice {
         minimum: u32,
         seconds: i64,
     },
-    /// A member of such a gang is deleted.
+    /// A member is deleted because its gang stayed under its minimum for too long.
     GangReleased {
         gang: Text,
         node: Text,
@@ -46,7 +46,7 @@ pub enum Notice {
         by: JobRef,
         guaranteeing_queue: Option<Text>,
         node: Text,
-        /// Its Job has too few retries left to survive this.
+        /// Whether the victim's Job has too few retries left to survive the eviction.
         fails_job: bool,
     },
     /// A restartable pod is evicted, and its replacement has room on another node.
@@ -55,17 +55,17 @@ pub enum Notice {
         node: Text,
         to: Text,
     },
-    /// A restartable pod gives back held room.
+    /// A restartable pod is evicted from held room, because the job that holds the room can now start.
     HoldDue {
         by: JobRef,
         node: Text,
     },
-    /// A backfilled pod has outlasted the seconds that it stated.
+    /// A backfilled pod has run for longer than its stated runtime, in seconds.
     Overrun {
         runtime: i64,
         node: Text,
     },
-    /// A pod will be deleted at some time, for its queue's limit in seconds.
+    /// A pod will be deleted at `time`, when it reaches its queue's runtime limit of `limit` seconds.
     RuntimeLimitNear {
         queue: Text,
         limit: i64,
@@ -105,7 +105,7 @@ impl Notice {
         }
     }
 
-    /// What it says for machines. Notices alike in heading and in these are repeats of one another.
+    /// The event's annotations, for other tools. Notices with the same heading and annotations count as repeats.
     pub fn annotations(&self) -> Vec<(&'static str, Text)> {
         match self {
             Self::Scheduled { node, .. } | Self::Overrun { node, .. } => vec![(NODE, node.clone())],

@@ -7,13 +7,13 @@ pub enum Obstacle {
     Gated(Vec<Text>),
     /// A hard rule that weir cannot check.
     Unsupported(Text),
-    /// Its object could not be decoded, for this cause.
+    /// The object could not be decoded, for this cause.
     Unreadable(Text),
-    /// The claim with this key is of no use on any node.
+    /// The PersistentVolumeClaim with this key cannot be used on any node.
     Claim(Text, ClaimProblem),
-    /// The same for a resource claim, by its key or else by the name that the pod gives it.
+    /// A ResourceClaim cannot be used on any node. It is named by its key, or else by the pod's name for it.
     DeviceClaim(Text, DeviceProblem),
-    /// It asks for a part of a GPU by this annotation or resource, which is private to another scheduler.
+    /// The pod asks for part of a GPU through this annotation or resource, which only another scheduler serves.
     PrivateShare(Text),
     Annotation {
         key: Text,
@@ -34,17 +34,17 @@ pub enum Form {
     Boolean,
     /// A gang's minimum, as a number.
     Count,
-    /// The same, in a label.
+    /// A gang's minimum, as a number in a label.
     CountLabel,
-    /// The same, of a controller whose size weir knows.
+    /// A gang's minimum, as a number or `all`, where weir knows the controller's size.
     CountOrAll,
     LabelKey,
     LabelKeys,
     /// A percentage of the pods of a Job or a ReplicaSet.
     Percent,
-    /// It has a meaning only on a member of a gang.
+    /// The annotation has a meaning only on a member of a gang.
     InGang,
-    /// It has weir's prefix, and a name that weir does not know.
+    /// The annotation should not be there: it has weir's prefix and a name that weir does not know.
     Absent,
 }
 
@@ -62,14 +62,14 @@ pub enum ClaimProblem {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum DeviceProblem {
     Missing,
-    /// From the template with this name.
+    /// The claim has not yet been made from the template with this name.
     NotMade(Text),
     Deleting,
     NotOwned,
     NoClass(Text),
-    /// It has as many consumers as it may.
+    /// The claim is reserved for as many consumers as the API allows.
     Full,
-    /// It is still reserved for the pod, from a bind that did not happen.
+    /// The claim is still reserved for the pod, from a bind that did not happen.
     Stranded,
     Unsupported(Text),
 }

@@ -10,15 +10,15 @@ use crate::{
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Plan {
-    /// In an order in which each is valid after those before it.
+    /// The placements, ordered so that each is valid once those before it are made.
     pub placements: Vec<Placement>,
     /// Why the remaining pods of a set wait, for the sets that the round was asked to explain.
     pub reasons: BTreeMap<PodSetId, Reason>,
-    /// Single pods of those sets with a reason of their own, because room is reserved for them.
+    /// Reasons that override their set's for single pods, because room is reserved for those pods.
     pub pod_reasons: BTreeMap<Uid, Reason>,
-    /// All that are under way. Each may count on the victims of the others.
+    /// All preemptions under way. Each may count on the victims of the others.
     pub preemptions: Vec<Preemption>,
-    /// All that are in force.
+    /// All holds in force.
     pub holds: Vec<Hold>,
     /// What the next round needs to know of the holds.
     pub hold_records: BTreeMap<Text, HoldRecord>,
@@ -52,13 +52,13 @@ pub struct Placement {
     pub pod: Arc<Pod>,
     pub node: Text,
     pub volumes: Vec<VolumeChoice>,
-    /// One for each of its resource claims.
+    /// The devices for each of the pod's resource claims.
     pub devices: Vec<DeviceChoice>,
-    /// A flow sent the pod to this node's pool. Otherwise the node was found for it alone.
+    /// Whether the min-cost flow sent the pod to this node's pool. Otherwise the node was found for this pod alone.
     pub follows_flow: bool,
 }
 
-/// Names what starts as one: a gang's minimum, or a single pod.
+/// Names a job, which is what must start at once: a gang's minimum, or a single pod.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum JobRef {
     Gang(GangKey),
@@ -66,7 +66,7 @@ pub enum JobRef {
 }
 
 impl JobRef {
-    /// Its name in the stored memory.
+    /// The job's name in the stored memory.
     pub fn id(&self) -> Text {
         match self {
             Self::Gang(key) => key.id(),
@@ -88,9 +88,9 @@ impl JobRef {
 pub struct Hold {
     pub job: JobRef,
     pub nodes: Vec<Text>,
-    /// What the job will take of those. A node can come several times.
+    /// What the job will take on each held node. A node can appear several times.
     pub room: Vec<(Text, Resources)>,
-    /// It is for pods that do not exist yet, and not for a job that was passed over.
+    /// Whether the hold is for pods that do not exist yet, rather than for a job that was passed over.
     pub is_for_pods_to_come: bool,
     pub expected_start: Option<i64>,
 }
@@ -102,7 +102,7 @@ pub struct Preemption {
     pub guaranteeing_queue: Option<Text>,
     /// The job's pods, each with the node that it will get.
     pub nominees: Vec<(Arc<Pod>, Text)>,
-    /// Each with its node. None if the pods in the way are leaving already.
+    /// The pods to evict, each with its node. Empty if the pods in the way are terminating already.
     pub victims: Vec<(Arc<Pod>, Text)>,
     /// The victims that only give back room which was held for the job.
     pub borrowers: BTreeSet<Uid>,
@@ -116,7 +116,7 @@ pub struct Preemption {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Relocation {
     pub node: Text,
-    /// The path of its queue.
+    /// The path of the moved pod's queue.
     pub queue: Text,
 }
 
@@ -140,13 +140,13 @@ impl Preemption {
     }
 }
 
-/// What a plan took to make.
+/// How much work a round took.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Work {
     pub steps: u64,
     /// How many jobs the round looked at one by one.
     pub jobs: usize,
-    /// It would have taken more, but for its budget.
+    /// Whether the round's budget cut the work short.
     pub is_cut: bool,
     pub solves: u64,
     /// The arcs of the largest network.

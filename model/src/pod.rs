@@ -20,46 +20,46 @@ pub struct Pod {
     pub priority: i32,
     pub labels: Labels,
     pub shape: Arc<Shape>,
-    /// They are no part of the shape, because pods of one job often have claims of their own.
+    /// The pod's volumes. They are no part of the shape, because pods of one job often have claims of their own.
     pub mounts: Box<[Mount]>,
     /// `None` without resource claims and extended resources. The cache counts devices among the shape's requests.
     pub devices: Option<Arc<PodDevices>>,
-    /// The name that it calls weir by. `None` for a foreign pod.
+    /// The pod's `schedulerName`, if it is one of weir's. `None` for another scheduler's pod.
     pub scheduler: Option<Text>,
     pub node: Option<Text>,
     pub terminating: bool,
-    /// weir is deleting it, and the watch does not show that yet. The cache sets this.
+    /// Whether weir is deleting the pod, which the watch does not show yet. The cache sets this.
     pub is_being_evicted: bool,
     /// When the grace period of a terminating pod ends.
     pub gone_by: Option<i64>,
     pub started: Option<i64>,
-    /// Of a pod that has succeeded.
+    /// When the last container exited. Set only for a pod that has succeeded.
     pub ended: Option<i64>,
-    /// The most seconds that it will run.
+    /// The most seconds that the pod will run, by `weir/runtime` or `activeDeadlineSeconds`.
     pub runtime: Option<i64>,
     pub is_ready: bool,
     pub gang: Option<Arc<Membership>>,
     pub start_link: Option<Box<StartLink>>,
-    /// It is a driver or a head, without which the other pods of its job are of no use.
+    /// Whether the pod is a driver or a head, without which the other pods of its job are of no use.
     pub leads: bool,
     pub queue: QueueName,
     pub never_preempts: bool,
-    /// It asks not to be preempted.
+    /// Whether the pod asks not to be preempted, by `weir/do-not-preempt`.
     pub is_protected: bool,
-    /// What its annotation says. Without one, its queue decides.
+    /// The value of `weir/restartable`. Without the annotation, the pod's queue decides.
     pub is_restartable: Option<bool>,
-    /// The node on which pods are evicted for it. It is ahead of its status until that is written.
+    /// The node on which victims are evicted for the pod. This is set before the nomination is written to the status.
     pub nominated: Option<Text>,
-    /// The same, as its status has it.
+    /// The `nominatedNodeName` as the pod's status has it.
     pub nominated_in_status: Option<Text>,
-    /// Of a pod that waits: the one node that it names for itself, as a DaemonSet's does.
+    /// The only node that a pending pod's rules allow, if they name one, as those of a DaemonSet's pod do.
     pub only_node: Option<Text>,
-    /// This process chose its node. The cache sets this.
+    /// Whether this process chose the pod's node. The cache sets this.
     pub was_planned: bool,
-    /// Its kubelet has accepted it.
+    /// Whether the kubelet has admitted the pod.
     pub admitted: bool,
     pub owner: Option<Arc<Owner>>,
-    /// Its `PodScheduled=False` condition.
+    /// The pod's `PodScheduled=False` condition.
     pub condition: Option<Box<Condition>>,
 }
 
@@ -73,7 +73,7 @@ pub struct Owner {
 }
 
 impl Pod {
-    /// In seconds after its grace period.
+    /// How many seconds after its grace period a terminating pod counts as stuck.
     const STUCK_AFTER: i64 = 300;
 
     pub fn controller(&self) -> Option<&Uid> {
@@ -84,7 +84,7 @@ impl Pod {
         self.devices.as_ref().map_or(&[], |devices| &devices.claims)
     }
 
-    /// Its shape without the devices that the cache has counted.
+    /// The pod's shape without the device requests that the cache has added.
     pub fn declared(&self) -> Arc<Shape> {
         let Some(devices) = self.devices.as_ref().filter(|one| !one.added.is_empty()) else {
             return self.shape.clone();
@@ -93,7 +93,7 @@ impl Pod {
         Arc::new(Shape { requests, ..Shape::clone(&self.shape) })
     }
 
-    /// Its requests, as far as they take room.
+    /// The part of the pod's requests that takes room on its node.
     pub fn room(&self) -> Cow<'_, Resources> {
         match self.devices.as_ref().filter(|one| !one.overcharge.is_empty()) {
             Some(devices) => Cow::Owned(self.shape.requests.minus(&devices.overcharge)),
@@ -101,7 +101,7 @@ impl Pod {
         }
     }
 
-    /// The keys of those of its resource claims that have been made.
+    /// The keys of the pod's resource claims, except those that have yet to be made from a template.
     pub fn claim_keys(&self) -> impl Iterator<Item = &Text> {
         self.claims().iter().filter_map(|claim| claim.key.as_ref())
     }
@@ -110,14 +110,14 @@ impl Pod {
         self.gang.as_ref().map(|member| &member.gang)
     }
 
-    /// The node labels that a pod of weir's requires something of.
+    /// The node label keys in the pod's node selector and required node affinity. Empty for another scheduler's pod.
     pub fn selected_keys(&self) -> impl Iterator<Item = &Text> {
         let rules = &self.shape.node_rules;
         let terms = rules.affinity.iter().flatten().flat_map(|term| term.labels.keys());
         rules.selector.keys().chain(terms).filter(|_| self.scheduler.is_some())
     }
 
-    /// A pod like it that waits.
+    /// A pending copy of the pod, like the one that its controller would create after an eviction.
     pub fn replacement(&self) -> Self {
         Self {
             node: None,
@@ -129,7 +129,7 @@ impl Pod {
         }
     }
 
-    /// In its gang. Empty if it has none.
+    /// The pod's role in its gang. Empty if it has none.
     pub fn role(&self) -> &Text {
         static NONE: Text = Text::new_static("");
         self.gang.as_ref().map_or(&NONE, |member| &member.role)
@@ -139,7 +139,7 @@ impl Pod {
         self.terminating || self.is_being_evicted
     }
 
-    /// From when on a terminating pod is taken to be stuck: it may never go.
+    /// The time from which a terminating pod counts as stuck, and is no longer expected to free its room.
     pub fn stuck_from(&self) -> Option<i64> {
         Some(self.gone_by?.saturating_add(Self::STUCK_AFTER))
     }
@@ -148,13 +148,13 @@ impl Pod {
         self.stuck_from().is_some_and(|time| time <= now)
     }
 
-    /// Whether its condition says that weir has found a node for it, and has been unable to bind it there.
+    /// Whether the pod's condition says that weir has found a node for it, and has been unable to bind it there.
     pub fn is_stuck_binding(&self) -> bool {
         let said = self.condition.as_deref().filter(|_| self.node.is_none());
         said.is_some_and(|said| Reason::is_of_binding(&said.message))
     }
 
-    /// The key of its controller's group, if that is a Job or a ReplicaSet.
+    /// The group key of the pod's controller, if that is a Job or a ReplicaSet.
     pub fn controller_key(&self) -> Option<GroupKey> {
         let owner = self.owner.as_ref()?;
         let kind = Some(GroupKind::of_controller(&owner.api_version, &owner.kind))
@@ -162,7 +162,7 @@ impl Pod {
         Some(GroupKey { kind, namespace: self.namespace.clone(), name: owner.name.clone() })
     }
 
-    /// Whether its controller means it to run for good.
+    /// Whether the pod's controller keeps it running indefinitely.
     pub fn never_ends(&self) -> bool {
         let kind = self.owner.as_ref().map_or("", |owner| &owner.kind);
         !self.is_leaving()
@@ -170,7 +170,7 @@ impl Pod {
                 || matches!(kind, "ReplicaSet" | "ReplicationController" | "StatefulSet"))
     }
 
-    /// From when on its stated runtime is false. Starting and stopping take a little time of their own.
+    /// When the pod counts as having overrun its stated runtime. A margin allows for starting and stopping.
     pub fn overruns_at(&self) -> Option<i64> {
         let runtime = self.runtime?;
         Some(self.started?.saturating_add(runtime).saturating_add(runtime / 10 + 5))
@@ -180,18 +180,18 @@ impl Pod {
         !self.is_leaving() && self.overruns_at().is_some_and(|time| time <= now)
     }
 
-    /// For how many seconds it has run.
+    /// For how many seconds the pod has run.
     pub fn age(&self, now: i64) -> i64 {
         let started = self.started.or(self.node.as_ref().map(|_| self.created));
         started.map_or(0, |time| now.saturating_sub(time).max(0))
     }
 
-    /// Whether it would come straight back to the same node.
+    /// Whether the pod is a DaemonSet's or a static one, and so would come straight back to its node if evicted.
     pub fn belongs_to_node(&self) -> bool {
         self.owner.as_ref().is_some_and(|owner| matches!(&*owner.kind, "DaemonSet" | "Node"))
     }
 
-    /// Whether a new version of it counts differently in a gang, in a queue or as a victim.
+    /// Whether an update changes how the pod counts in its gang, in its queue or as a victim.
     pub fn counts_differently(&self, new: &Self) -> bool {
         (&self.gang, &self.queue, self.runtime) != (&new.gang, &new.queue, new.runtime)
             || (self.is_protected, self.leads) != (new.is_protected, new.leads)
@@ -215,7 +215,7 @@ pub struct Condition {
 /// Requests and rules: all that decides where a pod may go. Pods of one job share one shape.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Shape {
-    /// As the kubelet counts them, with the pod's own slot.
+    /// The requests as the kubelet counts them, including one of the node's `pods`.
     pub requests: Resources,
     pub node_rules: NodeRules,
     pub host_ports: Vec<HostPort>,
@@ -237,7 +237,7 @@ impl Shape {
         (!selectors.is_empty()).then_some(PodQuery { selectors, with_terminating: true })
     }
 
-    /// Whether a place can be right for it only because of where other pods are.
+    /// Whether a node can be feasible for this shape only because of where other pods are.
     pub fn follows_others(&self) -> bool {
         !self.affinity.is_empty() || self.spreads.iter().any(|spread| spread.required)
     }
@@ -249,7 +249,7 @@ impl Shape {
         terms.map(Term::query).chain(spreads).chain(self.affinity_query())
     }
 
-    /// Every term of its rules between pods.
+    /// Every term of the shape's pod affinity, anti-affinity and topology spread.
     pub fn terms(&self) -> impl Iterator<Item = &Term> {
         let required = self.affinity.iter().chain(&self.anti_affinity);
         let preferred = self.preferred.iter().map(|(_, term)| term);
@@ -261,7 +261,7 @@ impl Shape {
         let ports = self.host_ports.iter().cloned().map(PodConstraint::HostPort);
         let anti_affinity = self.anti_affinity.iter().cloned().map(PodConstraint::AntiAffinity);
         let preferred = self.preferred.iter().cloned();
-        // As in kube-scheduler, required affinity draws its pods with the least weight.
+        // As in kube-scheduler, a required affinity term also attracts the pods that it selects, with weight 1.
         let required = self.affinity.iter().map(|term| (1, term.clone()));
         let preferences =
             preferred.chain(required).map(|(weight, term)| PodConstraint::Preference(weight, term));

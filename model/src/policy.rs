@@ -14,9 +14,9 @@ pub struct Policy {
     pub gangs: GangPolicy,
     pub holds: HoldPolicy,
     pub queues: Vec<Queue>,
-    /// Those of the [optional labels](crate::QueueName::OPTIONAL_LABELS) that name a queue.
+    /// The [optional labels](crate::QueueName::OPTIONAL_LABELS) that the config accepts as naming a queue.
     pub queue_labels: Vec<Text>,
-    /// Of the recent usage that counts towards a queue's share.
+    /// The half-life of the recent usage that counts towards a queue's share.
     pub usage_half_life: Option<i64>,
     pub preemption: PreemptionPolicy,
     pub reservations: Vec<NodeReservation>,
@@ -30,7 +30,7 @@ pub struct NodeReservation {
     pub nodes: Selector,
     pub from: i64,
     pub to: i64,
-    /// The queue that may use them. `None` for maintenance.
+    /// The queue that may use the nodes. `None` for maintenance.
     pub queue: Option<Text>,
 }
 
@@ -39,7 +39,7 @@ pub struct NodeReservation {
 pub struct Steps(pub u64);
 
 impl Default for Steps {
-    /// A few seconds' worth.
+    /// A few seconds of planning.
     fn default() -> Self {
         Self(600_000_000)
     }
@@ -51,10 +51,10 @@ impl Default for Steps {
 )]
 #[serde(rename_all = "lowercase")]
 pub enum Strategy {
-    /// The fullest, which keeps whole nodes free for large pods.
+    /// The fullest node, which keeps whole nodes free for large pods.
     #[default]
     Pack,
-    /// The emptiest.
+    /// The emptiest node.
     Spread,
 }
 
@@ -76,7 +76,7 @@ pub struct GangPolicy {
     pub requests_nodes: bool,
 }
 
-/// Which gangs have their pods deleted when they cannot be mended.
+/// Which gangs have their pods deleted when they stay under their minimum for too long.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Release {
@@ -88,7 +88,7 @@ pub enum Release {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct HoldPolicy {
     pub enabled: bool,
-    /// How long a job waits before room is held for it. With `None`, until a hold pays.
+    /// How long a job waits before room is held for it. With `None`, it waits until a hold is worth its cost.
     pub after: Option<i64>,
     pub lapse_after: i64,
     /// How much of the cluster the holds behind the first may ask for together.
@@ -116,7 +116,7 @@ impl Policy {
 }
 
 impl HoldPolicy {
-    /// The least that a job waits for a hold, and that a group waits to be let in.
+    /// The shortest wait before a job gets a hold, or a group is admitted.
     pub fn least_wait(&self) -> i64 {
         self.after.unwrap_or(30)
     }

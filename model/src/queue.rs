@@ -9,17 +9,17 @@ pub struct Queue {
     /// An index into the policy's queues, lower than this one's.
     pub parent: Option<usize>,
     pub weight: f64,
-    /// Who may use it and the queues below it. `None` for everyone.
+    /// The namespaces that may use this queue and those below it. `None` for all.
     pub namespaces: Option<Vec<Text>>,
     pub quotas: Vec<Quota>,
     pub split: Option<Split>,
-    /// In seconds. This field and those after it hold for the queues below it too.
+    /// The runtime of pods that state none, in seconds. This field and those after it also apply to the queues below.
     pub default_runtime: Option<i64>,
     pub max_runtime: Option<i64>,
     pub is_restartable: Option<bool>,
     pub is_paused: bool,
     pub strategy: Option<Strategy>,
-    /// Whether another queue's guarantee may evict its pods. That is so unless a queue says otherwise.
+    /// Whether this queue's pods may be evicted for another queue's guarantee. The default is that they may.
     pub is_reclaimable: Option<bool>,
 }
 
@@ -27,7 +27,7 @@ pub struct Queue {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Split {
     pub label: Text,
-    /// Those of each child.
+    /// The caps that each child queue gets.
     pub caps: Vec<Quota>,
 }
 
@@ -40,24 +40,24 @@ impl Split {
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Quota {
     pub resource: Text,
-    /// It counts only on the nodes with this label and value, such as those of one GPU model.
+    /// Limits the quota to the nodes with this label and value, such as those of one GPU model.
     pub nodes: Option<(Text, Text)>,
     pub guarantee: u64,
     pub cap: Option<u64>,
 }
 
 impl Quota {
-    /// Whether it counts on a node. With none, whether it counts on all.
+    /// Whether the quota applies on a node. Without a node, whether it applies on every node.
     pub fn counts_on(&self, node: Option<&Node>) -> bool {
         node.map_or(self.nodes.is_none(), |node| self.counts_under(&node.labels))
     }
 
-    /// Whether it counts on a node with these labels.
+    /// Whether the quota applies on a node with these labels.
     pub fn counts_under(&self, labels: &Labels) -> bool {
         self.nodes.as_ref().is_none_or(|(key, value)| labels.get(key) == Some(value))
     }
 
-    /// How much of it some requests take on a node.
+    /// How much of the quota these requests use on a node.
     pub fn asked(&self, requests: &Resources, node: Option<&Node>) -> u64 {
         if self.counts_on(node) { requests.get(&self.resource) } else { 0 }
     }
@@ -66,14 +66,14 @@ impl Quota {
 /// How a pod names its queue.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum QueueName {
-    /// It does not, so its namespace decides.
+    /// The pod names no queue, so its namespace decides.
     #[default]
     None,
     Own(Text),
-    /// In the words of another scheduler.
+    /// The pod names a queue by a label or an annotation of KAI or Volcano.
     Borrowed(Text),
     OfGroup(Box<GroupKey>),
-    /// By one of the [labels](Self::OPTIONAL_LABELS) that count only if the config lists them.
+    /// The pod names a queue by one of the [labels](Self::OPTIONAL_LABELS) that count only if the config lists them.
     Optional(&'static str, Text),
 }
 
@@ -82,19 +82,19 @@ impl QueueName {
         ["kueue.x-k8s.io/queue-name", "yunikorn.apache.org/queue", "runai/queue"];
 }
 
-/// Where a queue stands.
+/// A queue's settings, usage and demand, for display.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct QueueStatus {
     /// The names from the top of the tree down, joined by `/`.
     pub path: Text,
     pub weight: f64,
-    /// It or a queue above it is paused.
+    /// Whether this queue or one above it is paused.
     pub is_paused: bool,
     pub strategy: Strategy,
     pub is_reclaimable: bool,
-    /// From 0 to 1: the largest part that it has of any resource.
+    /// The dominant share, from 0 to 1: the largest fraction that the queue uses of any resource.
     pub share: f64,
-    /// What its weight entitles it to, among the queues that have any work.
+    /// The share that the queue's weight entitles it to, among the queues that have any work.
     pub fair_share: f64,
     pub used: Resources,
     pub waiting: Resources,
@@ -102,7 +102,7 @@ pub struct QueueStatus {
 }
 
 impl QueueStatus {
-    /// Whether its path ends in some parts.
+    /// Whether `name` is the queue's path, or its last segments.
     pub fn is_named(&self, name: &str) -> bool {
         self.path.strip_suffix(name).is_some_and(|rest| rest.is_empty() || rest.ends_with('/'))
     }
@@ -117,7 +117,7 @@ pub struct QueuePath {
 }
 
 impl QueuePath {
-    /// The path without such a value, and the value.
+    /// Splits the path into the queue's own path and the value of its split label, if it has one.
     pub fn parts(&self) -> (&str, Option<&str>) {
         let parts = self.path.rsplit_once('/').filter(|_| self.is_value);
         parts.map_or((&self.path, None), |(queue, value)| (queue, Some(value)))

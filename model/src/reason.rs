@@ -12,17 +12,17 @@ pub enum Reason {
         causes: BTreeMap<Cause, usize>,
     },
     Obstacle(Obstacle),
-    /// The API server turned its bind down, in these words.
+    /// The API server refused the pod's bind, with this message.
     BindFailed(Text),
-    /// It has a node, and waits for its claims to be bound there.
+    /// The pod has a node, and waits for its PersistentVolumeClaims to be bound there.
     Provisioning,
-    /// Its claims were not bound on the node that it had, for this cause.
+    /// The pod's PersistentVolumeClaims were not bound on the chosen node, for this cause.
     ProvisioningFailed(VolumeTrouble),
-    /// Its devices are allocated, and their drivers have yet to say that they are ready.
+    /// The pod's devices are allocated, and their drivers have yet to report them ready.
     PreparingDevices,
-    /// A driver has reported this condition, or nothing in time.
+    /// A device's driver has reported this failure condition or, with `None`, nothing in time.
     DevicesFailed(Option<Text>),
-    /// It has this node, whose kubelet has yet to admit the probe pod that went ahead.
+    /// The pod is placed on this node, whose kubelet has yet to admit the probe pod that was bound first.
     AwaitingProbe(Text),
     Gang(GroupKey, GangTrouble),
     /// The job would take this queue over a cap.
@@ -30,26 +30,26 @@ pub enum Reason {
         queue: Text,
         quota: Quota,
         asked: u64,
-        /// It would not, but for a job ahead of it for which part of the cap is kept.
+        /// Whether the job is over the cap only because part of it is kept for a job ahead in the order.
         is_kept: bool,
     },
-    /// Its start would let a waiting job evict it.
+    /// If the pod started now, a waiting job would preempt it at once.
     Yielding,
-    /// It waits for the inner reason, and room is being made for it.
+    /// The pod waits for the inner reason, and a hold or a preemption is making room for it.
     Reserved(Box<Reason>, Reservation),
-    /// It waits for the inner reason, and there is more that its owner should know.
+    /// The pod waits for the inner reason, and the remark tells its owner more.
     Remarked(Box<Reason>, Remark),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Remark {
-    /// The PodDisruptionBudget with this namespace and name has stopped a preemption for it.
+    /// The PodDisruptionBudget with this namespace and name has stopped a preemption for the job.
     Budget(Text, Text),
-    /// Each pod of the gang fits by itself, which is all that an autoscaler looks at.
+    /// No autoscaler will add nodes: each pod of the gang fits by itself, which is all that an autoscaler checks.
     NoScaleUp,
-    /// The same, and weir has made the ProvisioningRequest with this name.
+    /// The gang needs more nodes, and weir has asked for them with the ProvisioningRequest of this name.
     NodesRequested(Text),
-    /// The gang's controller runs only so many pods at once.
+    /// The gang's controller runs only this many pods at once, which is fewer than the minimum.
     SmallController(GroupKind, u32),
     Staged(Staging),
 }
@@ -66,22 +66,22 @@ pub enum Staging {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum GangTrouble {
-    /// The object that states its minimum is not there.
+    /// The object that states the gang's minimum does not exist, or may not be listed.
     NoGroup,
-    /// Of its group.
+    /// The gang's group object has an obstacle.
     Obstacle(Obstacle),
-    /// It has too few pods that could be placed, in all or in a role.
+    /// The gang has too few pods that could be placed, in all or in a role.
     TooFew {
         pods: u32,
         minimum: u32,
         role: Option<Text>,
     },
     NoRoom(Box<Shortfall>),
-    /// Its members fit, and not what its group asks for beyond them.
+    /// The members fit, but the group's `minResources` need this much more.
     NoRoomToCome(Resources),
     /// The pods of an earlier controller of the same name still run.
     Superseding,
-    /// Its placed members are being evicted.
+    /// The gang's placed members are being evicted.
     Evicted,
 }
 
@@ -90,15 +90,15 @@ pub struct Shortfall {
     pub minimum: u32,
     /// Members that have their node or have succeeded.
     pub present: u32,
-    /// Those, and the ones that there is room for.
+    /// The present members, plus those that there is room for.
     pub fit: u32,
-    /// What the others ask for, of the resources that nodes lack.
+    /// What the members that do not fit request, of the resources that nodes lack.
     pub lacks: Resources,
-    /// The node label within one value of which they must fit.
+    /// The topology key, if the members must fit within one of its domains.
     pub within: Option<Text>,
     /// Why the next member has no node.
     pub next: Reason,
-    /// It would not fit if all other jobs ended.
+    /// Whether the gang would not fit even if all other jobs ended.
     pub is_hopeless: bool,
 }
 
@@ -112,7 +112,7 @@ pub enum Reservation {
 pub enum VolumeTrouble {
     TooSlow,
     TurnedDown,
-    /// By the API server, in these words.
+    /// The API server refused a write, with this message.
     Refused(Text),
 }
 
@@ -133,13 +133,13 @@ pub enum Cause {
     AttachLimit(Text),
     MissingDriver(Text),
     Disk,
-    /// It has too few free devices that match the request with this name.
+    /// The node has too few free devices that match the request with this name.
     NoDevices(Text),
-    /// Its free devices serve each request, but not all of them together with their constraints.
+    /// The node's free devices serve each request, but not all of them together with their constraints.
     DeviceCombination,
     /// No device matched, and a selector failed with these words.
     SelectorError(Text),
-    /// A claim has its devices already, and they cannot be used from there.
+    /// A claim is allocated already, and its devices cannot be used from this node.
     DeviceReach,
     NodeAffinity,
     Os,
@@ -148,21 +148,21 @@ pub enum Cause {
     Unschedulable,
     NotReady,
     Pressure(Pressure),
-    /// After rejections with this reason.
+    /// weir is backing off from the node, whose kubelet has rejected pods with this reason.
     Avoided(Text),
-    /// Its room is kept for a job ahead in line.
+    /// The node's room is held for a job ahead in the order.
     Held,
-    /// It had room, which the other pods of the gang would take.
+    /// The node has room, but the other pods of the gang would take it.
     TakenByGang,
-    /// Its room is kept for a pod that is nominated for it or can run nowhere else, or for its DaemonSets.
+    /// The node's room is kept for a pod that is nominated for it or can run nowhere else, or for its DaemonSets.
     Claimed,
-    /// The reservation with this name has it, or will have before the pod is sure to end.
+    /// The reservation with this name covers the node, or will before the pod is sure to end.
     Reserved(Text),
-    /// An autoscaler is removing it, which bars gangs.
+    /// An autoscaler is removing the node, which keeps gangs off it.
     Retiring,
-    /// This queue is at its cap for nodes like it.
+    /// The queue with this name is at its cap for nodes of this kind.
     Capped(Text),
-    /// It is not in the domain that the gang must keep to.
+    /// The node is outside the gang's domain of this topology key.
     OutsideDomain(Text),
     Unreadable,
 }
@@ -267,7 +267,7 @@ impl Reason {
         vec![name]
     }
 
-    /// The resources that nodes or its queue have too little of.
+    /// The resources that the nodes, or the pod's queue, have too little of.
     pub fn lacking(&self) -> Vec<&str> {
         match self {
             Self::NoNode { causes, .. } => {
@@ -294,7 +294,7 @@ impl Reason {
         }
     }
 
-    /// Of a pod, or of a gang's next member, that no node takes.
+    /// How many nodes each cause rules out, if no node takes the pod or the gang's next member.
     pub fn nodes_by_cause(&self) -> Option<&BTreeMap<Cause, usize>> {
         match self.core() {
             Self::NoNode { causes, .. } => Some(causes),
@@ -311,7 +311,7 @@ impl Reason {
         }
     }
 
-    /// A reservation stays outermost.
+    /// Adds a remark, if there is one. A `Reserved` wrapper stays outermost.
     pub fn with(self, remark: Option<Remark>) -> Self {
         match self {
             Self::Reserved(reason, reservation) => {
@@ -335,7 +335,7 @@ impl Reason {
 }
 
 impl Cause {
-    /// Its public name.
+    /// The cause's name in the `weir/cause` annotation of events.
     pub fn name(&self) -> &'static str {
         match self {
             Self::Insufficient(_) => "InsufficientResource",

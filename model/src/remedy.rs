@@ -8,14 +8,14 @@ use crate::{Amount, Cause, DeviceId, Quota, Resources, Text};
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Miss {
     pub node: Text,
-    /// Each rule that bars it, and not only the first.
+    /// Every rule that keeps the pod off the node, and not only the first.
     pub rules: Vec<Cause>,
     /// Resource, what the pod asks for, and what is free.
     pub shortages: Vec<(Text, u64, u64)>,
     pub device: Option<DeviceMiss>,
 }
 
-/// Of a request that too few of a node's devices serve: the one that comes closest to being another.
+/// For a request that too few of a node's devices serve: the unsuitable device that comes closest to serving it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct DeviceMiss {
     pub request: Text,
@@ -23,10 +23,10 @@ pub struct DeviceMiss {
     pub flaw: DeviceFlaw,
 }
 
-/// Why a device does not serve a request. The later, the closer it comes.
+/// Why a device does not serve a request. Later variants are nearer misses.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum DeviceFlaw {
-    /// The selector of a class, or else of the request, does not match it or fails.
+    /// A selector of the class, or of the request if `is_own`, does not match the device or fails.
     Selector {
         is_own: bool,
         place: usize,
@@ -36,19 +36,19 @@ pub enum DeviceFlaw {
     TooSmall,
     Unsupported,
     Taint(Text),
-    /// Other partitions have used up its counters.
+    /// Other partitions have used up the counters that the device needs.
     Counters,
-    /// By these claims, as far as they are allocated already.
+    /// The device is in use. The list names the claims whose allocation is stored already.
     InUse(Vec<Text>),
 }
 
-/// A change to a pod applies to all that wait with it in its gang and class.
+/// A change that would let a pod run. A change to the pod applies to all that wait with it in its gang and class.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Remedy {
     RemoveGates,
     RemoveQueueName,
     ResumeQueue(Text),
-    /// More pods like this one, which its gang lacks.
+    /// Create this many more pods like this one, which its gang lacks.
     CreatePods(u32),
     Request {
         resource: Text,
@@ -73,7 +73,7 @@ pub enum Remedy {
 }
 
 impl Miss {
-    /// The one thing most in the way.
+    /// The main cause of the miss: the first rule that is broken, or else the scarcest resource.
     pub fn cause(&self) -> Option<Cause> {
         let part = |&&(_, asked, free): &&(Text, u64, u64)| {
             u128::from(free) * 1_000_000 / u128::from(asked.max(1))
@@ -121,7 +121,7 @@ impl fmt::Display for DeviceMiss {
     }
 }
 
-/// Each can follow "It would run if you".
+/// A phrase that can follow "It would run if you".
 impl fmt::Display for Remedy {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

@@ -26,7 +26,7 @@ impl Resources {
         self.0.is_empty()
     }
 
-    /// What is left after taking some others out, as far as they go.
+    /// Subtracts other amounts, stopping at zero.
     pub fn minus(&self, other: &Self) -> Self {
         self.iter().map(|(name, own)| (name.clone(), own.saturating_sub(other.get(name)))).collect()
     }
@@ -69,7 +69,7 @@ impl<N: Into<Text>> FromIterator<(N, u64)> for Resources {
     }
 }
 
-/// Without the pod's own slot, as in `2 cpu, 4Gi memory`.
+/// Prints as `2 cpu, 4Gi memory`, without the one `pods` that every pod requests.
 impl fmt::Display for Resources {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let amounts =
@@ -100,7 +100,7 @@ impl Usage {
         self.0.is_empty()
     }
 
-    /// In no order.
+    /// The sums, in no particular order.
     pub fn iter(&self) -> impl Iterator<Item = (&Text, u128)> {
         self.0.iter().map(|(name, amount)| (name, *amount))
     }

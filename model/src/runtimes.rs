@@ -8,9 +8,9 @@ use serde::{Deserialize, Serialize};
 use crate::{Estimate, Evidence, Pod, QueueName};
 
 const MOST_SAMPLES: usize = 64;
-/// In each table. The key that was written longest ago makes way.
+/// The most keys in each table. The key that was written longest ago is dropped first.
 const MOST_KEYS: usize = 512;
-/// Jobs that merely resemble a pod say something about it only from so many on.
+/// The fewest samples for an estimate from unrelated jobs, which share only a size, a queue or the cluster with a pod.
 const FEWEST_STRANGERS: usize = 3;
 const KINDS: [Evidence; 5] = [
     Evidence::Siblings,
@@ -23,9 +23,9 @@ const KINDS: [Evidence; 5] = [
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Runtimes {
-    /// When it last changed.
+    /// When a runtime or an overrun was last recorded.
     pub time: i64,
-    /// One for each of [`KINDS`].
+    /// One table for each of [`KINDS`].
     tables: [BTreeMap<Key, Samples>; 5],
     /// The jobs and templates whose stated runtime has proved false, and when.
     overruns: BTreeMap<Key, i64>,
@@ -34,7 +34,7 @@ pub struct Runtimes {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 struct Samples {
     time: i64,
-    /// Rising.
+    /// The runtimes, in ascending order.
     seconds: Arc<[u32]>,
 }
 
@@ -43,7 +43,7 @@ impl Runtimes {
         self.size() == 0
     }
 
-    /// How many keys it has.
+    /// The number of keys in all tables and in the overruns.
     pub fn size(&self) -> usize {
         self.tables.iter().map(BTreeMap::len).sum::<usize>() + self.overruns.len()
     }
@@ -75,7 +75,7 @@ impl Runtimes {
         self.time = now;
     }
 
-    /// From the most telling pods that have run for longer than this one has.
+    /// Estimates a pod's remaining time from the most similar pods that ran for longer than its `age`.
     pub fn estimate(&self, pod: &Pod, members: u32, age: i64) -> Estimate {
         let mut tables = self.tables.iter().zip(KINDS).filter(|(table, _)| !table.is_empty());
         let learned = tables.find_map(|(table, kind)| {
@@ -87,8 +87,8 @@ impl Runtimes {
         learned.unwrap_or_else(|| Estimate::by_age(age))
     }
 
-    /// Notes that a pod has outlasted its stated runtime. That stays with its job, and with its template
-    /// until a later job keeps its word.
+    /// Records that a pod has overrun its stated runtime. Its job stays distrusted, and so does its template until a
+    /// later pod of it ends within its stated runtime.
     pub fn distrust(&mut self, pod: &Pod, now: i64) {
         for key in claimants(pod).into_iter().flatten() {
             make_room(&mut self.overruns, |&time| time);
@@ -155,7 +155,7 @@ impl Key {
     }
 }
 
-/// `None` if a pod has no such kin.
+/// The key that a pod shares with similar pods, for one kind of evidence. `None` if that kind does not apply to it.
 fn key(kind: Evidence, pod: &Pod, members: u32) -> Option<Key> {
     // A driver and its executors share a job, and run for different times.
     let sized = |key: Key, size: fn(u64) -> u64| {
@@ -180,7 +180,7 @@ fn key(kind: Evidence, pod: &Pod, members: u32) -> Option<Key> {
     }
 }
 
-/// Who answers for a pod's stated runtime: its job and its template.
+/// The keys under which a pod's overrun is recorded: those of its job and of its template.
 fn claimants(pod: &Pod) -> [Option<Key>; 2] {
     [job(pod), template(pod)]
 }

@@ -52,7 +52,7 @@ impl<Id: Copy + PartialEq> SelectorIndex<Id> {
         }
     }
 
-    /// Each once, in an order that depends on no hash.
+    /// The ids whose selectors could match the labels, each once, in an order that depends on no hash.
     pub fn candidates(&self, labels: &Labels) -> impl Iterator<Item = Id> {
         let labels = labels.iter().filter(|_| !self.anchored.is_empty());
         let anchored = labels.filter_map(|(key, value)| self.anchored.get(key)?.get(value));

@@ -12,7 +12,7 @@ pub struct Account {
     /// A queue's path.
     pub queue: Text,
     pub namespace: Text,
-    /// Of the label that the queue is split on.
+    /// The pod's value of the label that the queue is split on.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub value: Option<Text>,
 }
@@ -24,7 +24,7 @@ pub struct Totals {
     pub seconds: BTreeMap<Text, f64>,
     /// The pods that were bound.
     pub started: u64,
-    /// The seconds that those had waited, together and at most.
+    /// The total wait of the started pods, in seconds. `longest_wait` is the maximum.
     pub waited: u64,
     pub longest_wait: u64,
     /// The pods that were evicted for other jobs.
@@ -37,12 +37,12 @@ pub type Day = BTreeMap<Account, Totals>;
 pub struct Ledger {
     /// Usage is counted up to this second since the Unix epoch.
     pub until: i64,
-    /// By the number of days since the Unix epoch.
+    /// The totals of each day, by the number of days since the Unix epoch.
     pub days: BTreeMap<i64, Day>,
 }
 
 impl Account {
-    /// Has the usage of the smallest accounts of a day with too many.
+    /// The account that the smallest ones are merged into when a day has too many.
     pub fn others() -> Self {
         Self { queue: "(other)".into(), namespace: "(other)".into(), value: None }
     }
@@ -105,7 +105,7 @@ impl Ledger {
         }
     }
 
-    /// Adds another's totals, and drops or merges what no longer fits.
+    /// Adds another ledger's totals, then drops expired weeks and merges the smallest accounts of crowded days.
     pub fn add(&mut self, other: &Self) {
         self.until = self.until.max(other.until);
         for (number, accounts) in &other.days {
@@ -119,7 +119,7 @@ impl Ledger {
         self.days.retain(|&day, _| Self::week_of(day) > week - Self::WEEKS);
     }
 
-    /// Leaves a day so many accounts beside that of the [others](Account::others). Its sums stay the same.
+    /// Keeps a day's `kept` largest accounts, and merges the rest into [one](Account::others). The sums stay the same.
     pub fn merge_smallest(day: &mut Day, kept: usize) {
         if day.len() <= kept {
             return;

@@ -7,7 +7,7 @@ use crate::{Labels, Selector, Text, Uid};
 /// A volume of a pod that bears on where the pod may go.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Mount {
-    /// The claim's key is `namespace/name`. An ephemeral one must belong to this pod.
+    /// A PersistentVolumeClaim, by `namespace/name`. An ephemeral one must belong to the pod that is its `owner`.
     Claim { key: Text, owner: Option<Uid> },
     /// An inline cloud disk, which counts towards its driver's attach limit.
     Inline(Handle),
@@ -61,11 +61,11 @@ pub struct Claim {
 pub enum ClaimState {
     #[default]
     Unbound,
-    /// It names this volume, and the controller has not finished binding them.
+    /// The claim names this volume, and the volume controller has not finished binding the two.
     Binding(Text),
     Bound(Text),
     Lost,
-    /// With its volume, if it has one.
+    /// The claim is being deleted. The value is its volume, if it has one.
     Deleting(Option<Text>),
     Unreadable,
 }
@@ -75,9 +75,9 @@ pub struct Volume {
     pub resource_version: Text,
     pub labels: Labels,
     pub offers: Traits,
-    /// One must match the node. `None` for any node.
+    /// The volume's node affinity: one selector must match. `None` for any node.
     pub nodes: Option<Vec<Selector>>,
-    /// The key of the claim that it is meant for, and that claim's UID if it is given.
+    /// The volume's `claimRef`: the claim's key, and its UID if that is given.
     pub claim: Option<(Text, Option<Uid>)>,
     pub is_available: bool,
     pub is_deleting: bool,
@@ -93,10 +93,10 @@ impl Volume {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct StorageClass {
-    /// `None` if it makes no volumes.
+    /// The driver that provisions volumes. `None` if the class provisions none.
     pub provisioner: Option<Text>,
     pub waits_for_consumer: bool,
-    /// One must match the node. `None` for any node.
+    /// The class's `allowedTopologies`: one selector must match. `None` for any node.
     pub nodes: Option<Vec<Selector>>,
 }
 
@@ -126,6 +126,6 @@ pub struct VolumeChoice {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Driver {
     pub publishes_capacity: bool,
-    /// Its volumes may be used only on nodes whose CSINode lists it.
+    /// Whether the driver's volumes may be used only on nodes whose CSINode lists it.
     pub must_be_installed: bool,
 }

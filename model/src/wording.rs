@@ -11,7 +11,7 @@ use crate::{
 
 /// More causes than these are summed up, so that a message stays readable.
 const MOST_CAUSES: usize = 8;
-/// Of a value that a user wrote, so that the rest of its sentence is never cut off.
+/// A value that a user wrote is cut to this length, so that the rest of its sentence is never cut off.
 const MOST_QUOTED_CHARACTERS: usize = 60;
 
 const PROVISIONING: &str = "The pod has a node, and waits for its volumes there.";
@@ -22,7 +22,7 @@ const AWAITING_PROBE: &str = "The pod has a node, and waits for its kubelet";
 const BIND_FAILED: &str = "The API server did not accept the bind";
 
 impl Reason {
-    /// Whether these are the words of a reason that no plan knows, since it arose after one.
+    /// Whether a condition's message is that of a reason which arose while binding, and so is in no plan.
     pub fn is_of_binding(message: &str) -> bool {
         [
             PROVISIONING,
@@ -279,7 +279,7 @@ impl fmt::Display for Obstacle {
     }
 }
 
-/// Follows the claim's name.
+/// A phrase that can follow the claim's name.
 impl fmt::Display for ClaimProblem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -296,7 +296,7 @@ impl fmt::Display for ClaimProblem {
     }
 }
 
-/// Follows a count of nodes.
+/// A phrase that can follow a count of nodes.
 impl fmt::Display for Cause {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -497,7 +497,7 @@ fn span(seconds: i64) -> String {
     format!("{:#}", jiff::SignedDuration::from_secs(seconds))
 }
 
-/// Someone else's words, fit to end a sentence of ours.
+/// Makes text from elsewhere fit into a sentence: on one line, and without final punctuation.
 fn clause(words: &str) -> String {
     let words: Vec<_> = words.split(|c: char| c.is_whitespace() || c.is_control()).collect();
     let line = words.into_iter().filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" ");

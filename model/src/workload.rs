@@ -23,8 +23,9 @@ impl WorkloadKey {
     /// The kind of a gang whose pods have no controller.
     pub const GANG: &str = "Gang";
 
-    /// It reads nothing but the pod, so it stays the same when the pod's owners are deleted first. A pod that
-    /// another one controls, as a Spark driver does its executors, belongs to the workload of that name.
+    /// The workload of a pod. This reads nothing but the pod, so the key stays the same if its owners are deleted
+    /// first. A pod that another pod controls, as a Spark driver does its executors, belongs to the workload of that
+    /// name.
     pub fn of(pod: &Pod) -> Self {
         let labelled = LABELS.iter().find_map(|&(kind, key)| Some((kind, &**pod.labels.get(key)?)));
         let (kind, name) =
@@ -36,7 +37,7 @@ impl WorkloadKey {
         Self { namespace: pod.namespace.clone(), name: name.into(), kind: kind.into() }
     }
 
-    /// That of the pods which a Job would make. Each run of a CronJob is a workload of its own.
+    /// The workload of the pods that a Job would create. Each run of a CronJob is a workload of its own.
     pub fn of_job(key: &GroupKey, job: &Group) -> Self {
         let whole =
             job.controller.clone().filter(|(kind, _)| matches!(&**kind, "JobSet" | "MPIJob"));

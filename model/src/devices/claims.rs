@@ -34,23 +34,23 @@ pub struct ExtendedRequest {
     pub container: Text,
     pub resource: Text,
     pub count: u64,
-    /// The name of the request that stands for it in a claim. An init container may reuse that of another.
+    /// The name of the matching request in the scheduler's claim. An init container may reuse another container's.
     pub request: Text,
 }
 
-/// What a pod has to do with devices.
+/// A pod's resource claims, and its extended resources that devices may serve.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct PodDevices {
-    /// Each once. That of the scheduler comes last, and the cache adds it to a pod that is not bound.
+    /// The pod's claims, without duplicates. The scheduler's claim comes last, and the cache adds it to an unbound pod.
     pub claims: Box<[PodClaim]>,
-    /// Only of a pod that is not bound.
+    /// The containers' requests for extended resources. Empty once the pod is bound.
     pub extended: Box<[ExtendedRequest]>,
     /// The key of the scheduler's claim, if the pod's status names one.
     pub claim_in_status: Option<Text>,
     /// What the cache has added to the pod's requests for its devices.
     pub added: Resources,
-    /// The part of the requests that counts against quotas and takes no room. A share is charged for
-    /// its largest part of any capacity, and leaves more than that to others.
+    /// The part of the requests that counts against quotas and takes no room. A share of a device is charged for its
+    /// largest fraction of any capacity, which can be more than it takes away from other pods.
     pub overcharge: Resources,
 }
 
@@ -65,14 +65,14 @@ pub struct DeviceClaim {
     /// What weir cannot read of the spec, which is then empty.
     pub unsupported: Option<Text>,
     pub allocation: Option<Arc<Allocation>>,
-    /// Its `reservedFor`: each UID with the whole entry as JSON.
+    /// The entries of `reservedFor`: each consumer's UID, with the whole entry as JSON.
     pub consumers: Vec<(Uid, Text)>,
     /// The conditions of its devices that are true, as their drivers report them.
     pub conditions: Vec<(DeviceId, Text)>,
 }
 
 impl DeviceClaim {
-    /// With it, the claim controller deallocates a claim when its last consumer has ended.
+    /// The finalizer that has the claim controller deallocate a claim when its last consumer has ended.
     pub const FINALIZER: &str = "resource.kubernetes.io/delete-protection";
     pub const MOST_CONSUMERS: usize = 256;
 
@@ -97,7 +97,7 @@ impl DeviceClaim {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ClaimSpec {
-    /// Each with its alternatives, the preferred first. An `exactly` has one.
+    /// Each request as a list of its alternatives, the preferred first. An `exactly` request has one.
     pub requests: Vec<Vec<DeviceRequest>>,
     pub constraints: Vec<DeviceConstraint>,
     pub config: Vec<DeviceConfig>,
@@ -109,25 +109,25 @@ pub struct DeviceRequest {
     pub name: Text,
     pub class: Text,
     pub selectors: Vec<DeviceSelector>,
-    /// `None` for all that match.
+    /// How many devices are requested. `None` for all that match.
     pub count: Option<usize>,
     pub is_admin: bool,
     pub tolerations: Vec<Toleration>,
-    /// The same as JSON, to be copied into the result.
+    /// The tolerations as the claim's JSON has them, to be copied into the allocation result.
     pub written_tolerations: Text,
     /// The least that a device or its share must have, in thousandths.
     pub capacity: BTreeMap<Text, u128>,
-    /// The extended resource that it stands for, in a claim of the scheduler's.
+    /// In a claim that the scheduler makes: the extended resource that this request stands for.
     pub resource: Option<Text>,
 }
 
 impl DeviceRequest {
-    /// Whether a constraint or a config with this list of requests applies to it.
+    /// Whether a constraint or a config that lists these request names applies to this request.
     pub fn is_among(&self, names: &[Text]) -> bool {
         names.is_empty() || names.iter().any(|name| *name == self.name || name == self.parent())
     }
 
-    /// The name of the request of which it may be an alternative.
+    /// The request's name without the `/alternative` suffix.
     pub fn parent(&self) -> &str {
         self.name.split_once('/').map_or(&self.name, |(parent, _)| parent)
     }
@@ -137,7 +137,7 @@ impl DeviceRequest {
 pub struct DeviceConstraint {
     pub requests: Vec<Text>,
     pub attribute: Text,
-    /// The devices must all differ in the attribute, and not all agree.
+    /// Whether the devices must all differ in the attribute (`distinctAttribute`) rather than agree (`matchAttribute`).
     pub is_distinct: bool,
 }
 
@@ -161,7 +161,7 @@ impl ClaimSpec {
         self.requests.iter().any(|all| all.len() > 1)
     }
 
-    /// Whether any so many devices of its classes will do.
+    /// Whether the claim asks only for numbers of devices, so that any devices of its classes will do.
     pub fn is_flexible(&self) -> bool {
         let count = |all: &Vec<DeviceRequest>| match &all[..] {
             [one] if one.selectors.is_empty() && one.capacity.is_empty() && !one.is_admin => {
@@ -177,7 +177,7 @@ impl ClaimSpec {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Allocation {
     pub devices: Vec<Allocated>,
-    /// One term must match. `None` for any node.
+    /// The nodes that can use the devices: one term must match. `None` for any node.
     pub nodes: Option<Arc<[NodeTerm]>>,
 }
 
@@ -192,10 +192,10 @@ pub struct Allocated {
 }
 
 impl Allocation {
-    /// As the API server allows.
+    /// The most devices that the API server allows in one allocation.
     pub const MOST_DEVICES: usize = 32;
 
-    /// Those that it keeps from other claims. Admin access keeps none.
+    /// The devices that this allocation keeps from other claims. Admin access keeps none.
     pub fn held(&self) -> impl Iterator<Item = &Allocated> {
         self.devices.iter().filter(|one| !one.is_admin)
     }
@@ -205,7 +205,7 @@ impl Allocation {
     }
 }
 
-/// The devices that a placement gives one claim, or finds it to have.
+/// The allocation of one claim in a placement: newly chosen, or the one that the claim has already.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct DeviceChoice {
     pub claim: Text,

@@ -11,16 +11,16 @@ use crate::{Device, Text};
 pub trait Predicate: Send + Sync {
     fn expression(&self) -> &Text;
 
-    /// An error is in words for the user.
+    /// Whether the device satisfies the expression. An error is a message for the user.
     fn matches(&self, device: &Device) -> Result<bool, Text>;
 }
 
-/// Two are equal if their expressions are.
+/// A device selector. Two selectors are equal if their expressions are.
 #[derive(Clone)]
 pub struct DeviceSelector(pub Arc<dyn Predicate>);
 
 impl DeviceSelector {
-    /// Whether a device passes all of some selectors, up to the first that it does not.
+    /// Whether a device matches all the selectors. Evaluation stops at the first mismatch or error.
     pub fn all_match(selectors: &[Self], device: &Device) -> Result<bool, Text> {
         let mut verdicts = selectors.iter().map(|one| one.0.matches(device));
         verdicts.find(|verdict| *verdict != Ok(true)).unwrap_or(Ok(true))

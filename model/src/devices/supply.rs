@@ -26,18 +26,18 @@ pub type Counters = BTreeMap<Text, u128>;
 pub struct Device {
     pub id: DeviceId,
     pub reach: Reach,
-    /// By names that have their domain.
+    /// The attributes, by name qualified with its domain.
     pub attributes: BTreeMap<Text, Attribute>,
     pub capacity: Capacities,
     pub taints: Vec<Taint>,
-    /// Many claims can each have a share of its capacities.
+    /// Whether several claims can each have a share of the device's capacities.
     pub is_shareable: bool,
-    /// Of a partition: what it uses up of its pool's counter sets while any claim has it.
+    /// What the device, if it is a partition, consumes of its pool's counter sets while it is allocated.
     pub counters: BTreeMap<Text, Counters>,
-    /// An allocation of it is good only for the node that it was made for.
+    /// Whether an allocation of the device is valid only on the node that it was made for.
     pub binds_to_node: bool,
     pub conditions: BindingConditions,
-    /// It has a field that weir cannot account for, and so is never allocated.
+    /// Whether the device has a field that weir cannot account for. Such a device is never allocated.
     pub is_unsupported: bool,
 }
 
@@ -48,18 +48,18 @@ pub struct BindingConditions {
     pub failed: Vec<Text>,
 }
 
-/// In the order of their names.
+/// A device's capacities, sorted by name.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Capacities(pub Vec<DeviceCapacity>);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct DeviceCapacity {
-    /// As the slice writes it, which is how an allocation must.
+    /// The name as the slice spells it. An allocation must use the same spelling.
     pub name: Text,
-    /// The same, with its domain.
+    /// The name, qualified with its domain.
     pub full_name: Text,
     pub value: u128,
-    /// What a share takes that does not ask for it. `None` for all.
+    /// How much a share consumes if its request does not name this capacity. `None` for all of it.
     pub default: Option<u128>,
     pub rounding: Rounding,
 }
@@ -89,7 +89,7 @@ impl Capacities {
         request.capacity.iter().all(covers)
     }
 
-    /// `None` if the request could not have one even of an idle device.
+    /// The share that a request would consume. `None` if even an idle device could not serve the request.
     pub fn share(&self, request: &DeviceRequest) -> Option<Share> {
         self.cover(request).then_some(())?;
         let consumed = |own: &DeviceCapacity| {
@@ -108,7 +108,7 @@ impl DeviceCapacity {
         self.name == *name || self.full_name == *name
     }
 
-    /// What a share has of it.
+    /// How much of this capacity a share consumes.
     pub fn part_in(&self, share: &Share) -> u128 {
         share.iter().find(|(name, _)| self.is_named(name)).map_or(0, |&(_, amount)| amount)
     }
@@ -163,14 +163,14 @@ pub struct DeviceSlice {
     pub generation: i64,
     /// How many slices that generation has.
     pub slice_count: usize,
-    /// Of the slice as a whole. `None` if each device says so itself.
+    /// The `nodeName` of the slice as a whole. `None` if the slice names no single node.
     pub node: Option<Text>,
     pub devices: Vec<Arc<Device>>,
     pub counter_sets: Vec<(Text, Counters)>,
 }
 
 impl DeviceSlice {
-    /// As a new node would publish it.
+    /// The slice as a new node of the same kind would publish it.
     pub fn copy(&self, node: &Text) -> Self {
         let pool = Text::from(format!("{}/{node}", self.pool));
         let devices = self.devices.iter().map(|device| {
