@@ -6,12 +6,12 @@ use serde_json::{Map, Value};
 
 enum Keep {
     All,
-    /// That it is there, and nothing in it.
+    /// Keeps the field, and nothing in it.
     Presence,
-    /// Of an object, or of each in a list.
+    /// Keeps these fields of an object, or of each object in a list.
     Fields(&'static [(&'static str, Keep)]),
     Annotations,
-    /// Of a pod. Only what a scheduler has said keeps its message.
+    /// Keeps a pod condition's type, status and reason, and the message only of `PodScheduled`.
     Condition,
 }
 
@@ -44,7 +44,7 @@ const ANNOTATIONS: [&str; 24] = [
     "volume.kubernetes.io/selected-node",
 ];
 
-/// Names that are kept whole, then those that are kept in part.
+/// Builds a `Keep::Fields`: the fields to keep whole and, after a semicolon, those to keep in part.
 macro_rules! fields {
     ($($name:literal)* $(; $($other:literal: $keep:expr),* $(,)?)?) => {
         Fields(&[$(($name, All),)* $($(($other, $keep)),*)?])
@@ -79,7 +79,7 @@ const NODE: Keep = fields!(;
     "status": fields!("allocatable" "capacity" "declaredFeatures"; "conditions": fields!("type" "status"), "nodeInfo": fields!("bootID")),
 );
 const PERSISTENT_VOLUME: Keep = fields!(; "spec": VOLUME, "status": fields!("phase"));
-/// What is configured for a driver may be secret, and decides no placement.
+/// Leaves out a claim's driver config, which may be secret and decides no placement.
 const DEVICE_CLAIM: Keep = fields!(;
     "spec": fields!(; "devices": fields!("requests" "constraints")),
     "status": fields!("reservedFor"; "allocation": fields!("nodeSelector"; "devices": fields!("results"))),
@@ -88,7 +88,7 @@ const CLAIM_TEMPLATE: Keep = fields!(; "spec": DEVICE_CLAIM);
 const DEVICE_CLASS: Keep = fields!(; "spec": fields!("selectors" "extendedResourceName"));
 const DEVICES: Keep = fields!("spec");
 const ADMISSION: Keep = fields!("overhead" "scheduling"; "spec": fields!("limits"));
-/// The other kinds have no field of one name that is harmless in one and not in another.
+/// One list serves all other kinds, since no field name is harmless in one of them and secret in another.
 const OTHER: Keep = fields!(
     "value" "globalDefault" "preemptionPolicy" "provisioner" "volumeBindingMode" "allowedTopologies" "storageClassName" "nodeTopology"
     "capacity" "maximumVolumeSize";
@@ -104,7 +104,7 @@ const OTHER: Keep = fields!(
     "status": fields!("phase" "succeeded" "failed" "failedIndexes" "startTime" "observedGeneration" "disruptionsAllowed" "currentHealthy" "desiredHealthy"),
 );
 
-/// Lists leave the version and kind out of their items, so those are put in.
+/// Reduces one object. Lists leave the version and kind out of their items, so those are put in.
 pub fn redact(api_version: &str, kind: &str, mut object: Value) -> Value {
     let metadata =
         apply(&METADATA, object.get_mut("metadata").map(Value::take).unwrap_or_default());

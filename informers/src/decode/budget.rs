@@ -65,7 +65,7 @@ impl Kind for Budget {
         Change::Budget(key, None)
     }
 
-    /// It may cover any pod of its namespace.
+    /// An unreadable budget may cover any pod of its namespace, so it allows no disruption there.
     fn unreadable(metadata: &Metadata, _: &Value, _: &str) -> Change {
         let (namespace, pods) = (metadata.namespace(), Some(Selector::default()));
         Change::Budget(

@@ -9,7 +9,7 @@ pub const REQUIRED_TOPOLOGY: &str = "weir/required-topology";
 pub const PREFERRED_TOPOLOGY: &str = "weir/preferred-topology";
 const MINIMUMS: [&str; 3] =
     [GANG_MINIMUM, "scheduling.volcano.sh/group-min-member", "kai.scheduler/batch-min-member"];
-/// Kueue's stand second.
+/// The keys for a required topology. Here and in `PREFERRED`, [`topology`] expects Kueue's key in second place.
 const REQUIRED: [&str; 3] = [
     REQUIRED_TOPOLOGY,
     "kueue.x-k8s.io/podset-required-topology",
@@ -26,7 +26,8 @@ pub fn invalid(key: &str, value: &Text, expected: Form) -> Obstacle {
     Obstacle::Annotation { key: key.into(), value: value.clone(), expected }
 }
 
-/// The key and the value of the first that an object has. An empty one of weir's is a mistake, and so counts.
+/// The key and the value that state an object's gang minimum. An empty `weir/gang-minimum` is returned too, so that the
+/// mistake is reported.
 pub fn minimum(metadata: &Metadata) -> Option<(&'static str, &Text)> {
     let own = metadata.annotations.get(GANG_MINIMUM).map(|value| (GANG_MINIMUM, value));
     own.or_else(|| MINIMUMS.into_iter().find_map(|key| Some((key, metadata.either(key)?))))

@@ -42,7 +42,7 @@ impl Kind for Event {
         let annotation = |key| self.metadata.annotations.get(key).map_or("", Text::as_str);
         let said = from_message(&self.message);
         let resource = known(annotation("starved_resource"));
-        // A rejection has this reason too, and so has a pod that outgrew its own limit.
+        // An admission rejection has the reason `Evicted` too, and so has a pod that outgrew its own limit.
         if said.is_none() && resource.is_none() {
             return Change::Nothing;
         }

@@ -13,10 +13,10 @@ use super::quantity::ResourceList;
 use super::retries::FailurePolicy;
 use super::{Kind, Metadata, Presence, declaration};
 
-/// On a Volcano PodGroup, which names no scheduler.
+/// Marks a Volcano PodGroup as weir's, since a PodGroup names no scheduler.
 const OPT_IN: &str = "weir/managed";
 
-/// What differs from one such kind to the next.
+/// The spec of a kind of group object, with all that differs between those kinds.
 pub trait Spec: DeserializeOwned + Default + 'static {
     const GROUP: &str;
     const KIND: &str = "PodGroup";
@@ -42,7 +42,7 @@ pub struct Status {
     phase: Text,
     succeeded: u32,
     failed: u32,
-    /// Such as `1,3-5`.
+    /// A list of ranges, such as `1,3-5`.
     failed_indexes: Text,
     start_time: Option<jiff::Timestamp>,
 }
@@ -114,7 +114,7 @@ fn indexes(list: &str) -> i64 {
     list.split(',').filter_map(size).sum()
 }
 
-/// Volcano's Job controller adds the names that a ResourceQuota goes by, which no node offers.
+/// Reads `minResources`, without the ResourceQuota names that Volcano's Job controller adds and no node offers.
 fn resources(list: ResourceList) -> Resources {
     let is_of_quota = |name: &str| {
         ["count/", "limits.", "requests."].iter().any(|prefix| name.starts_with(prefix))
@@ -125,7 +125,7 @@ fn resources(list: ResourceList) -> Resources {
         .collect()
 }
 
-/// Of scheduler-plugins.
+/// The PodGroup of scheduler-plugins.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Coscheduling {
@@ -149,7 +149,7 @@ impl Spec for Coscheduling {
     }
 }
 
-/// The same, in the API group that it had up to v0.24.
+/// The PodGroup of scheduler-plugins, in the API group that it had up to v0.24.
 #[derive(Default, Deserialize)]
 pub struct OldCoscheduling(Coscheduling);
 
@@ -192,7 +192,7 @@ impl Spec for Volcano {
         let size = count(self.min_member);
         let mut roles: BTreeMap<_, _> =
             self.min_task_member.into_iter().map(|(role, pods)| (role, count(pods))).collect();
-        // As in Volcano.
+        // As in Volcano, the roles' minimums are ignored if they add up to more than the gang's.
         if roles.values().map(|&pods| u64::from(pods)).sum::<u64>() > size.into() {
             roles.clear();
         }
@@ -238,7 +238,7 @@ pub struct Upstream {
     parent_composite_pod_group_name: Text,
 }
 
-/// Without `gang` it is `basic`, which has no minimum.
+/// A scheduling policy. Without `gang` it is `basic`, which has no minimum.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Policy {
@@ -293,7 +293,7 @@ impl Spec for Upstream {
     }
 }
 
-/// That of Kubernetes 1.35. Later ones hold only templates.
+/// The Workload of Kubernetes 1.35. In later releases a Workload holds only templates.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Workload {
@@ -391,7 +391,7 @@ impl Spec for ReplicaSet {
     }
 }
 
-/// A group as the API server returns it when asked for that one.
+/// Decodes a group from the API server's reply to a GET of that one object.
 pub fn read_group(kind: GroupKind, object: &Value) -> Option<Group> {
     let decode = match kind {
         GroupKind::Job => super::decode::<Object<Job>>,

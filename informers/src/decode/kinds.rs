@@ -52,7 +52,7 @@ pub struct KindInfo {
     pub plural: &'static str,
     pub versions: &'static [&'static str],
     pub is_required: bool,
-    /// It says how large a gang is.
+    /// Whether objects of this kind say how large a gang is.
     pub is_group: bool,
 }
 
@@ -65,7 +65,7 @@ pub fn kinds() -> Vec<KindInfo> {
     kinds
 }
 
-/// Those that a plan reads, and the kinds that only a plan for pods that do not exist yet needs.
+/// The kinds in a snapshot: those that a plan reads, and those needed to plan pods that do not exist yet.
 pub fn snapshot_kinds() -> Vec<KindInfo> {
     let mut kinds = kinds();
     kinds.retain(|kind| ![Event::KIND, NodeLease::KIND].contains(&kind.kind));
@@ -98,7 +98,7 @@ impl KindVisitor for Vec<KindInfo> {
 pub type Decode = (&'static str, fn(&str) -> Decoded);
 
 struct Lookup<'a> {
-    /// `None` if the object does not say.
+    /// The API group. `None` if the object has no `apiVersion`.
     group: Option<&'a str>,
     kind: &'a str,
     found: Option<Decode>,

@@ -45,7 +45,7 @@ pub trait Kind: DeserializeOwned + 'static {
     const GROUP: &str = "";
     const KIND: &str;
     const PLURAL: &str;
-    /// Those whose shape it reads, the newest first.
+    /// The API versions that the decoder can read, the newest first.
     const VERSIONS: &[&str] = &["v1"];
     const PRESENCE: Presence = Presence::Required;
     /// Whether an update of an object can change what weir reads of it.
@@ -67,7 +67,7 @@ pub trait Kind: DeserializeOwned + 'static {
         Self::gone(Self::key(metadata))
     }
 
-    /// For a kind of which it matters whether there are none or weir cannot see them.
+    /// The change that says whether the kind could be listed, where having no objects differs from not seeing them.
     fn listed(_is_listed: bool) -> Option<Change> {
         None
     }
@@ -75,11 +75,11 @@ pub trait Kind: DeserializeOwned + 'static {
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Presence {
-    /// Nothing is planned until it has been listed.
+    /// Nothing is planned until the kind has been listed.
     Required,
-    /// If it cannot be listed, only what depends on it waits.
+    /// If the kind cannot be listed, only what depends on it waits.
     Optional,
-    /// The same, and not every cluster serves it.
+    /// The kind is optional, and discovery must first tell whether the cluster serves it.
     Discovered,
 }
 
@@ -112,7 +112,7 @@ pub struct Reference {
 }
 
 impl Metadata {
-    /// Only hand-written objects lack a namespace.
+    /// The namespace, or `default` for a hand-written object that lacks one.
     pub fn namespace(&self) -> Text {
         if self.namespace.is_empty() { "default".into() } else { self.namespace.clone() }
     }
@@ -125,7 +125,7 @@ impl Metadata {
         format!("{}/{}", self.namespace(), self.name).into()
     }
 
-    /// An empty value is as good as none.
+    /// A label's value. An empty value counts as absent.
     pub fn label(&self, key: &str) -> Option<&Text> {
         self.labels.get(key).filter(|value| !value.is_empty())
     }
@@ -134,7 +134,7 @@ impl Metadata {
         self.annotations.get(key).filter(|value| !value.is_empty())
     }
 
-    /// People mix up labels and annotations, and some operators copy only one of the two.
+    /// The annotation with this key, or else the label. People mix the two up, and some operators copy only one.
     pub fn either(&self, key: &str) -> Option<&Text> {
         self.annotation(key).or(self.label(key))
     }
@@ -260,8 +260,8 @@ impl Decoder {
     }
 }
 
-/// Says whether a pod or a suspended Job is weir's. Where another scheduler's pod may go is no business of weir's, and
-/// would give each pod of a DaemonSet a shape of its own.
+/// Clears the scheduler name of a pod or a suspended Job that is not weir's. Such a pod also loses its node rules and
+/// spreads: weir never places it, and they would give each pod of a DaemonSet a shape of its own.
 pub fn attribute(change: &mut Change, scheduler_names: &[Text]) {
     if let Change::Group(_, Some(group)) = change {
         group.suspended_for.take_if(|name| !scheduler_names.contains(name));

@@ -24,7 +24,7 @@ impl Quantity {
         self.0
     }
 
-    /// In the model's unit for a resource, rounded up.
+    /// The quantity in the model's unit for a resource, rounded up.
     pub fn amount(self, resource: &str) -> u64 {
         let amount = self.0.div_ceil((1000 / Resources::unit(resource)).into());
         amount.try_into().unwrap_or(u64::MAX)

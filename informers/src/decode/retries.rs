@@ -3,7 +3,7 @@
 use model::{Retries, Text};
 use serde::Deserialize;
 
-/// Those of a container that is ended by SIGKILL or by SIGTERM.
+/// The exit codes of a container that is ended by SIGKILL or by SIGTERM.
 const EXIT_CODES: [i32; 2] = [137, 143];
 const DEFAULT_BACKOFF_LIMIT: u32 = 6;
 
@@ -36,8 +36,8 @@ struct ExitCodes {
 }
 
 impl FailurePolicy {
-    /// The first rule that matches decides. A rule on exit codes may or may not match an evicted pod, and so
-    /// counts only against the Job.
+    /// How many more evictions the Job survives. The first rule that matches decides. A rule on exit codes may or may
+    /// not match an evicted pod, so it is taken to match unless its action is `Ignore`.
     pub fn retries(&self, limit: Option<u32>, per_index: Option<u32>, failed: u32) -> Retries {
         let matches = |rule: &&Rule| {
             let is_disruption = |one: &Pattern| {

@@ -31,7 +31,7 @@ struct Fields {
 }
 
 impl Source {
-    /// The old cloud disks are all served by CSI drivers now. An inline CSI volume has no handle.
+    /// The volume's CSI handle. In-tree cloud disks are all served by CSI drivers now. An inline CSI volume has none.
     pub fn handle(&self) -> Option<Handle> {
         let drivers = [
             (&self.aws_elastic_block_store, "kubernetes.io/aws-ebs"),
@@ -47,7 +47,7 @@ impl Source {
         (!fields.id.is_empty()).then(|| Handle { driver: driver(plugin), id: fields.id.clone() })
     }
 
-    /// Of an inline volume: what another pod on the node could conflict with.
+    /// The disks of an inline volume that another pod on the same node could conflict with.
     pub fn disks(&self) -> Vec<Disk> {
         let disk = |id: String, read_only| Disk { id: id.into(), read_only };
         let mut disks = Vec::new();

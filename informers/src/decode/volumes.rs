@@ -9,7 +9,7 @@ use super::selector::{LabelSelector, NodeSelector};
 use super::source::Source;
 use super::{Kind, Metadata, Reference};
 
-/// Older than `storageClassName`, and still wins over it.
+/// The storage class annotation, which is older than `storageClassName` and still overrides it.
 const CLASS: &str = "volume.beta.kubernetes.io/storage-class";
 const BIND_COMPLETED: &str = "pv.kubernetes.io/bind-completed";
 const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";

@@ -8,12 +8,12 @@ use serde_json::{Value, json};
 use super::Reader;
 use crate::decode;
 
-/// On a namespace, it has the chart's admission policy give the pods there to the scheduler that it names.
+/// A namespace label. The chart's admission policy gives new pods in that namespace to the scheduler that it names.
 const ADOPTION: &str = "weir/scheduler-name";
 
 #[derive(Default)]
 pub struct Admission {
-    /// By namespace and name.
+    /// The LimitRanges, by namespace and name.
     limit_ranges: BTreeMap<Text, BTreeMap<Text, Value>>,
     runtime_classes: BTreeMap<Text, Value>,
     /// The namespaces that have a ResourceQuota.
@@ -46,7 +46,7 @@ impl Admission {
             if ["min", "max", "maxLimitRequestRatio"].iter().any(|bound| !limit[bound].is_null()) {
                 self.notes.insert(format!("the bounds of a LimitRange in {namespace} are not checked, and may refuse new pods"));
             }
-            // The API server fills in each of these from the next.
+            // The API server defaults each of these fields from the next, so the first that names a resource applies.
             let fields = ["defaultRequest", "default", "max", "min"]
                 .into_iter()
                 .filter(|_| limit["type"] == "Container");
@@ -83,7 +83,7 @@ impl Admission {
 }
 
 impl Reader {
-    /// Admits the pods that were written by hand, now that all that admission reads is known.
+    /// Runs admission on the hand-written pods. This waits until all files are read, since it depends on other objects.
     pub(super) fn admit_written_pods(&mut self) {
         let pods = self.objects.iter_mut().filter_map(|((_, key), entry)| {
             Some((key.clone(), entry.unadmitted.take()?, entry.position))
@@ -143,7 +143,7 @@ impl Reader {
     }
 }
 
-/// Sets a field that is absent. Whatever is in the way is left for the decoder to name.
+/// Sets a field that is absent. A value of the wrong type on the path is left for the decoder to report.
 fn fill(object: &mut Value, path: &[&str], value: &Value) {
     match path {
         [] if object.is_null() => *object = value.clone(),

@@ -9,7 +9,7 @@ use super::{Entry, Reader};
 use crate::decode::{Kind, Template};
 
 impl Reader {
-    /// Gives each pod that waits, or that a replay submits, the claims of those of its templates that the files have.
+    /// Creates the claims of pending pods, and of the pods that a replay submits, from the templates in the files.
     pub(super) fn make_up_claims(&mut self) {
         let kind = Text::from(format!("{}.{}", Template::KIND, Template::GROUP));
         let templates = self.objects.extract_if(.., |(other, _), _| *other == kind);

@@ -21,7 +21,7 @@ struct Cursor<'a> {
     /// Where the current object starts.
     offset: usize,
     objects: usize,
-    /// An earlier offset, and its line.
+    /// The last offset whose line was counted, and that line, so that counting need not start over.
     counted: (usize, usize),
 }
 
@@ -80,7 +80,7 @@ impl Reader {
         Ok(())
     }
 
-    /// The items of a typed list, such as a `PodList`, do not repeat their kind.
+    /// Reads an object or a list. `implied_kind` is for the items of a typed list, such as a `PodList`, which omit it.
     fn take(
         &mut self,
         cursor: &mut Cursor<'_>,

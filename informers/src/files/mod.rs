@@ -58,20 +58,20 @@ pub struct Reading {
 
 /// Gathers objects from any number of files. A later object replaces an earlier one of its name.
 pub struct Reader {
-    /// For the objects that name none.
+    /// The namespace of objects that name none.
     namespace: Text,
     decoder: Decoder,
     objects: IndexMap<Identity, Entry>,
-    /// Each with how many objects came before it, and where it is.
+    /// The workload manifests, each with the number of objects before it, and its file and line.
     manifests: IndexMap<Identity, (usize, String, Manifest)>,
-    /// The pods of those, and their bytes.
+    /// How many pods the manifests expand to, and their size in bytes.
     made_up: (usize, u64),
-    /// By class, with the empty name for the default one: the value, and whether it never preempts.
+    /// Each PriorityClass's value, and whether it never preempts. The default class is also under the empty name.
     priorities: BTreeMap<Text, (i32, bool)>,
     default_class: Option<Text>,
     admission: Admission,
     snapshot: Option<String>,
-    /// By UID.
+    /// The finished pods, by UID. `None` unless the reader keeps them.
     history: Option<IndexMap<Text, model::Pod>>,
     skipped: BTreeMap<Text, usize>,
     problems: usize,
@@ -83,11 +83,11 @@ type Identity = (Text, Text);
 
 struct Entry {
     change: Change,
-    /// Its place among the objects.
+    /// The object's position among all that were read.
     position: usize,
-    /// Of a pod whose priority admission has not filled in. Empty for the default class.
+    /// The PriorityClass of a pod that has no `spec.priority` yet. Empty for the default class.
     priority_class: Option<Text>,
-    /// The text of a pod that was written by hand and waits, until it has been admitted.
+    /// The JSON of a hand-written pending pod, kept until admission has run on it.
     unadmitted: Option<Box<str>>,
 }
 
@@ -125,12 +125,12 @@ impl Reader {
         }
     }
 
-    /// One that also keeps the pods that have finished.
+    /// A reader that also keeps the pods that have finished.
     pub fn with_history(namespace: &str) -> Self {
         Self { history: Some(IndexMap::new()), ..Self::new(namespace) }
     }
 
-    /// What the last snapshot has beside its objects, as JSON.
+    /// The fields of the last snapshot read, other than its `items`, as JSON.
     pub fn snapshot(&self) -> Option<&str> {
         self.snapshot.as_deref()
     }
@@ -214,7 +214,7 @@ impl Reader {
         Reading { changes, workloads, history, notes: self.notes }
     }
 
-    /// Returns what is wrong with the object.
+    /// Decodes and stores an object. `Ok(Some(_))` says what is wrong with an object that was stored as unreadable.
     fn put(
         &mut self,
         kind: &str,
@@ -263,7 +263,7 @@ impl Reader {
             }
             _ => {}
         }
-        // A pod's own key is its UID.
+        // A pod's own key is its UID, so pods are stored by name to let a later one replace an earlier one.
         self.objects.insert(
             (format!("{kind}.{group}").into(), if kind == "Pod" { key } else { own_key }),
             entry,

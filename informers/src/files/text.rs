@@ -18,7 +18,7 @@ pub const MOST_BYTES: u64 = 4 << 30;
 /// A pod with its managed fields has about 15 levels.
 pub const MOST_LEVELS: usize = 64;
 
-/// Refuses a file that is too large before any of it is read.
+/// Opens a file, and refuses one that is too large before any of it is read.
 pub fn open(path: &Path, most_bytes: u64) -> Result<File, FileError> {
     let file = File::open(path)?;
     if file.metadata()?.len() > most_bytes {
@@ -55,7 +55,7 @@ pub fn line_at(text: &[u8], offset: usize) -> usize {
     1 + text[..offset].iter().filter(|&&byte| byte == b'\n').count()
 }
 
-/// Any number of JSON values, one after another.
+/// Converts YAML or JSON text to a sequence of JSON values.
 pub fn as_json(text: String) -> Result<String, FileError> {
     let mut values = serde_json::Deserializer::from_str(&text).into_iter::<IgnoredAny>();
     let Some(json_error) = values.find_map(Result::err) else {
@@ -66,7 +66,7 @@ pub fn as_json(text: String) -> Result<String, FileError> {
     })
 }
 
-/// Of valid JSON: the line on which it passes the limit.
+/// The line on which valid JSON first nests deeper than [`MOST_LEVELS`], if it does.
 fn too_deep(json: &[u8]) -> Option<usize> {
     let (mut bytes, mut levels) = (json.iter().enumerate(), 0);
     while let Some((offset, byte)) = bytes.next() {
@@ -118,7 +118,7 @@ fn from_yaml(text: &str) -> Result<String, FileError> {
     Ok(json.text)
 }
 
-/// The parser names its limits in its own terms, which mean nothing to a user.
+/// Describes a YAML error. The parser names its limits in terms that mean nothing to a user, so those are reworded.
 pub fn yaml_problem(error: &serde_saphyr::Error) -> String {
     let cause = match error.budget_breach() {
         Some(BudgetBreach::Depth { .. }) => "it is nested too deeply",
@@ -132,7 +132,7 @@ pub fn yaml_problem(error: &serde_saphyr::Error) -> String {
 enum Document {
     Text(String),
     Items(Vec<(u64, String)>),
-    /// Its other fields, and its items.
+    /// A list object: its other fields, and its `items`.
     List(Map<String, Value>, Box<Document>),
 }
 

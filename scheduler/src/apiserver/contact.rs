@@ -14,10 +14,10 @@ use crate::observe::metrics::Metrics;
 
 const INTERVAL: Duration = Duration::from_secs(3);
 const PATIENCE: Duration = Duration::from_secs(10);
-/// It is read from etcd, whatever the server has cached.
+/// A request that the API server answers from etcd, whatever it has cached.
 const PROBE: &str = "/api/v1/namespaces?limit=1";
 
-/// Keeps the gauges of both up to date. `leads` says whether the replica has begun to schedule.
+/// Keeps the `api_reachable` and `leader` gauges up to date. `leads` says whether the replica has begun to schedule.
 pub async fn watch(
     api: Api,
     mandate: Option<Mandate>,

@@ -34,7 +34,7 @@ async fn delete_once(api: &Api, pod: &Pod, notice: &Notice) -> Result<(), Failur
             "PreemptionByScheduler",
             format!("{scheduler}: preempting to accommodate a higher priority pod"),
         ),
-        // Without the mark, a Job counts the pod as failed, and does not run it again and again.
+        // Without DisruptionTarget, a Job counts the pod as failed, and does not run it again and again.
         Notice::RuntimeLimitReached { .. } => return remove(api, pod).await,
         Notice::Preempted { .. } | Notice::Moved { .. } | Notice::HoldDue { .. } => {
             ("PreemptionByScheduler", format!("{scheduler}: {notice}"))

@@ -17,7 +17,8 @@ use serde::Deserialize;
 use super::cel_size;
 use crate::decode::Quantity;
 
-/// As the API server allows. It has also bounded the cost, but not that of an expression in a file.
+/// The longest expression that the API server allows. The server also bounds the cost, but not for one read from a
+/// file.
 const MOST_BYTES: usize = 10 << 10;
 /// The deepest nesting that the parser takes needs more stack than a thread has.
 const STACK_BYTES: usize = 64 << 20;
@@ -37,13 +38,13 @@ static ENVIRONMENT: LazyLock<Result<Arc<Env>, DeclarationError>> = LazyLock::new
     Ok(Arc::new(env))
 });
 
-/// A domain's attributes or capacities, perhaps with the name of one and the parenthesis of a call.
+/// Matches a lookup such as `.attributes["domain"]`, with the name and the opening parenthesis that may follow it.
 static LOOKUP: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"\.(attributes|capacity)\s*\[([^\[\]?][^\[\]]*)\](\s*\.\??(\w+)\s*(\()?)?")
         .expect("a valid pattern")
 });
 
-/// The claims of a job all have the same expressions, and so share their verdicts.
+/// The expressions in use, by their text. The claims of a job all have the same ones, and so share their results.
 static KNOWN: Mutex<BTreeMap<Text, Arc<Expression>>> = Mutex::new(BTreeMap::new());
 
 #[derive(Debug, Deserialize)]
@@ -71,9 +72,9 @@ impl From<Selector> for DeviceSelector {
 struct Expression {
     text: Text,
     program: OnceLock<Result<Program, String>>,
-    /// The names of the attributes and capacities that it reads. `None` if it may read any.
+    /// The names of the attributes and capacities that the expression reads. `None` if it may read any.
     reads: Option<BTreeSet<Text>>,
-    /// By a hash of what it reads. Devices of one model differ in their UUID, and mostly in nothing that is read.
+    /// Cached results, by a hash of the values read. Devices of one model mostly differ only in what is not read.
     verdicts: Mutex<HashMap<u64, Result<bool, Text>>>,
 }
 
@@ -158,7 +159,7 @@ impl Predicate for Expression {
     }
 }
 
-/// Into the domain and the rest.
+/// Splits a qualified name into its domain and the rest.
 fn split(name: &str) -> (&str, &str) {
     name.split_once('/').unwrap_or(("", name))
 }
@@ -224,7 +225,7 @@ fn quantity(text: &str) -> Option<Value> {
     Some(Ordered::Quantity(text.parse::<Quantity>().ok()?.thousandths()).into())
 }
 
-/// One that is to be `normalized` may start with a `v`, lack its later numbers, and have leading zeros.
+/// Parses a semantic version. With `is_normalized` it may start with `v`, lack later numbers, and have leading zeros.
 fn version(text: &str, is_normalized: bool) -> Option<Value> {
     let mut text = text.to_owned();
     if is_normalized {

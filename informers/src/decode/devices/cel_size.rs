@@ -3,9 +3,9 @@
 
 use cel::common::ast::{EntryExpr, Expr, IdedExpr, LiteralValue};
 
-/// In bytes or items.
+/// The largest value that an expression may build, in bytes or items.
 const MOST: u64 = 100_000;
-/// Of anything that is read from the device.
+/// The size that is assumed for anything read from the device.
 const OF_DEVICE: u64 = 256;
 const PREDICATES: [&str; 10] =
     ["_&&_", "_||_", "!_", "_==_", "_!=_", "_<_", "_<=_", "_>_", "_>=_", "@in"];
@@ -14,7 +14,8 @@ pub fn is_bounded(expression: &IdedExpr) -> bool {
     size(expression, &[]).is_some()
 }
 
-/// `None` if it, or any part of it, could be too large. `variables` has the innermost first.
+/// An upper bound on the size of an expression's value. `None` if that value, or any part of it, could be too large.
+/// `variables` has the sizes of the variables in scope, the innermost first.
 fn size(expression: &IdedExpr, variables: &[(&str, u64)]) -> Option<u64> {
     let of = |part| size(part, variables);
     let size = match &expression.expr {

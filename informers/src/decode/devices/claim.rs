@@ -266,7 +266,8 @@ impl Kind for Claim {
     }
 }
 
-/// Only files have these read, where no controller makes the claims. It decodes to the claim that it stands for.
+/// A ResourceClaimTemplate, decoded as the claim that it stands for. Templates are read only from files, where no
+/// controller makes the claims.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct Template {

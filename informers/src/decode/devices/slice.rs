@@ -32,7 +32,7 @@ struct Spec {
     shared_counters: Vec<CounterSet>,
 }
 
-/// One that a slice defines, or what a device uses of it.
+/// A counter set that a slice defines, or what a device consumes of one.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
 struct CounterSet {
@@ -143,7 +143,7 @@ struct Taint {
 }
 
 impl Taint {
-    /// `None` for an effect that keeps no claim away.
+    /// Converts the taint. `None` for an effect that keeps no claim away.
     fn barring(self) -> Option<model::Taint> {
         let effect = match &*self.effect {
             "NoSchedule" => TaintEffect::NoSchedule,
@@ -163,7 +163,7 @@ fn reach(node: Text, selector: Option<NodeSelector>, is_everywhere: bool) -> Opt
 }
 
 impl Device {
-    /// `None` if no node can use it.
+    /// Converts a device of this driver and pool. `None` if no node can use it.
     fn within(self, driver: &Text, pool: &Text, of_slice: Option<&Reach>) -> Option<model::Device> {
         let qualified =
             |name: Text| if name.contains('/') { name } else { format!("{driver}/{name}").into() };
@@ -257,7 +257,7 @@ struct RuleSpec {
     taint: Taint,
 }
 
-/// The alpha version can narrow a rule further. Leaving that out taints more devices, and never fewer.
+/// A rule's device selector. The alpha API has more fields, and ignoring them taints more devices, never fewer.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
 struct Pattern {

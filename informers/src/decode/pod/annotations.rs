@@ -11,8 +11,8 @@ pub const DO_NOT_PREEMPT: &str = "weir/do-not-preempt";
 pub const RESTARTABLE: &str = "weir/restartable";
 const BANDWIDTHS: [&str; 2] = ["kubernetes.io/ingress-bandwidth", "kubernetes.io/egress-bandwidth"];
 
-/// A bad bandwidth would leave the pod in ContainerCreating, holding its room. A mistyped annotation
-/// of weir's would silently do nothing.
+/// Finds an invalid annotation. A bad bandwidth would leave the pod in ContainerCreating, holding its room. A mistyped
+/// annotation of weir's would silently do nothing.
 pub fn obstacle(metadata: &Metadata) -> Option<Obstacle> {
     metadata.annotations.iter().find_map(|(key, value)| {
         let (is_right, expected) = match key.as_str() {

@@ -1,4 +1,4 @@
-//! What a pod has to do with devices: its resource claims, and the extended resources that devices may serve.
+//! A pod's resource claims, and its extended resources that devices may serve.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -9,9 +9,9 @@ use serde::Deserialize;
 use super::{Spec, Status, requests};
 use crate::decode::Metadata;
 
-/// KAI's, which a webhook of its own turns into a device.
+/// KAI's annotations for part of a GPU, which only KAI's own webhook turns into a device.
 const SHARE_ANNOTATIONS: [&str; 2] = ["gpu-fraction", "gpu-memory"];
-/// The prefixes of HAMi's and Volcano's, whose device plugins read what only their schedulers write.
+/// Prefixes of HAMi's and Volcano's GPU-sharing resources, whose device plugins read what only their schedulers write.
 const SHARE_RESOURCES: [&str; 3] = ["nvidia.com/gpumem", "nvidia.com/gpucores", "volcano.sh/vgpu-"];
 
 /// An entry of `spec.resourceClaims` or of `status.resourceClaimStatuses`, or `status.extendedResourceClaimStatus`.
@@ -59,7 +59,7 @@ pub fn devices(spec: &Spec, status: &Status, namespace: &str) -> Option<Arc<PodD
     (devices != PodDevices::default()).then(|| Arc::new(devices))
 }
 
-/// A pod that would start without the GPU that it wants, or hang.
+/// Finds a request for part of a GPU that only another scheduler serves. The pod would start without the GPU, or hang.
 pub fn private_share(metadata: &Metadata, spec: &Spec, requests: &Resources) -> Option<Obstacle> {
     let mut names = requests.iter().map(|(name, _)| name);
     let has_gpu =

@@ -1,4 +1,4 @@
-//! The ways in which a pod says which gang it is in, and what it is to that gang.
+//! The ways in which a pod declares its gang, and its role in that gang.
 
 use std::sync::Arc;
 
@@ -16,7 +16,7 @@ const VOLCANO: [&str; 2] = ["scheduling.k8s.io/group-name", "scheduling.volcano.
 const VOLCANO_ROLE: &str = "volcano.sh/task-spec";
 const COSCHEDULING: [&str; 2] =
     ["scheduling.x-k8s.io/pod-group", "pod-group.scheduling.sigs.k8s.io"];
-/// The keys of a name and a minimum, with no object behind them.
+/// Pairs of keys by which other schedulers give a gang's name and minimum on the pod, with no group object.
 const PAIRS: [[&str; 2]; 5] = [
     ["pod-group.scheduling.sigs.k8s.io/name", "pod-group.scheduling.sigs.k8s.io/min-available"],
     ["pod-group.scheduling.x-k8s.io/name", "pod-group.scheduling.x-k8s.io/min-available"],
@@ -25,7 +25,7 @@ const PAIRS: [[&str; 2]; 5] = [
     ["armadaproject.io/gangId", "armadaproject.io/gangCardinality"],
 ];
 const POSEIDON: &str = "firmament-gang-scheduling";
-/// Gangs whose minimum is in a place that weir does not read.
+/// Annotations that mark a gang whose minimum is in a place that weir does not read, each with its description.
 const UNSUPPORTED: [(&str, &str); 2] = [
     ("pod-group-name", "a PodGroup of KAI"),
     ("yunikorn.apache.org/task-group-name", "a task group of YuniKorn"),
@@ -57,7 +57,7 @@ pub struct WorkloadRef {
     pod_group_replica_key: Text,
 }
 
-/// Kind, name, instance and minimum.
+/// A gang as a pod declares it: kind, name, instance and minimum.
 type Declared = (GroupKind, Text, Text, Minimum);
 
 pub fn membership(metadata: &Metadata, spec: &Spec) -> Result<Option<Membership>, Obstacle> {
@@ -96,7 +96,7 @@ pub fn leads(metadata: &Metadata) -> bool {
     })
 }
 
-/// A minimum that stands for the gang of a label, or else for that of the pod's controller.
+/// Reads a minimum stated on the pod. Its gang is the one that `weir/gang` names, or else the pod's controller's.
 fn of_minimum(metadata: &Metadata) -> Result<Option<Declared>, Obstacle> {
     let (label, none) = (metadata.label(NATIVE), Text::default());
     let stated = declaration::minimum(metadata).or(label.map(|_| (GANG_MINIMUM, &none)));
@@ -123,7 +123,7 @@ fn of_upstream(spec: &Spec) -> Option<Declared> {
     ))
 }
 
-/// In the words of another scheduler.
+/// Reads a gang that is declared with another scheduler's labels or annotations.
 fn of_others(metadata: &Metadata) -> Result<Option<Declared>, Obstacle> {
     for (kind, keys) in [(GroupKind::Volcano, VOLCANO), (GroupKind::Coscheduling, COSCHEDULING)] {
         if let Some(name) = keys.into_iter().find_map(|key| metadata.either(key)) {
@@ -179,7 +179,8 @@ fn of_topology(metadata: &Metadata) -> Result<Option<Declared>, Obstacle> {
     Ok(Some(owned(owner, if is_whole { Minimum::All } else { Minimum::Count(1) })))
 }
 
-/// Kueue has chosen the nodes of a pod that names its workload.
+/// Finds a topology rule that weir cannot check. Slices are fine once Kueue has chosen the nodes and named the
+/// workload.
 fn unsupported_topology(metadata: &Metadata) -> Option<Obstacle> {
     let has_slices = metadata.annotation("kueue.x-k8s.io/podset-slice-required-topology").is_some()
         && metadata.annotation("kueue.x-k8s.io/workload").is_none();
@@ -191,7 +192,8 @@ fn unsupported_topology(metadata: &Metadata) -> Option<Obstacle> {
     Some(Obstacle::Unsupported(what?.into()))
 }
 
-/// Each run of a CronJob is a gang of its own. Its Job's name ends in its scheduled time, in minutes.
+/// The gang with a name from a label. Each run of a CronJob is a gang of its own, told apart by the scheduled time, in
+/// minutes, that ends its Job's name.
 fn named(metadata: &Metadata, name: &Text, minimum: Minimum) -> Declared {
     let run = || {
         let job = metadata.controller().filter(|owner| kind_of(owner) == GroupKind::Job)?;

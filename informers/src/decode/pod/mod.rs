@@ -71,7 +71,7 @@ struct Container {
 }
 
 impl Container {
-    /// Of an init container: whether it keeps running beside the others.
+    /// Whether an init container keeps running beside the pod's other containers.
     fn is_sidecar(&self) -> bool {
         self.restart_policy == "Always"
     }

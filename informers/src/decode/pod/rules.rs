@@ -103,7 +103,7 @@ pub struct Port {
     protocol: Text,
 }
 
-/// The node that some rules name as their only one, by its name or its hostname.
+/// The only node that the rules allow, if they name one by its name or its hostname label.
 pub fn only_node(rules: &NodeRules) -> Option<Text> {
     let term =
         rules.affinity.as_deref().and_then(|terms| terms.first().filter(|_| terms.len() == 1));
@@ -173,7 +173,7 @@ impl PodTerm {
 impl SpreadConstraint {
     fn resolve(self, owner: &Metadata) -> Spread {
         let mut labels = self.label_selector.map(Selector::from);
-        // API servers before 1.34 leave this to the scheduler.
+        // API servers before 1.34 leave the merging of `matchLabelKeys` to the scheduler.
         narrow(&mut labels, owner, &self.match_label_keys, Operator::In);
         // Unlike in affinity, an empty selector counts no pod.
         labels.take_if(|selector| selector.0.is_empty());
@@ -202,7 +202,7 @@ fn narrow(selector: &mut Option<Selector>, owner: &Metadata, keys: &[Text], oper
 }
 
 impl Toleration {
-    /// `None` if it tolerates nothing, as with an unknown operator or effect.
+    /// Converts the toleration. `None` if it tolerates nothing, as with an unknown operator or effect.
     pub fn resolve(self) -> Option<model::Toleration> {
         let values = match self.operator.as_str() {
             "" | "Equal" => Tolerates::Equal(self.value),

@@ -41,7 +41,7 @@ pub fn pods_of_job(manifest: &mut Manifest, name: &str, job: &Value) -> Result<P
         pods.index_labels.push("batch.kubernetes.io/job-completion-index");
     }
     manifest.remark_if_suspended(&spec["suspend"]);
-    // It is planned as if it ran.
+    // A suspended Job is planned as if it were not.
     let mut spec = spec.clone();
     spec["suspend"] = json!(false);
     manifest.add_object(&owner, &job["metadata"], &spec);
@@ -66,7 +66,7 @@ pub fn deployment(manifest: &mut Manifest, object: &Value) -> Result<(), String>
     manifest.add(pods)
 }
 
-/// Of a ReplicaSet or a ReplicationController.
+/// Expands a ReplicaSet or a ReplicationController.
 pub fn replicas(manifest: &mut Manifest, object: &Value) -> Result<(), String> {
     if object["spec"]["template"].is_null() {
         return replica_count(object).map(drop);
@@ -91,7 +91,7 @@ pub fn stateful_set(manifest: &mut Manifest, object: &Value) -> Result<(), Strin
     manifest.add(pods)
 }
 
-/// They have no indexes yet.
+/// The pods of a StatefulSet. Their range of indexes is empty, for the caller to set.
 pub fn pods_of_stateful_set(
     manifest: &Manifest,
     name: &str,
@@ -120,7 +120,7 @@ fn replica_count(object: &Value) -> Result<usize, String> {
     Ok(number(object, "spec.replicas")?.unwrap_or(1))
 }
 
-/// It stands for the controller's own hash, and likewise differs from template to template.
+/// Stands in for the controller's pod template hash: not the same value, but it also differs between templates.
 pub fn hash(template: &Value) -> String {
     let mut hasher = DefaultHasher::new();
     template.to_string().hash(&mut hasher);

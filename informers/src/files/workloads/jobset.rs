@@ -80,7 +80,7 @@ pub fn expand(manifest: &mut Manifest, object: &Value) -> Result<(), String> {
     Ok(())
 }
 
-/// For nodes that were labelled and tainted for a Job beforehand.
+/// Confines a Job's pods to the nodes that were labelled and tainted for it beforehand.
 fn keep_to_own_nodes(pods: &mut Pods, namespace: &str, job: &str) {
     pods.select_nodes("alpha.jobset.sigs.k8s.io/namespaced-job", format!("{namespace}_{job}"));
     let key = "alpha.jobset.sigs.k8s.io/no-schedule";

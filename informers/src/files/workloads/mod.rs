@@ -22,12 +22,12 @@ use super::text::MOST_BYTES;
 use super::{Identity, Reader};
 use crate::decode;
 
-/// Of all manifests together.
+/// The most pods that all manifests together may expand to.
 const MOST_PODS: usize = 1_000_000;
 
 type Expand = fn(&mut Manifest, &Value) -> Result<(), String>;
 
-/// Each with its API group.
+/// The workload kinds, each with its API group and the function that expands it.
 const KINDS: [(&str, &str, Expand); 20] = [
     ("Job", "batch", built_in::job),
     ("CronJob", "batch", built_in::cron_job),
@@ -68,7 +68,7 @@ pub struct Manifest {
     pods: Vec<Pods>,
     /// Controllers, groups and claims.
     objects: Vec<Value>,
-    /// Each can follow the manifest's kind and name.
+    /// Notes for the user, each a phrase that can follow the manifest's kind and name.
     remarks: BTreeSet<String>,
     /// The pods of all manifests so far, and their bytes.
     made_up: (usize, u64),
@@ -82,7 +82,8 @@ pub fn lookup(group: Option<&str>, kind: &str) -> Option<(&'static str, Expand)>
 }
 
 impl Manifest {
-    /// `None` if it has nothing to make pods from. `made_up` counts the pods and bytes of all manifests.
+    /// Expands a manifest. `None` if it yields neither pods nor remarks. `made_up` counts the pods and bytes of all
+    /// manifests.
     pub fn new(
         key: WorkloadKey,
         (group, expand): (&str, Expand),
@@ -130,7 +131,7 @@ impl Manifest {
         }
     }
 
-    /// For a controller that makes some pods only after others.
+    /// Remarks that the controller creates some pods only after others, which the plan ignores.
     fn remark_stages(&mut self, how: &str) {
         self.remark(format!("{how}, and is planned as if all its pods came at once"));
     }
@@ -159,7 +160,7 @@ impl Manifest {
         );
     }
 
-    /// Makes a gang of all the pods so far, through a PodGroup of Volcano's, which can say all that operators do.
+    /// Makes a gang of all the pods added so far, through a Volcano PodGroup, which can express every operator's gang.
     fn add_group(&mut self, spec: &Value) {
         let name = self.key.name.clone();
         for pods in &mut self.pods {
@@ -169,7 +170,7 @@ impl Manifest {
         self.add_object(&group, &Value::Null, spec);
     }
 
-    /// Whether an operator makes gangs is set on the operator, where no manifest shows it.
+    /// Remarks that the pods are planned as no gang. The operator may be set to make one, which no manifest shows.
     fn remark_gang_unknown(&mut self, sign: &str) {
         if self.pod_count() > 1 && !self.pods.iter().any(Pods::is_in_gang) {
             self.remark(format!(
@@ -206,7 +207,8 @@ fn text(value: &Value) -> Option<&str> {
 }
 
 impl Reader {
-    /// As if the manifests were applied. One with a single template gets the pods that it lacks.
+    /// Creates the manifests' pods as if they were applied. A running workload with one template gets the pods it
+    /// lacks.
     pub(super) fn make_up_pods(&mut self) -> Vec<Workload> {
         let mut existing = BTreeMap::<Identity, Vec<Pod>>::new();
         for entry in self.objects.values().filter(|_| !self.manifests.is_empty()) {
@@ -249,7 +251,7 @@ impl Reader {
         workloads
     }
 
-    /// Returns the new pods, and what is wrong with any of the objects.
+    /// Adds a manifest's objects and pods. Returns the new pods, and what is wrong with any of the objects.
     fn apply(
         &mut self,
         manifest: &Manifest,
@@ -297,7 +299,8 @@ impl Reader {
 }
 
 impl Manifest {
-    /// Has the new pods join one that exists. Of several templates, it is not known which pods are missing.
+    /// Gives the new pods the controller of an existing pod. A manifest with several templates gets no new pods, since
+    /// it is not known which are missing.
     fn join(&mut self, sample: &Pod) {
         let (Some(owner), [pods]) = (&sample.owner, &mut self.pods[..]) else {
             (self.pods, self.objects) = Default::default();

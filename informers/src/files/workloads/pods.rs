@@ -39,12 +39,12 @@ pub enum Naming {
     Ordinal(String),
     /// The controller would add random letters to this prefix.
     Random(String),
-    /// Of a single pod.
+    /// The whole name of a single pod.
     Exact(String),
 }
 
 impl Pods {
-    /// From the pod template at a path, for a controller.
+    /// Makes `count` pods of the controller `owner`, from the pod template at `path` in `object`.
     pub fn new(
         object: &Value,
         path: &str,
@@ -91,7 +91,7 @@ impl Pods {
         value.into_iter().for_each(|value| self.template["spec"][field] = value.into());
     }
 
-    /// The same, unless the template has one.
+    /// Sets a field of the spec, if there is a value and the template has none.
     pub fn default_to(&mut self, field: &str, value: Option<&str>) {
         self.set(field, value.filter(|_| text(&self.template["spec"][field]).is_none()));
     }
@@ -142,7 +142,7 @@ impl Pods {
         }
     }
 
-    /// Those that are lacking beside some that exist.
+    /// The pods that a controller would still create, given those that exist.
     pub fn beside<'a>(&'a self, existing: &'a [Pod]) -> impl Iterator<Item = Value> + 'a {
         let names = BTreeSet::from_iter(existing.iter().map(|pod| pod.name.as_str()));
         let skipped = if let Naming::Random(_) = self.naming { existing.len() } else { 0 };
@@ -196,7 +196,7 @@ pub fn container(name: &str, cpu: &str, memory: &str) -> Value {
     json!({"name": name, "resources": {"requests": {"cpu": cpu, "memory": memory}}})
 }
 
-/// What is no list is left for the decoder to name.
+/// Appends to a list, which may be absent. A value that is no list is left for the decoder to report.
 pub fn append(list: &mut Value, more: impl IntoIterator<Item = Value>) {
     match list {
         Value::Null => *list = more.into_iter().collect(),

@@ -37,7 +37,7 @@ pub fn job(manifest: &mut Manifest, object: &Value) -> Result<(), String> {
     manifest.add(pods)
 }
 
-/// `sidecar` is one more container for the head.
+/// Adds the pods of a Ray cluster. `sidecar` is one more container for the head.
 fn add_cluster(
     manifest: &mut Manifest,
     object: &Value,

@@ -79,7 +79,7 @@ impl Role<'_> {
         self.setting(path, key).map(parsed).transpose()
     }
 
-    /// How many executors it starts with.
+    /// How many executors the application starts with.
     fn instances(&self) -> Result<usize, String> {
         let count = |path, key| self.parse(path, key, |text| text.parse::<u32>().ok());
         let stated = count("executor.instances", "spark.executor.instances")?;
@@ -97,7 +97,7 @@ impl Role<'_> {
         Ok(stated.max(least).max(initial).unwrap_or(0) as usize)
     }
 
-    /// In bytes, with the overhead.
+    /// The role's memory request in bytes, including the overhead.
     fn memory(&self) -> Result<u64, String> {
         let size = |path, key, unit| self.parse(path, key, |text| bytes(text, unit));
         let factor = |path, key| self.parse(path, key, |text| text.parse::<f64>().ok());
@@ -151,7 +151,7 @@ impl Role<'_> {
         Ok(())
     }
 
-    /// What Spark and the operator's webhook add.
+    /// Applies the labels, annotations and spec fields that Spark and the operator's webhook add to a pod.
     fn customise(&self, pods: &mut Pods) {
         let (spec, own) = (self.application, &self.application[self.name]);
         entries(&own["annotations"]).for_each(|(key, value)| pods.annotate(key, value));
