@@ -57,7 +57,7 @@ fn damaged(rng: &mut Rng, sample: &str) -> String {
     words.concat()
 }
 
-/// Both outcomes must be common, or the damage tests little.
+/// Feeds damaged copies of a sample to a parser. Some must be accepted and some refused, or the damage tests little.
 fn check(sample: &str, tries: u64, accepts: impl Fn(&str) -> bool) {
     assert!(accepts(sample));
     let accepted = (0..tries)

@@ -62,7 +62,7 @@ fn main() -> ExitCode {
     commands::exit_code(outcome)
 }
 
-/// kubectl runs the binary as a plugin under the name `kubectl-weir`.
+/// Parses the command line. kubectl runs the binary as a plugin under the name `kubectl-weir`, which the help reflects.
 fn parse() -> Command {
     let path = std::env::args_os().next().map(std::path::PathBuf::from).unwrap_or_default();
     let name = if path.ends_with("kubectl-weir") { "kubectl weir" } else { "weir" };

@@ -1,6 +1,6 @@
 //! Text for people, wherever they read it.
 
-/// One line that cannot steer a terminal.
+/// Replaces control characters, so that the text is one line and cannot send commands to a terminal.
 pub fn printable(text: &str) -> String {
     let is_bidirectional = |c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     text.replace(|c: char| c.is_control() || is_bidirectional(c), " ")
@@ -17,7 +17,7 @@ pub fn abridged(names: &[impl AsRef<str>], most: usize) -> String {
     if names.len() > most { format!("{named}, and {} more", names.len() - most) } else { named }
 }
 
-/// In its two largest units.
+/// A duration in its two largest units, such as `1h05m`.
 pub fn duration(seconds: i64) -> String {
     match seconds.max(0) {
         seconds @ ..60 => format!("{seconds}s"),

@@ -28,14 +28,14 @@ pub enum Role {
 }
 
 pub struct Election {
-    /// Not bound by the mandate, and with connections of its own.
+    /// A client with connections of its own, whose writes need no mandate.
     api: Api,
     collection: String,
     name: String,
     identity: String,
     duration: Duration,
     mandate: Mandate,
-    /// The last record that was seen, and when it was first seen like that.
+    /// The Lease's spec as last seen, and when it was first seen with that content.
     seen: Option<(Value, Instant)>,
 }
 
@@ -56,7 +56,7 @@ impl Election {
         }
     }
 
-    /// Campaigns and renews until `resign` says whether the lease may be handed over at once.
+    /// Acquires and renews the lease until `resign` fires. Its value says whether the lease may be released at once.
     pub async fn run(
         mut self,
         role: watch::Sender<Role>,
@@ -112,7 +112,7 @@ impl Election {
             Err(Failure::Refused { code: 404, .. }) => None,
             lease => Some(lease?),
         };
-        // The holder of a lease that was deleted does not know it yet.
+        // If the Lease was deleted, its last record still counts, since its holder may not know that yet.
         if let Some(spec) = lease.as_ref().map(|lease| &lease["spec"])
             && self.seen.as_ref().is_none_or(|(seen, _)| seen != spec)
         {
@@ -126,7 +126,7 @@ impl Election {
         if !is_own && !holder.is_empty() && since.elapsed() < duration {
             return Ok(Some(holder.into()));
         }
-        // A leader that finds another's record has missed that one's binds.
+        // A leader that finds another replica's record has missed that replica's binds, and so must not go on.
         if !is_own && lease.is_some() && was_leader {
             return Ok(Some(if holder.is_empty() { "another replica" } else { holder }.into()));
         }

@@ -37,14 +37,15 @@ fn has_default_kubeconfig() -> bool {
         || std::env::home_dir().is_some_and(|home| home.join(".kube/config").exists())
 }
 
-/// Mends the points in which kube reads a kubeconfig otherwise than kubectl.
+/// Corrects the points in which kube reads a kubeconfig differently from kubectl.
 fn as_kubectl_would(mut config: Config, has_own_proxy: bool) -> Result<Config> {
     let host = config.cluster_url.host().unwrap_or_default().trim_matches(['[', ']']);
     let is_local =
         host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback());
     config.proxy_url.take_if(|_| is_local && !has_own_proxy);
 
-    // The file wins over a token beside it. kube reads it again and again, but cannot drop a final newline.
+    // As in kubectl, `tokenFile` wins over `token`. kube rereads the file but keeps a final newline, so a file with
+    // such whitespace is read once here and trimmed.
     let user = &mut config.auth_info;
     if let Some(path) = &user.token_file {
         match std::fs::read_to_string(path) {

@@ -12,7 +12,7 @@ impl Mandate {
     pub fn time_left(&self, now: Instant) -> Option<Duration> {
         let (renewed, duration) = (*self.0.lock().unwrap_or_else(PoisonError::into_inner))?;
         let left = duration.saturating_sub(now.saturating_duration_since(renewed));
-        // The last tenth is for the way to the server, and for clocks that run at different speeds.
+        // The last tenth of the lease is kept for network delay, and for clocks that run at different speeds.
         (left > duration / 3).then(|| left - duration / 10)
     }
 

@@ -28,7 +28,8 @@ pub async fn write(
         return Ok(());
     };
 
-    // Nothing is left behind where the kind is not served, or once the gang's pods are gone.
+    // Checking for the API first leaves no PodTemplates behind where it is not served. The owner reference has
+    // everything deleted once the gang's pod is gone.
     api.get(API).await?;
     let metadata = |name: &str| json!({"name": name, "ownerReferences": [{"apiVersion": "v1", "kind": "Pod", "name": owner.name, "uid": owner.uid.0}]});
     let mut references = Vec::new();
@@ -49,7 +50,7 @@ pub async fn write(
     but_for(409, api.create(&requests, &object).await)
 }
 
-/// A required domain becomes an affinity of the request's pods to each other, which the autoscaler does check.
+/// The pod template for one pod set. A required topology becomes pod affinity, which the autoscaler does check.
 fn template(name: &str, set: &WantedPods, pod: &Value) -> Value {
     let asked = || set.requests.iter().filter(|(name, _)| *name != Resources::PODS);
     let amounts = Value::from_iter(

@@ -16,14 +16,14 @@ struct Permission {
     resource: &'static str,
     namespace: Option<String>,
     name: Option<String>,
-    /// Without it nothing can be scheduled.
+    /// Whether nothing can be scheduled without this permission.
     is_vital: bool,
 }
 
 /// Fails if a vital permission is missing, and warns of each other one.
 pub async fn check(api: &Api, home: &Home, elects: bool) -> Result<()> {
     let asks = futures::stream::iter(needed(home, elects)).map(async |permission| {
-        // A server that cannot say is no reason not to try.
+        // A review that fails does not count as a denial, since the request itself may still be allowed.
         (is_allowed(api, &permission).await == Some(false)).then_some(permission)
     });
     let missing: Vec<_> =

@@ -12,8 +12,8 @@ use crate::core::binder::{Verb, Write};
 
 const MAGIC: &[u8] = b"k8s\0";
 
-/// The fields of a message that come again later are merged into it. So these few fields of a claim are enough
-/// to extend its lists and to set its version, and the rest stays as it is.
+/// The fields of a ResourceClaim that weir appends to its protobuf. A decoder merges repeated fields, so these are
+/// enough to extend the claim's lists and to set its version, and the rest stays as it is.
 #[derive(Message)]
 struct Claim {
     #[prost(message, optional, tag = "1")]

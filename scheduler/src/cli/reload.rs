@@ -25,7 +25,7 @@ pub async fn follow(
     settings: watch::Sender<Settings>,
     metrics: Arc<Metrics>,
 ) -> Infallible {
-    // A pipe can be read only once.
+    // A config that is no regular file is not reloaded, since a pipe can be read only once.
     let Some(path) = path.filter(|path| path.is_file()) else {
         return std::future::pending().await;
     };

@@ -147,7 +147,7 @@ impl Preemption {
     }
 }
 
-/// The one document that is not empty.
+/// Parses the file's only YAML document. `None` if it has none.
 fn yaml<T: serde::de::DeserializeOwned>(text: &str) -> Result<Option<T>> {
     let options = serde_saphyr::options! { with_snippet: false };
     let documents: Vec<Spanned<T>> = serde_saphyr::from_str_multiple_with_options(text, options)
@@ -164,7 +164,7 @@ fn yaml<T: serde::de::DeserializeOwned>(text: &str) -> Result<Option<T>> {
     Ok(documents.into_iter().next().map(|document| document.value))
 }
 
-/// From serde's words for an unknown key or value, the known one that is closest.
+/// The known key or value that is closest to the unknown one in an error message of serde's.
 fn suggestion(message: &str) -> Option<&str> {
     let (_, rest) =
         message.split_once("unknown field `").or(message.split_once("unknown variant `"))?;

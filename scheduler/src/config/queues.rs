@@ -46,7 +46,7 @@ struct Split {
     cap: Amounts,
 }
 
-/// Parents come before their children.
+/// Validates the tree of queues and flattens it, with parents before their children.
 pub fn flatten(tree: Vec<Queue>) -> Result<Vec<model::Queue>> {
     let (mut queues, mut lines, mut names) = (Vec::new(), Vec::new(), BTreeSet::new());
     let mut stack: Vec<_> = tree.into_iter().rev().map(|queue| (None, queue)).collect();

@@ -3,7 +3,7 @@
 use model::Text;
 use serde::Deserialize;
 
-/// Each is read as text, so that a number needs no quotes.
+/// Defines a type that is parsed from text and validated. YAML numbers are read as text too, and need no quotes.
 macro_rules! value {
     ($name:ident($inner:ty), $expected:literal, $parse:expr) => {
         #[derive(Deserialize)]

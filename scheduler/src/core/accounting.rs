@@ -14,7 +14,7 @@ pub struct Accountant {
     /// The pods that the meters include, each in the version that was counted.
     metered: HashMap<Uid, (Arc<Pod>, Arc<Account>)>,
     meters: HashMap<Arc<Account>, Meter>,
-    /// The pods that may count differently by now.
+    /// The pods whose requests or account may have changed since they were metered.
     touched: Vec<Uid>,
     /// What has been counted and not yet taken.
     ledger: Ledger,
@@ -23,7 +23,7 @@ pub struct Accountant {
 #[derive(Default)]
 struct Meter {
     usage: Usage,
-    /// It has been charged up to this second.
+    /// The second up to which the account has been charged.
     since: i64,
 }
 
@@ -78,7 +78,7 @@ impl Accountant {
         self.metered.values()
     }
 
-    /// All that has been used since the last call.
+    /// Returns the usage since the last call.
     pub fn take(&mut self, cache: &Cache, now: i64) -> Ledger {
         let stuck = cache.leaving().filter(|(pod, _)| pod.is_stuck(now));
         self.touched.extend(stuck.map(|(pod, _)| pod.uid.clone()));

@@ -10,12 +10,12 @@ use super::{Command, Core, Failure, Measurement, Subject, Time};
 #[derive(Debug)]
 pub struct Deletion {
     pub pod: Arc<Pod>,
-    /// Why it is deleted.
+    /// Why the pod is deleted.
     pub notice: Notice,
 }
 
 impl Core {
-    /// The plan has marked the victims already.
+    /// Commands the deletion of a preemption's victims, which the committed plan has marked already.
     pub(super) fn evict(&mut self, preemption: &Preemption) {
         let ((kind, namespace, name), victims) = (preemption.job.title(), preemption.victims.len());
         let cause = match preemption {
@@ -31,7 +31,7 @@ impl Core {
         self.commands.extend(deletions.map(Command::Delete));
     }
 
-    /// A pod whose deletion failed counts as staying again.
+    /// Takes in the result of a deletion. A pod whose deletion failed no longer counts as being evicted.
     pub(super) fn on_deleted(
         &mut self,
         Deletion { pod, notice }: Deletion,
@@ -53,7 +53,8 @@ impl Core {
         self.cache.set_being_evicted(&pod.uid, false);
     }
 
-    /// Reports or releases the gangs whose time is up. A round must have mended what it could.
+    /// Reports or releases the gangs that have been under their minimum for too long. A round must have run first, to
+    /// place what members it could.
     pub(super) fn check_gangs(&mut self, now: Time) {
         if self.gangs.next_check().is_none_or(|time| time > now.second) {
             return;

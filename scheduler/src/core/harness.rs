@@ -32,9 +32,9 @@ pub struct Harness {
     pub failing: BTreeMap<Text, Failure>,
     /// What a read of each path finds, which may be ahead of the watch.
     pub groups: BTreeMap<Text, Group>,
-    /// Without those that explain.
+    /// How many rounds have run, not counting those that explain.
     pub rounds: usize,
-    /// Over all rounds. A pod whose bind is withdrawn is counted again when it is placed again.
+    /// The placements of all rounds. A pod whose bind is withdrawn is counted again when it is placed again.
     pub placements: usize,
     pub flow_binds: usize,
     pub conditions_written: usize,
@@ -136,7 +136,7 @@ impl Harness {
         self.now.second
     }
 
-    /// Those that have not finished, and whose name has this prefix.
+    /// The pods that have not finished, and whose name has this prefix.
     pub fn pods(&self, prefix: &str) -> Vec<Pod> {
         self.named(prefix).cloned().collect()
     }

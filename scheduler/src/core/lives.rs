@@ -1,6 +1,6 @@
-//! Seeded lives of a gang under one name: runs, retries, lost indexes, restarts and the deletion of finished
-//! pods, with weir restarting in between. No attempt may start in part, none that could go on may wait, and no
-//! working pod may be released.
+//! Randomised life cycles of a gang under one name: runs, retries, lost indexes, restarts and the deletion of finished
+//! pods, with weir restarting in between. No attempt may start in part, none that could go on may wait, and no working
+//! pod may be released.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -25,7 +25,7 @@ enum Form {
     Job,
 }
 
-/// The world's own account of the gang, from which the right outcome follows.
+/// The test's own model of the gang, from which the right outcome follows.
 struct Life {
     weir: Harness,
     rng: Rng,
@@ -168,7 +168,8 @@ impl Life {
                 self.update_job(|job| job.succeeded += 1);
             }
             3..6 => {
-                // Nothing ties a bare pod's retry to pods that are all gone.
+                // A gang's last bare pod is never retried here, since nothing would tie the retry to the pods that are
+                // gone.
                 if self.form == Form::Bare && live.len() == 1 {
                     return;
                 }

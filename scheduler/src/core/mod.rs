@@ -66,10 +66,10 @@ use tracing::debug;
 
 /// What a driver tells the core.
 pub enum Input {
-    /// From the watches.
+    /// Changes from the watches.
     Changes(Vec<Change>),
     Policy(Policy),
-    /// What an earlier process stored.
+    /// The memory that an earlier process stored.
     Memory(Memory),
     NodeHistory(BTreeMap<Text, Record>),
     BinderReply(Call, Reply),
@@ -101,9 +101,10 @@ pub struct Core {
     gangs: GangController,
     health: Health,
     runtimes: RuntimeWatch,
-    /// `None` in a simulation, which has no other schedulers and no watches that lag.
+    /// The waits for other schedulers and controllers. `None` in a simulation, which has none, and no watches that lag.
     others: Option<Others>,
-    /// `None` if nobody reads what they would write.
+    /// The parts that write conditions, events, phases, node requests and usage. `None` in a [silent](Core::silent)
+    /// core.
     reporters: Option<Reporters>,
     commands: Vec<Command>,
 }
@@ -150,7 +151,7 @@ impl Core {
         }
     }
 
-    /// Keeps the state up to date before this core schedules, and draws no conclusions.
+    /// Applies a change to the cache alone, for a replica that is still listing or standing by.
     pub fn follow(&mut self, change: Change) {
         self.cache.apply(change);
         self.cache.take_deltas();
@@ -216,7 +217,7 @@ impl Core {
         }
     }
 
-    /// Whether to run a round now. It is up to date after a step.
+    /// Whether to run a round now. The answer is up to date after a step.
     pub fn is_round_due(&self, now: Time) -> bool {
         self.next_round(now).is_some_and(|time| time <= now.instant)
     }
@@ -226,7 +227,7 @@ impl Core {
         self.run_round(Purpose::Plan, clock);
     }
 
-    /// Whether to work out reasons now. It is up to date after a step.
+    /// Whether to work out reasons now. The answer is up to date after a step.
     pub fn is_explanation_due(&self, now: Time) -> bool {
         self.next_explanation(now).is_some_and(|time| time <= now.instant)
     }
@@ -331,7 +332,7 @@ impl Core {
         self.reporters.iter().flat_map(|all| all.accountant.metered())
     }
 
-    /// It is there, and up to date, after a step.
+    /// The planner, which exists and is up to date after a step.
     pub fn planner(&self) -> Option<&Planner> {
         self.planning.planner()
     }
@@ -413,8 +414,8 @@ impl Core {
             self.health.placed(&self.cache, &placement, now.wall);
             self.binder.push(&self.cache, placement);
         }
-        // A victim whose bind has not been sent just loses its place. The others can be deleted
-        // once they are bound.
+        // A victim whose bind has not been sent just loses its placement. The others can be deleted once they are
+        // bound.
         for uid in &unbound_victims {
             self.binder.forfeit(&mut self.cache, uid);
         }

@@ -10,31 +10,31 @@ use tracing::warn;
 
 use super::Failure;
 
-/// In seconds. After this, the nodes of a request have gone to other jobs or are not coming, and it is made anew.
+/// How many seconds a request lasts. By then its nodes have gone to other jobs or are not coming, so it is made anew.
 const LIFETIME: i64 = 1800;
-/// After a request that could not be made.
+/// How many seconds all writes pause after one has failed.
 const RETRY_TIME: i64 = 60;
-/// As many as a request may have.
+/// The most pod sets that a ProvisioningRequest may have.
 const MOST_POD_SETS: usize = 32;
 const MOST_STAND_INS: u64 = 1024;
-/// The autoscaler serves one request at a time.
+/// The most requests that exist at once. The autoscaler serves only one at a time.
 const MOST_REQUESTS: usize = 16;
 
 #[derive(Debug)]
 pub struct NodeRequestWrite {
     gang: Text,
     pub request: NodeRequest,
-    /// Empty for a deletion.
+    /// The pods to request nodes for. Empty if the request is to be deleted.
     pub pod_sets: Vec<WantedPods>,
 }
 
-/// So many pods with the node rules of one member.
+/// One pod set of a request: `count` pods with the node rules of the member `like`.
 #[derive(Debug)]
 pub struct WantedPods {
     pub like: Arc<Pod>,
     pub requests: Resources,
     pub count: u64,
-    /// The node label within one value of which they must be.
+    /// The topology key, if the pods must be within one of its domains.
     pub within: Option<Text>,
 }
 
@@ -118,7 +118,8 @@ fn is_overlooked(set: &cache::PodSet) -> bool {
         .is_some_and(|reason| reason.remarks().any(|remark| *remark == Remark::NoScaleUp))
 }
 
-/// The sizes of the pods to come are unknown. They get a stand-in for each device, or else for each CPU.
+/// The ProvisioningRequest for a gang. The sizes of members that do not exist yet are unknown, so their resources are
+/// split into one placeholder pod for each device, or else for each CPU.
 fn request(cache: &Cache, key: &GangKey, now: i64) -> Option<NodeRequestWrite> {
     // The template of a request cannot stand for a pod with claims.
     let mut pods = cache.backlog().of_gang(key).filter_map(|(_, set)| set.pods().next());
@@ -154,7 +155,7 @@ fn request(cache: &Cache, key: &GangKey, now: i64) -> Option<NodeRequestWrite> {
     let requests =
         rest.iter().map(|(name, amount)| (name.clone(), amount.div_ceil(count))).collect();
 
-    // A successor that finds no trace of a request gives it the same name.
+    // The name is derived from a member's UID, so a new leader that has no record of the request makes no second one.
     let name =
         format!("weir-{:016x}", BuildHasherDefault::<DefaultHasher>::default().hash_one(&like.uid))
             .into();

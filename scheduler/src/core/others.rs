@@ -6,9 +6,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use cache::{Cache, Delta, PodState};
 use model::{Change, GroupKey, Node, Text, Uid};
 
-/// In seconds. kube-scheduler tries a pod again within ten seconds of a change that could help it.
+/// How many seconds room is kept for a pod with a claim on a node. kube-scheduler tries a pod again within ten seconds
+/// of a change that could help it.
 const CLAIM_TIME: i64 = 60;
-/// For the DaemonSet controller to make its pods, and for the watch of a pod's controller to catch up.
+/// How many seconds to wait for the DaemonSet controller to create its pods, or for the watch of a pod's controller.
 const CONTROLLER_TIME: i64 = 3;
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -56,7 +57,8 @@ impl Others {
             Some(controller) => self.end(cache, controller, now),
             None => {}
         }
-        // The watch of a controller that is older than this has caught up, or weir may not list it.
+        // Only a new pod waits for its controller. For an older one the watch has caught up, or weir may not list the
+        // kind.
         if let Some((uid, _)) =
             new.filter(|&(_, created)| created.abs_diff(now) < 2 * CONTROLLER_TIME as u64)
             && let Some(key) = cache.unseen_controller(&uid).cloned()
@@ -83,7 +85,7 @@ impl Others {
         }
     }
 
-    /// For when the whole cache is new.
+    /// Starts the timers of all claims on nodes, for a cache whose deltas were not reviewed.
     pub fn time_all_claims(&mut self, cache: &Cache, now: i64) {
         for pod in cache.node_states().iter().flat_map(|state| state.claimants()) {
             self.wait(Awaited::Claimant(pod.uid.clone()), now + CLAIM_TIME);
@@ -106,7 +108,8 @@ impl Others {
         match &awaited {
             Awaited::Claimant(uid) => {
                 let Some((pod, state)) = cache.claimant(uid) else { return };
-                // A pod cannot be bound while the pods that leave for it are there.
+                // A nominated pod cannot be bound while its victims terminate, so its claim lasts until after they are
+                // gone.
                 let leaving = state
                     .pods()
                     .filter(|other| other.priority < pod.priority && !other.is_stuck(now));

@@ -54,7 +54,7 @@ pub struct Planning {
 
 /// What a round leaves to the binder, the evictions and the reporters.
 pub struct Round {
-    /// It has been committed.
+    /// The plan, which has been committed.
     pub plan: Plan,
     /// Victims that are not bound yet, and whose preemptions were therefore taken out of the plan.
     pub unbound_victims: Vec<Uid>,
@@ -169,7 +169,8 @@ impl Planning {
         let has_backlog = !cache.backlog().is_empty();
         self.age_usage(cache, policy, now);
         let planner = self.planner.get_or_insert_with(|| Planner::new(cache, policy, now));
-        // A pod of a higher priority that may not preempt would take their room and split them for good.
+        // Interrupted gangs go first. Otherwise a higher-priority pod that may not preempt could take their room, and
+        // split them for good.
         let gangs = interrupted.iter().map(|key| cache.gangs().get(key));
         for gang in gangs.filter(|gang| gang.placed_count() > 0 && !gang.is_whole()) {
             planner.interrupt(gang.key);

@@ -1,4 +1,4 @@
-//! Nodes that have to prove themselves on one pod. The test plays their kubelets.
+//! Tests of probe pods on unproven nodes. The tests play the kubelets.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -43,7 +43,7 @@ fn unanswered(weir: &Harness, node: &str) -> Vec<Pod> {
     pods
 }
 
-/// Returns how many pods the kubelet had got.
+/// Admits the pods that are bound to a node and unanswered, and returns how many there were.
 fn admit(weir: &mut Harness, node: &str) -> usize {
     let pods = unanswered(weir.run(), node);
     weir.add(pods.iter().map(|pod| Pod { admitted: true, ..pod.clone() })).run();
@@ -133,7 +133,7 @@ fn a_gang_binds_whole_and_prefers_proven_nodes() {
     let mut weir = cluster(&[8]);
     assert_eq!(admit(weir.add(gang("elastic", 4, 1)), "n0"), 1);
 
-    // Alone, and among enough other pods that the flow plans it.
+    // The gang is planned alone, and then among enough other pods that the flow plans it.
     for others in [0, 60] {
         let mut weir = cluster(&[4, 16]);
         admit(weir.add([pod("large", 5)]), "n1");

@@ -14,7 +14,7 @@ use super::Failure;
 use super::binder::{Write, devices};
 
 const MOST_IN_FLIGHT: usize = 16;
-/// After a write that has not ended the matter.
+/// How long to wait before another write to a claim that is still stranded.
 const RETRY_TIME: Duration = Duration::from_secs(2);
 
 #[derive(Default)]

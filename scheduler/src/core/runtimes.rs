@@ -9,7 +9,7 @@ use model::{Change, Notice, Pod, Policy, Text, Uid};
 
 /// A pod is warned a tenth of its limit ahead, and at most so many seconds.
 const LONGEST_WARNING: i64 = 600;
-/// In seconds, after a deletion that failed.
+/// How many seconds to wait before deleting a pod again, if it is still there.
 const RETRY_TIME: i64 = 30;
 
 #[derive(Default)]
@@ -28,8 +28,8 @@ struct Watched {
     warning: Option<(i64, i64)>,
 }
 
-/// Learns from a change that the cache is about to apply. A pod that weir or a kubelet cuts short says
-/// nothing about how long its like would run.
+/// Learns the runtime of a pod that a change ends, before the cache applies it. A pod that weir or a kubelet cuts short
+/// says nothing about how long similar pods run.
 pub fn learn(cache: &mut Cache, change: &Change, now: i64) {
     let ended = match change {
         Change::PodGone(uid)
@@ -60,7 +60,7 @@ impl RuntimeWatch {
         }
     }
 
-    /// For when the policy or the whole cache is new.
+    /// Has every started pod checked again, after a new policy or a restored memory.
     pub fn touch_all(&mut self, cache: &Cache) {
         self.touched
             .extend(cache.pods().filter(|pod| pod.started.is_some()).map(|pod| pod.uid.clone()));
@@ -70,7 +70,8 @@ impl RuntimeWatch {
         self.timers.first().map(|&(time, _)| time)
     }
 
-    /// Returns what is to be told. A pod that has [reached](Notice::RuntimeLimitReached) its limit must be deleted.
+    /// Checks the pods that are due, and returns their notices. A pod that has [reached](Notice::RuntimeLimitReached)
+    /// its limit must be deleted.
     pub fn check(
         &mut self,
         cache: &mut Cache,
@@ -119,7 +120,8 @@ impl Watched {
         Some(Notice::Overrun { runtime: pod.runtime?, node: pod.node.clone()? })
     }
 
-    /// A pod gets its whole warning time even if its limit is new, or has passed while no weir ran.
+    /// Warns a pod of its runtime limit, or reports that it has reached it. A pod gets its whole warning time even if
+    /// the limit is new, or has passed while no weir ran.
     fn check_limit(&mut self, pod: &Pod, limit: Option<(i64, Text)>, now: i64) -> Option<Notice> {
         self.warning.take_if(|(warned, _)| limit.as_ref().is_none_or(|(limit, _)| limit != warned));
         let ((limit, queue), started) = limit.zip(pod.started)?;

@@ -9,7 +9,7 @@ pub struct Subject {
     pub namespace: Option<Text>,
     pub name: Text,
     pub uid: Uid,
-    /// `None` for a node.
+    /// The workload that the object belongs to. `None` for a node.
     pub workload: Option<WorkloadKey>,
 }
 
@@ -32,7 +32,7 @@ impl Subject {
         }
     }
 
-    /// The pod itself, if it has no controller.
+    /// A pod's controller, or the pod itself if it has none.
     pub fn owner_of(pod: &Pod) -> Self {
         let Some(model::Owner { api_version, kind, name, uid }) = pod.owner.as_deref().cloned()
         else {

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 pub struct Time {
     pub instant: Instant,
     pub wall: Timestamp,
-    /// Since the Unix epoch, as the planner counts. A simulation may run beyond the range of `wall`.
+    /// Seconds since the Unix epoch, as the planner counts. A simulation may run beyond the range of `wall`.
     pub second: i64,
 }
 
@@ -21,13 +21,13 @@ impl Time {
         Self { instant, wall, second: wall.as_second() }
     }
 
-    /// When to look again for a time on the wall clock.
+    /// The instant at which to wake for a wall-clock time, at most [`Self::LONGEST_WAIT`] from now.
     pub fn instant_of(self, time: Timestamp) -> Instant {
         let wait = Duration::try_from(time.duration_since(self.wall)).unwrap_or_default();
         self.instant + wait.min(Self::LONGEST_WAIT)
     }
 
-    /// When to look again for a second since the Unix epoch.
+    /// Like [`Self::instant_of`], for a second since the Unix epoch.
     pub fn instant_of_second(self, second: i64) -> Instant {
         self.instant_of(Timestamp::from_second(second.max(0)).unwrap_or(Timestamp::MAX))
     }

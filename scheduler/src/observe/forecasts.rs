@@ -13,16 +13,16 @@ use tokio::sync::{Mutex, mpsc, oneshot, watch};
 /// Forecasts are good for this long, and for [`PAUSE_PER_FORECAST`] times as long as they took.
 const SHELF_LIFE: Duration = Duration::from_secs(2);
 const PAUSE_PER_FORECAST: u32 = 10;
-/// After this, a reader gets the last forecasts instead.
+/// How long a reader waits for new forecasts before it gets the last ones instead.
 const PATIENCE: Duration = Duration::from_secs(2);
 
-/// For a copy of the cache, with the policy and the time.
+/// A request to the loop for a copy of the cache, with the policy and the time.
 pub type Request = oneshot::Sender<(Cache, Policy, i64)>;
 
 #[derive(Default)]
 pub struct Forecasts {
     known: watch::Sender<Known>,
-    /// Where to ask, and until when there is no need. `None` if they never change.
+    /// The channel to the loop, and when the forecasts expire. `None` for fixed forecasts, which never change.
     source: Option<Mutex<(mpsc::Sender<Request>, Instant)>>,
 }
 
@@ -39,7 +39,7 @@ impl Known {
     }
 }
 
-/// Programs read this as JSON: fields may be added, and never changed.
+/// A start forecast as JSON. Programs read it: fields may be added, and never changed.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ForecastRow<T> {
@@ -121,7 +121,7 @@ pub fn in_words(forecast: Forecast, now: i64) -> String {
     }
 }
 
-/// For a column of a table.
+/// A forecast in few words, for a column of a table.
 pub fn in_brief(forecast: Option<Forecast>, now: i64) -> String {
     let from_now = |time: i64| crate::text::duration(time.saturating_sub(now));
     match forecast {

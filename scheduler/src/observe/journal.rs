@@ -12,7 +12,7 @@ use crate::core::subject::Subject;
 
 const MOST_JOBS: usize = 10_000;
 
-/// A job has one series for each reason, whichever of its pods the events are about.
+/// The events of each job. A job has one series for each reason, whichever of its pods the events are about.
 pub struct Journal(Mutex<LruCache<WorkloadKey, Vec<Series>>>);
 
 #[derive(Clone)]
@@ -23,7 +23,7 @@ struct Series {
     count: u64,
 }
 
-/// Programs read this as JSON: fields may be added, and never changed.
+/// One series of events as JSON. Programs read it: fields may be added, and never changed.
 #[derive(Serialize)]
 pub struct EventRow {
     pub reason: &'static str,
@@ -54,7 +54,7 @@ impl Journal {
         jobs.insert(job, all);
     }
 
-    /// The latest first.
+    /// A job's events, the latest first.
     pub fn of(&self, job: &WorkloadKey) -> Vec<EventRow> {
         let all = self.jobs().peek(job).cloned().unwrap_or_default();
         let rows = all.into_iter().rev().map(|Series { latest, first, last, count }| {
@@ -65,7 +65,7 @@ impl Journal {
         rows.collect()
     }
 
-    /// The job with some address.
+    /// A job with recorded events that `is_meant` picks.
     pub fn find(&self, is_meant: impl Fn(&WorkloadKey) -> bool) -> Option<WorkloadKey> {
         self.jobs().iter().map(|(key, _)| key).find(|key| is_meant(key)).cloned()
     }

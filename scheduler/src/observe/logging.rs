@@ -21,7 +21,7 @@ pub fn start(format: Format) {
         Format::Text => logs.with_ansi(std::io::stderr().is_terminal()).init(),
         Format::Json => logs.json().flatten_event(true).init(),
     }
-    // Whichever task it is in, weir must not go on half alive.
+    // A panic in any task ends the process, so that weir does not go on with a part missing.
     std::panic::set_hook(Box::new(|panic| {
         let backtrace = std::backtrace::Backtrace::capture();
         tracing::error!(%backtrace, "stopping because of a bug in weir: {panic}");

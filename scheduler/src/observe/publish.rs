@@ -14,7 +14,7 @@ use super::view::View;
 use crate::core::{Core, Time};
 use crate::text::printable;
 
-/// What takes a pass over the nodes or the backlog is refreshed no more often.
+/// The least time between refreshes of the view and of the gauges that take a pass over the nodes or the backlog.
 const INTERVAL: Duration = Duration::from_secs(1);
 /// In seconds, between the points of the page's plots.
 const SAMPLE_GAP: i64 = 30;
@@ -73,7 +73,7 @@ impl Publisher {
         self.metrics.leader.get() == 0
     }
 
-    /// Sets the other gauges, and publishes a view.
+    /// Sets the gauges that take a pass over the cluster, and publishes a view.
     pub fn refresh(&mut self, core: &Core, now: Time) {
         let (metrics, cache) = (&self.metrics, core.cache());
         self.refreshed = Some(now.instant);

@@ -16,7 +16,7 @@ impl Search {
         self.text.is_empty()
     }
 
-    /// Whether it finds an object that has one of some kinds.
+    /// Whether the search matches a namespaced object, which goes by any of `kinds`.
     pub fn finds(&self, kinds: &[&str], namespace: &str, name: &str) -> bool {
         let Some((scope, own)) = self.text.rsplit_once('/') else {
             return contains(namespace, &self.text) || contains(name, &self.text);
@@ -25,21 +25,21 @@ impl Search {
         contains(name, own) && scope.split('/').all(is_scope)
     }
 
-    /// Whether it finds a node or a queue. A queue's path has slashes of its own.
+    /// Whether the search matches a node or a queue. A queue's path has slashes of its own.
     pub fn finds_path(&self, kind: &str, path: &str) -> bool {
         let rest = self.text.split_once('/').filter(|(first, _)| is_kind(&[kind], first));
         contains(path, &self.text) || rest.is_some_and(|(_, rest)| contains(path, rest))
     }
 }
 
-/// kubectl also writes `jobs` and `job.batch`.
+/// Whether `typed` names one of the kinds, in any of kubectl's forms, such as `job`, `jobs` and `job.batch`.
 pub fn is_kind(kinds: &[&str], typed: &str) -> bool {
     let typed = typed.split('.').next().unwrap_or_default();
     let forms = [typed, typed.strip_suffix('s').unwrap_or(typed)];
     kinds.iter().any(|kind| forms.iter().any(|form| form.eq_ignore_ascii_case(kind)))
 }
 
-/// The names of Kubernetes' objects are ASCII.
+/// Whether `text` contains `part`, ignoring case. ASCII case is enough for the names of Kubernetes objects.
 fn contains(text: &str, part: &str) -> bool {
     let mut windows = text.as_bytes().windows(part.len().max(1));
     part.is_empty() || windows.any(|window| window.eq_ignore_ascii_case(part.as_bytes()))

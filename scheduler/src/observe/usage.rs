@@ -21,14 +21,14 @@ pub enum By {
     Day,
 }
 
-/// Programs read this as JSON: fields may be added, and never changed.
+/// The usage of a period. Programs read this as JSON: fields may be added, and never changed.
 #[derive(Serialize)]
 pub struct Report {
-    /// The first day that it covers.
+    /// The first day that the report covers.
     pub since: Date,
     /// The second up to which usage is counted.
     pub until: i64,
-    /// By day, and then the largest first.
+    /// The rows, by day if days are told apart, and then the largest first.
     pub items: Vec<Row>,
 }
 
@@ -37,7 +37,7 @@ pub struct Report {
 pub struct Row {
     #[serde(flatten)]
     pub names: BTreeMap<&'static str, Text>,
-    /// By resource. Those of memory are GiB-hours.
+    /// The hours of each resource. Memory is in GiB-hours.
     pub hours: BTreeMap<Text, f64>,
     pub pods_started: u64,
     pub mean_wait: Option<u64>,
@@ -117,7 +117,7 @@ pub fn since(text: &str, now: i64) -> Result<Date, &'static str> {
     text.parse().ok().or_else(ago).ok_or("expected a time such as 7d, or a date such as 2027-01-31")
 }
 
-/// Of a day of a ledger.
+/// The date of a ledger's day, which is counted from the Unix epoch.
 pub fn date_of(day: i64) -> Date {
     let time = jiff::Timestamp::from_second(day.max(0).saturating_mul(Ledger::DAY));
     time.map_or(Date::MAX, |time| Offset::UTC.to_datetime(time).date())

@@ -9,14 +9,14 @@ use prometheus::{CounterVec, Opts, Registry, Result};
 
 /// Beyond this, the account that has been idle longest loses its series.
 const MOST_ACCOUNTS: usize = 2000;
-/// Prometheus gives the label `namespace` to the pod that it scrapes.
+/// The namespace is called `pod_namespace`, because Prometheus puts that of the scraped pod into `namespace`.
 const LABELS: [&str; 3] = ["queue", "pod_namespace", "value"];
 
 pub struct UsageMetrics {
     seconds: CounterVec,
     /// Pods started, their waits, and pods preempted.
     counts: [CounterVec; 3],
-    /// Each with the resources that it has a series for.
+    /// The accounts that have series, each with the resources that it has a series for.
     accounts: Mutex<LruCache<Account, BTreeSet<Text>>>,
 }
 

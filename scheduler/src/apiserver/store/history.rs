@@ -27,7 +27,7 @@ pub const KEY: &str = "history.json";
 const BATCH_TIME: Duration = Duration::from_secs(2);
 
 pub type Stored = BTreeMap<Text, Record>;
-/// What was stored, and where to say that the history holds it.
+/// The stored records, and a channel on which the loop confirms that it has taken them in.
 pub type Delivery = (Stored, oneshot::Sender<()>);
 
 pub struct Store {
@@ -101,7 +101,7 @@ impl Store {
         }
     }
 
-    /// A few shards at a time, since together they can be large.
+    /// Reads all shards, a few in each request, since together they can be large.
     async fn load(&mut self) -> Result<Stored, Failure> {
         let (mut stored, mut token) = (Stored::new(), String::new());
         let prefix = self.home.name(&format!("{KIND}-"));
@@ -166,8 +166,8 @@ impl Store {
     }
 }
 
-/// FNV-1a, mixed once more, since node names differ mostly in their last bytes.
-/// The choice is part of the format.
+/// A node's shard, which is part of the stored format. FNV-1a is mixed once more, since node names differ mostly in
+/// their last bytes.
 fn shard_of(node: &str) -> u64 {
     let step = |hash: u64, byte: u8| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
     let hash = node.bytes().fold(0xcbf2_9ce4_8422_2325, step);
@@ -178,7 +178,7 @@ pub fn decode(text: &str) -> Result<Stored, String> {
     super::decode(text, VERSION, |shard| Stored::deserialize(&shard["nodes"]))
 }
 
-/// A shard that would be too large sheds its oldest episodes, and as a last resort whole nodes.
+/// Encodes a shard. One that would be too large drops its oldest episodes, and as a last resort whole nodes.
 fn encode(mut records: Records) -> String {
     loop {
         let text = json!({"version": VERSION, "nodes": records}).to_string();

@@ -29,9 +29,9 @@ struct Stored {
 
 /// The loop's end of the store: it passes on the states that are worth saving.
 pub struct Saver {
-    /// Dropping it has the last state saved.
+    /// The channel to the store's task. Dropping it makes the task save the last state and end.
     states: Option<watch::Sender<Memory>>,
-    /// Until the loop has taken in what is stored, a save would overwrite that.
+    /// Whether saving has begun. Until the loop has taken in the stored memory, a save would overwrite it.
     is_open: bool,
 }
 
@@ -110,7 +110,7 @@ pub async fn keep(
     _ = stored.send(saved.clone()).await;
 
     while states.changed().await.is_ok() {
-        // This ends early once the sender is gone.
+        // Waits for more changes to save in one batch. The wait ends early once the sender is dropped.
         _ = tokio::time::timeout(BATCH_TIME, states.wait_for(|_| false)).await.map(drop);
         loop {
             let memory = states.borrow_and_update().clone();
@@ -144,7 +144,7 @@ pub fn decode(text: &str) -> Result<Memory, String> {
     super::decode(text, VERSION, Memory::deserialize)
 }
 
-/// A memory that would be too large sheds first what a restart can best do without.
+/// Encodes the memory. One that would be too large first drops what a restart can best do without.
 fn encode(memory: Memory) -> String {
     let mut stored = Stored { version: VERSION, memory };
     loop {

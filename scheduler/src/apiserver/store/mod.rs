@@ -20,7 +20,8 @@ const RETRY_TIME: Duration = Duration::from_secs(10);
 #[derive(Clone)]
 pub struct Home {
     pub namespace: String,
-    /// From the first scheduler name, so that weirs with different names can share a namespace.
+    /// The prefix of object names. It comes from the first scheduler name, so that different weirs can share a
+    /// namespace.
     prefix: String,
 }
 
@@ -57,7 +58,7 @@ impl Slot {
         Self { collection: home.config_maps(), name: home.name(name), kind, key }
     }
 
-    /// The text, and the object's version.
+    /// The ConfigMap's text and its resource version. `None` if it does not exist.
     async fn read(&self, api: &Api) -> Result<Option<(String, Value)>, Failure> {
         match api.get(&format!("{}/{}", self.collection, self.name)).await {
             Ok(mut object) => {
@@ -69,8 +70,8 @@ impl Slot {
         }
     }
 
-    /// Reads first, since a newer weir may have written meanwhile. Returns the cause if it leaves the
-    /// old text because `objection` has one.
+    /// Writes the text, unless `objection` gives a cause to keep the old one, which is then returned. The old text is
+    /// read first, since a newer weir may have written meanwhile.
     async fn write(
         &self,
         api: &Api,

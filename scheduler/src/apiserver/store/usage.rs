@@ -26,7 +26,7 @@ const SAVE_INTERVAL: Duration = Duration::from_secs(30);
 
 /// What the loop tells the store.
 pub enum Update {
-    /// This leader counts from a second on, and found these pods running then.
+    /// This leader counts usage from the given second on, and found these pods running then.
     Opening(i64, Vec<(Arc<Pod>, Arc<Account>)>),
     Used(Ledger),
 }
@@ -65,7 +65,7 @@ pub fn decode(text: &str) -> Result<Ledger, String> {
     Ok(Ledger { until, days: days.collect() })
 }
 
-/// Adds up those of some ConfigMaps that hold a weir's usage. Also returns what is wrong with any of them.
+/// Adds up the usage in those of `maps` that are this weir's. Also returns a line for each that cannot be read.
 pub fn gather<'a>(home: &Home, maps: impl Iterator<Item = &'a Value>) -> (Ledger, Vec<String>) {
     let (mut ledger, mut problems) = (Ledger::default(), Vec::new());
     for map in maps {
@@ -102,7 +102,8 @@ pub async fn keep(
         let mut outcome = Ok(());
         if let Some((time, pods)) = &opening {
             outcome = read(&api, &home).await.map(|(stored, is_whole)| {
-                // A week that cannot be read may have counted any of that time.
+                // The gap since the last leader is left out if a week cannot be read, since that week may have counted
+                // it already.
                 added.extend(is_whole.then(|| since_last_leader(stored.until, *time, pods)));
                 add(&stored);
             });
@@ -144,7 +145,7 @@ async fn read(api: &Api, home: &Home) -> Result<(Ledger, bool), Failure> {
     Ok((ledger, problems.is_empty()))
 }
 
-/// The older week goes first, so that what is stored never has a gap before its last second.
+/// Writes the weeks from `first_day` on. The oldest goes first, so that the stored usage never has a gap.
 async fn write(api: &Api, home: &Home, ledger: &Ledger, first_day: i64) -> Result<(), Failure> {
     let last = Ledger::week_of(Ledger::day_of(ledger.until));
     for week in Ledger::week_of(first_day).max(last - Ledger::WEEKS + 1)..=last {
@@ -155,7 +156,7 @@ async fn write(api: &Api, home: &Home, ledger: &Ledger, first_day: i64) -> Resul
     Ok(())
 }
 
-/// A week that would be too large has its smallest accounts merged.
+/// Encodes one week. If it would be too large for a ConfigMap, its smallest accounts are merged.
 fn encode(ledger: &Ledger, week: i64) -> String {
     let days = ledger.days.range(week * 7..(week + 1) * 7);
     let mut part = Ledger {

@@ -31,7 +31,7 @@ pub struct Args {
 }
 
 pub fn run(Command::Check(Args { file, strict, source }): Command) -> Result<()> {
-    // A pipe can be read only once.
+    // The config is loaded here and not again with the cluster, since a pipe can be read only once.
     let policy = config::parse(&config::load(&file)?)?;
     let mut warnings = Vec::new();
     if source.names_a_cluster() {

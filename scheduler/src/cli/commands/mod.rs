@@ -43,12 +43,12 @@ enum Format {
 }
 
 impl Common {
-    /// The one that weir's own objects are named after.
+    /// The first scheduler name, which weir's own objects are named after.
     fn first_name(&self) -> Text {
         self.scheduler_names.first().cloned().unwrap_or("weir".into())
     }
 
-    /// Flags override what was stored.
+    /// The stored settings, overridden by the flags.
     fn over(&self, stored: Settings) -> Result<Settings> {
         let names = [&self.scheduler_names, &stored.scheduler_names]
             .into_iter()
@@ -61,7 +61,7 @@ impl Common {
     }
 }
 
-/// The name goes into field selectors, where other characters have a meaning.
+/// Validates a scheduler name, which goes into field selectors, where other characters have a meaning.
 fn scheduler_name(name: &str) -> Result<Text, &'static str> {
     let is_allowed = |c: char| c.is_ascii_alphanumeric() || matches!(c, '-' | '.' | '_');
     if name.is_empty() || name.len() > 253 || !name.chars().all(is_allowed) {
@@ -70,7 +70,7 @@ fn scheduler_name(name: &str) -> Result<Text, &'static str> {
     Ok(name.into())
 }
 
-/// The name goes into paths.
+/// Validates a namespace, which goes into the paths of requests.
 fn namespace(name: &str) -> Result<String, &'static str> {
     let is_allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
     if name.is_empty() || name.len() > 63 || !name.chars().all(is_allowed) {
@@ -79,7 +79,7 @@ fn namespace(name: &str) -> Result<String, &'static str> {
     Ok(name.into())
 }
 
-/// Also takes `localhost:9347`, and `:9347` for every interface, as Kubernetes components do.
+/// Parses a listen address. As in Kubernetes components, `localhost:9347` works, and `:9347` means every interface.
 fn address(text: &str) -> Result<SocketAddr, &'static str> {
     let text = match text.split_once(':') {
         // An IPv6 socket takes both families, where the machine has IPv6 at all.
@@ -106,7 +106,7 @@ fn write_json(out: &mut dyn Write, value: &impl serde::Serialize) -> io::Result<
     writeln!(out)
 }
 
-/// Writes to standard output. A reader that has had enough is no error.
+/// Writes to standard output. A closed pipe, as from `head`, is no error.
 pub fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
     let mut stdout = BufWriter::new(io::stdout().lock());
     match write(&mut stdout).and_then(|()| stdout.flush()) {

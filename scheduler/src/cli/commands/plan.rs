@@ -40,9 +40,9 @@ struct Output {
     pending: Vec<Row>,
     evictions: Vec<Row>,
     workloads: Vec<Verdict>,
-    /// Pods that would be placed but for those workloads.
+    /// The pods that would be placed if the new workloads were not there.
     displaced: Vec<Row>,
-    /// Those of the evictions whose replacements have room on another node.
+    /// The evictions whose replacements have room on another node.
     moves: Vec<Move>,
 }
 
@@ -153,7 +153,7 @@ impl Placed {
 }
 
 impl Output {
-    /// The plan must have been committed.
+    /// Describes a plan, which must have been committed to `cache`.
     fn new(cache: &Cache, plan: &Plan, without_workloads: Option<Plan>) -> Self {
         let mut output = Self::default();
         output.placements.extend(plan.placements.iter().map(Placed::new));
@@ -224,7 +224,7 @@ impl Output {
     }
 }
 
-/// Each arc shows its flow and its capacity.
+/// The flow network in Graphviz's DOT language. Each arc shows its flow and its capacity.
 fn dot(Drawing { vertices, arcs, .. }: &Drawing) -> String {
     let mut text = String::from("digraph round {\n  rankdir=LR;\n  node [shape=box];\n");
     for (vertex, lines) in vertices.iter().enumerate() {

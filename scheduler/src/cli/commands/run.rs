@@ -112,7 +112,7 @@ async fn schedule(args: Args) -> Result<()> {
     let mut stop =
         async || tokio::select! { _ = terminate.recv() => (), _ = interrupt.recv() => () };
 
-    // None of these ends while all is well.
+    // The background services. None ends while all is well, so the first that does stops weir.
     let mut services = JoinSet::<Result<()>>::new();
     let shared = Shared {
         metrics: Arc::new(Metrics::new(&names)?),
@@ -189,7 +189,7 @@ async fn schedule(args: Args) -> Result<()> {
     }
 }
 
-/// Returns where the probes and the page are.
+/// Starts both HTTP servers, and returns the addresses of the probes and of the page.
 async fn serve(
     args: &Args,
     shared: &Shared,
@@ -217,8 +217,8 @@ async fn serve(
     Ok((listen, ui))
 }
 
-/// Returns this replica's role, and where the election says how it ended. It has a thread and
-/// connections of its own, so that no burst of work delays a renewal.
+/// Starts the election, and returns channels for this replica's role and for the election's outcome. The election has a
+/// thread and connections of its own, so that no burst of work delays a renewal.
 fn elect(
     args: &Args,
     home: &Home,

@@ -113,7 +113,7 @@ pub fn run(args: Args) -> Result<()> {
     args.serve.map_or(Ok(()), |address| serve(address, &scenario, &contestants[0], args.speed))
 }
 
-/// Programs find a column by its place, so new kinds come last.
+/// The schedulers to compare. Programs find a column by its position, so new kinds come last.
 fn contestants(args: &Args, own_policy: Policy) -> Result<Vec<Contestant>> {
     let mut policies =
         Vec::from_iter(args.config.is_empty().then(|| ("weir".to_owned(), own_policy)));
@@ -197,7 +197,7 @@ fn read(args: &Args) -> Result<(Vec<Change>, Policy, Option<i64>)> {
     Ok((changes, policy, start))
 }
 
-/// Its ending says whether a file has manifests or a table. Without a known one, its first line does.
+/// Reads a file as manifests or as a table, going by its extension, or without a known one by its first line.
 fn read_file(file: &Path, reader: &mut Reader, trace: &mut Trace) -> Result<()> {
     let ends_in = |endings: &[&str]| {
         file.extension().is_some_and(|own| endings.iter().any(|one| own.eq_ignore_ascii_case(one)))
@@ -222,7 +222,7 @@ fn read_file(file: &Path, reader: &mut Reader, trace: &mut Trace) -> Result<()> 
     }
 }
 
-/// Each contestant has a thread.
+/// Replays the scenario for every contestant, each on a thread of its own, and shows the progress.
 fn race(scenario: &Scenario, contestants: &[Contestant]) -> Result<Vec<Outcome>> {
     let percents: Vec<_> = contestants.iter().map(|_| AtomicU32::new(0)).collect();
     std::thread::scope(|scope| {

@@ -16,7 +16,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    // Whole or not at all: half a snapshot must not be taken for one.
+    // The snapshot is built in memory first, so that a failure cannot leave half of one to be taken for the whole.
     let text = args.connection.open()?.snapshot(&args.common, None, Extent::WithUsage)?;
     super::print(|out| out.write_all(&text))
 }

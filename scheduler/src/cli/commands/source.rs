@@ -65,9 +65,9 @@ pub struct World {
     pub policy: Policy,
     pub context: Context,
     pub workloads: Vec<Workload>,
-    /// Empty unless the reader was asked for them.
+    /// The pods that have finished. Empty unless the reader was asked for them.
     pub finished: Vec<Pod>,
-    /// It has one namespace only, and no nodes, since the user may read no more.
+    /// Whether this holds only one namespace and no nodes, because the user may read no more.
     pub is_partial: bool,
 }
 
@@ -94,7 +94,7 @@ impl Connection {
 }
 
 impl Session {
-    /// What the running weir has stored, under the flags. What could not be read goes into `notes`.
+    /// Reads what the running weir has stored, overridden by the flags. What could not be read goes into `notes`.
     pub fn context(
         &self,
         common: &Common,
@@ -123,7 +123,7 @@ impl Session {
 }
 
 impl Source {
-    /// `None` if only files are to be read.
+    /// Connects to the live cluster. `None` if only files are to be read.
     pub fn session(&self) -> Result<Option<Session>> {
         (self.asks_for_live() || self.files.is_empty()).then(|| self.connection.open()).transpose()
     }
@@ -142,7 +142,7 @@ impl Source {
         self.namespace.as_deref().or(of_context).unwrap_or("default").into()
     }
 
-    /// Of the live cluster it takes only one namespace, if that is given.
+    /// Loads the live cluster, or only one `namespace` of it, and the files on top of that.
     pub fn load(&self, session: Option<&Session>, namespace: Option<&Text>) -> Result<World> {
         let mut reader = Reader::new(&self.namespace(session));
         if let Some(session) = session {

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use crate::text::printable;
 
-/// No valid name is longer, and a format width has a limit.
+/// The widest that a column is padded. No valid name is longer, and Rust limits the width in a format.
 const WIDEST: usize = 253;
 
 /// Columns that only ever grow, so that rows which come later line up with those before.
@@ -31,7 +31,7 @@ impl Columns {
     }
 }
 
-/// Writes nothing if there are no rows, and else ends with an empty line.
+/// Writes a table and an empty line after it, or nothing if there are no rows.
 pub fn write<const N: usize>(
     out: &mut dyn Write,
     header: [&str; N],

@@ -132,8 +132,8 @@ fn write_csv(out: &mut dyn Write, report: &Report, by: &[By]) -> io::Result<()> 
     csv.flush()
 }
 
-/// A spreadsheet takes a cell that does not begin with a letter for a formula, a number or a date if it can,
-/// even in quotes. An apostrophe in front prevents that.
+/// Keeps a CSV cell as text. A spreadsheet takes a cell that does not begin with a letter for a formula, a number or a
+/// date if it can, even in quotes. An apostrophe in front prevents that.
 fn as_text(cell: &str) -> String {
     let is_plain = cell.chars().next().is_none_or(|first| first.is_alphabetic() || first == '(');
     format!("{}{}", if is_plain { "" } else { "'" }, crate::text::printable(cell))

@@ -23,7 +23,7 @@ pub struct Changes {
     drain: Vec<Text>,
 }
 
-/// Programs read this: fields may be added, and never changed.
+/// What a plan does with one new workload. Programs read this as JSON: fields may be added, and never changed.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Verdict {
@@ -32,7 +32,7 @@ pub struct Verdict {
     pub name: Text,
     pub pods: usize,
     pub placed: usize,
-    /// Those that start once pods have been evicted.
+    /// How many of the workload's pods start once victims have been evicted.
     pub after_evictions: usize,
     pub nodes: BTreeSet<Text>,
     pub reason: Option<String>,
@@ -90,7 +90,7 @@ impl Changes {
     }
 }
 
-/// The plan must have been committed. Only the pods that are weir's count, unless a workload has none.
+/// The verdict on each workload, from a committed plan. Only weir's pods count, unless a workload has none.
 pub fn verdicts(workloads: &[Workload], cache: &Cache, plan: &Plan) -> Vec<Verdict> {
     let nominated = BTreeMap::from_iter(plan.nominees().map(|(pod, node)| (&pod.uid, node)));
     let verdict = |Workload { kind, namespace, name, pods }: &Workload| {

@@ -27,14 +27,14 @@ enum Kind {
     /// A Job, or any other controller or workload with that name.
     Job,
     CronJob,
-    /// One that pods belong to through other controllers, or directly.
+    /// Any other kind of workload, which owns its pods directly or through other controllers.
     Workload,
     Gang,
     Node,
     Queue,
 }
 
-/// Each with its name, and kubectl's short names for it.
+/// The known kinds, each with its name and kubectl's short names for it.
 const KINDS: [(Kind, &str, &[&str]); 14] = [
     (Kind::Pod, "pod", &["po"]),
     (Kind::Job, "job", &["vcjob"]),
@@ -55,7 +55,7 @@ const KINDS: [(Kind, &str, &[&str]); 14] = [
 #[derive(Clone)]
 pub struct Subject {
     kind: Kind,
-    /// Of the kind, in lower case.
+    /// The name of the kind, in lower case.
     title: Text,
     name: Text,
 }
@@ -68,7 +68,7 @@ impl FromStr for Subject {
         let known = KINDS
             .iter()
             .find(|(_, title, others)| is_kind(&[title], typed) || is_kind(others, typed));
-        // Operators have kinds without number, and the pods say which is theirs.
+        // Operators can define any kind, so an unknown one is taken for a workload and looked up in the pods' owners.
         let other = typed.split('.').next().unwrap_or_default().to_lowercase();
         let (kind, title) =
             known.map_or((Kind::Workload, &*other), |&(kind, title, _)| (kind, title));
@@ -86,7 +86,7 @@ impl Subject {
 }
 
 pub struct Facts {
-    /// The plan has not been committed to it.
+    /// The cache before the plan is committed.
     pub cache: Cache,
     /// The cache as the plan leaves it, with the reasons of the pods that still wait, and its view.
     pub committed: Cache,
@@ -106,7 +106,7 @@ impl Facts {
     }
 }
 
-/// Each fact is added once, for both forms.
+/// An answer in words and as JSON. Each fact is added once, for both forms.
 pub struct Answer {
     pub json: Map<String, Value>,
     headline: String,

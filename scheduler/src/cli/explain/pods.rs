@@ -71,7 +71,7 @@ impl Facts {
         let (miss, remedies) =
             diagnosis.map_or((None, Vec::new()), |found| (found.nearest_miss, found.remedies));
         let counts: Vec<_> = reason.nodes_by_cause().into_iter().flatten().collect();
-        // Room that is there and held blocks it, rather than the lack of room elsewhere.
+        // If some node's room is held for another job, that is the cause to name, rather than a lack of room elsewhere.
         let held =
             counts.iter().map(|(cause, _)| *cause).find(|cause| **cause == Cause::Held).cloned();
         let is_single = matches!(reason.core(), Reason::NoNode { .. });
@@ -157,7 +157,7 @@ impl Facts {
     }
 }
 
-/// For a user who can see one namespace only: what the running weir has written there.
+/// Answers from the conditions that the running weir has written, for a user who can read only one namespace.
 pub fn hearsay(cache: &Cache, subject: &Subject, namespace: &Text) -> Result<Answer> {
     let pods = match subject.find(cache, namespace)? {
         Found::Pods(pods) => pods,

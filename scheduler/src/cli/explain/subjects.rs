@@ -11,9 +11,9 @@ use crate::observe::search::is_kind;
 use crate::observe::view::jobs::SUSPENDED;
 
 pub enum Found {
-    /// The oldest first.
+    /// The subject's pods, the oldest first.
     Pods(Vec<Arc<Pod>>),
-    /// It has no pods that stay, for a reason that needs no planner.
+    /// The subject is suspended or between runs, so the answer needs no planner.
     Answered(Answer),
 }
 

@@ -27,7 +27,7 @@ impl Facts {
         );
     }
 
-    /// Of the running pod that is likely to end last.
+    /// Adds the estimated end of the running pod that is likely to end last.
     pub(super) fn add_estimated_end(&self, answer: &mut Answer, pods: &[Arc<Pod>]) {
         let now = self.context.time;
         let planner = Planner::new(&self.cache, &self.policy, now);

@@ -19,7 +19,7 @@ use crate::core::binder::{Call, Reply};
 use crate::core::{Command, Core, Deletion, Input, Time};
 use crate::observe::view::queues::is_within;
 
-/// How often one moment is planned, as evictions call for it.
+/// The most rounds at one moment of virtual time. Each eviction can call for another.
 const MOST_ROUNDS_AT_ONCE: usize = 16;
 /// The monotonic clock stops after a century, so that it cannot overflow.
 const LONGEST_RUN: u64 = 100 * 366 * 86_400;
@@ -37,7 +37,7 @@ pub struct Driver {
     /// How long each pod really runs.
     runtimes: HashMap<Uid, i64>,
     states_runtimes: bool,
-    /// When each pod at work will end, by time and by pod.
+    /// When each working pod will end, by time here and by pod in `end_of`.
     ends: BTreeSet<(i64, Uid)>,
     end_of: HashMap<Uid, i64>,
     /// The bound members of gangs that are not whole yet.
@@ -106,7 +106,7 @@ impl Driver {
         self.scheduler.cache()
     }
 
-    /// When a pod ends next, or a reservation that waiting pods may need.
+    /// When the next pod ends, or the next reservation whose nodes the waiting pods may need.
     pub fn next_end(&self) -> Option<i64> {
         let reservations = match &self.scheduler {
             Scheduler::Weir(core) if !core.cache().backlog().is_empty() => {
@@ -188,7 +188,7 @@ impl Driver {
         Some(core)
     }
 
-    /// Takes the members of incomplete gangs out of the queues' shares, as they are taken out of the use.
+    /// Takes the members of incomplete gangs out of the queues' shares, as they are left out of the utilisation.
     fn discount_idle_members(&self, queues: &mut [QueueStatus]) {
         let cache = self.cache();
         let idle = self.idle.values().flatten().take_while(|_| !queues.is_empty());
@@ -210,7 +210,7 @@ impl Driver {
         }
     }
 
-    /// Notes what weir would tell the jobs that wait now.
+    /// Records the start forecasts for the jobs that wait now, to compare them with the real starts later.
     pub fn forecast(&mut self) {
         if let Scheduler::Weir(core) = &self.scheduler
             && !core.cache().backlog().is_empty()
@@ -236,7 +236,8 @@ impl Driver {
                 commands.into_iter().for_each(|command| self.answer(command));
             } else if rounds < MOST_ROUNDS_AT_ONCE && core.is_round_due(now) {
                 core.round(&|| now);
-                // A round resumes where one that ran out of budget stopped, so those come to an end.
+                // Rounds that run out of budget do not count: each resumes where the last stopped, so they cannot go on
+                // for ever.
                 rounds += usize::from(!core.is_round_unfinished());
             } else {
                 if core.policy().usage_half_life.is_some() {
@@ -287,8 +288,8 @@ impl Driver {
         }
     }
 
-    /// As the claim controller does, it frees the stored allocations of a pod that ends. Those that a plan
-    /// makes are never stored here, and end with their pods.
+    /// Applies a change. As the claim controller does, this frees the stored allocations of a pod that ends. The
+    /// allocations that a plan makes are never stored here, and end with their pods.
     fn apply(&mut self, change: Change) {
         let ending = change.pod().filter(|_| !matches!(change, Change::Pod(_)));
         let (cache, mut changes) = (self.cache(), Vec::new());
@@ -324,7 +325,7 @@ impl Driver {
         }
     }
 
-    /// An evicted pod comes back, unless that was one eviction too many for its Job.
+    /// Deletes a pod. An evicted one is replaced, unless that was one eviction too many for its Job.
     fn delete(&mut self, Deletion { pod, notice }: &Deletion) {
         if self.cache().pod(&pod.uid).is_none() {
             return;
@@ -344,7 +345,7 @@ impl Driver {
         siblings.iter().for_each(|sibling| self.remove(sibling));
     }
 
-    /// Returns whether the pod's Job, if it has one, goes on.
+    /// Counts an eviction against the pod's Job, if it has one, and returns whether the Job goes on.
     fn count_failure(&mut self, pod: &Pod) -> bool {
         let Some((job, owner)) = self.cache().job_of(pod).cloned().zip(pod.owner.as_ref()) else {
             return true;

@@ -31,7 +31,7 @@ pub fn rewind(cluster: Vec<Change>, finished: Vec<Pod>) -> Vec<Change> {
         }
         change => Some(change),
     });
-    // The claims of a pod that has finished are often gone.
+    // Volumes are left out, since the claims of a pod that has finished are often gone.
     let submitted = finished.into_iter().map(|mut pod| {
         Arc::make_mut(&mut pod.shape).has_volumes = false;
         Change::Pod(Pod { scheduler: Some("weir".into()), mounts: Box::default(), ..pod })

@@ -12,7 +12,7 @@ const SHORTEST_RUNTIME: i64 = 10;
 pub struct Jobs {
     /// The last start of each pod.
     starts: HashMap<Uid, Start>,
-    /// The first that each job got: when that was, and its range.
+    /// Each job's first forecast: when it was made, and its range of start times.
     forecasts: BTreeMap<Text, (i64, [i64; 3])>,
 }
 
@@ -25,7 +25,7 @@ struct Start {
     end: Option<i64>,
 }
 
-/// From a pod's arrival to its last start. `None` if no pod started.
+/// The waits of pods, each from its arrival to its last start. The fields are `None` if no pod started.
 #[derive(Default, Serialize)]
 pub struct Waits {
     pub median: Option<i64>,
@@ -41,7 +41,7 @@ impl Waits {
     }
 }
 
-/// From a job's first pod to its last start. `None` if no job started.
+/// The waits of jobs, each from its first pod's arrival until its minimum has started. `None` if no job started.
 #[derive(Default, Serialize)]
 pub struct JobWaits {
     pub mean: Option<f64>,
@@ -54,9 +54,9 @@ pub struct JobWaits {
 #[serde(rename_all = "camelCase")]
 pub struct Accuracy {
     pub jobs: usize,
-    /// From the forecast to the start.
+    /// The median time from the forecast to the start.
     pub median_wait: i64,
-    /// Between the likely start and the real one.
+    /// The median difference between the likely start and the real one.
     pub median_error: i64,
     /// The part of the jobs that started within their range.
     pub within_range: f64,

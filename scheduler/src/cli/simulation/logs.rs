@@ -86,7 +86,7 @@ impl Trace {
                 columns.len()
             );
             let row = Row(columns.iter().copied().zip(cells).collect());
-            // The steps of a job run in the job's own room.
+            // A line whose id has a dot is a job step, which runs within its job's allocation and is skipped.
             if !row.first(&["jobid", "jobidraw"]).is_some_and(|id| id.contains('.')) {
                 let job = row.job().with_context(|| format!("line {number}"))?;
                 skipped += usize::from(job.is_none());
@@ -101,7 +101,7 @@ impl Trace {
     }
 }
 
-/// `None` for a job that never ran. A field that is not known is -1.
+/// Parses a job's line, in which an unknown field is -1. `None` for a job that never ran.
 fn swf_job(line: &str) -> Result<Option<LoggedJob>> {
     let number = |field: &str| {
         let number = field.parse().ok().filter(|number: &f64| number.abs() < 1e15);
@@ -117,7 +117,7 @@ fn swf_job(line: &str) -> Result<Option<LoggedJob>> {
     };
     ensure!(arrival.max(runtime) <= LATEST, "its times are out of range");
     let processors = if given > 0 { given } else { asked };
-    // These stand for the parts of a job that has a line of its own too.
+    // The statuses 2 to 4 mark a partial execution of a job that also has a line of its own.
     let is_partial = (2..=4).contains(&status);
     Ok((arrival >= 0 && runtime >= 0 && processors > 0 && !is_partial).then(|| LoggedJob {
         name: if user.max(program) < 0 {
@@ -136,7 +136,7 @@ fn swf_job(line: &str) -> Result<Option<LoggedJob>> {
 struct Row<'a>(BTreeMap<&'a str, &'a str>);
 
 impl Row<'_> {
-    /// Of some columns, the first cell that says anything.
+    /// The first cell with a value among these columns.
     fn first(&self, columns: &[&str]) -> Option<&str> {
         let mut cells = columns.iter().filter_map(|column| self.0.get(column).copied());
         cells.find(|cell| !matches!(*cell, "" | "None" | "Unknown"))
@@ -205,7 +205,7 @@ impl Row<'_> {
     }
 }
 
-/// Only differences between times count, so their zone does not.
+/// Parses a time as UTC. Only differences between times matter, so the real zone does not.
 fn time(text: &str) -> Option<i64> {
     let civil =
         || text.parse::<jiff::civil::DateTime>().ok()?.to_zoned(jiff::tz::TimeZone::UTC).ok();
@@ -223,14 +223,14 @@ fn duration(text: &str) -> Option<i64> {
     seconds.filter(|&seconds| seconds <= LATEST)
 }
 
-/// Slurm's units are powers of 1,024.
+/// Parses a number with an optional unit. Slurm's units are powers of 1,024.
 fn amount(text: &str) -> Option<u64> {
     let unit = "KMGTP".find(text.chars().last()?);
     let number: f64 = text[..text.len() - usize::from(unit.is_some())].parse().ok()?;
     (number >= 0.0).then(|| (number * 1024_f64.powi(unit.map_or(0, |at| at as i32 + 1))) as u64)
 }
 
-/// Fit to be the name of a namespace.
+/// Reduces a name to the characters that a namespace may have.
 fn plain(name: &str) -> String {
     name.to_lowercase().replace(|c: char| !c.is_ascii_alphanumeric(), "-")
 }

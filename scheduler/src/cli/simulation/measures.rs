@@ -17,7 +17,7 @@ const MOST_SAMPLES: usize = 600;
 pub struct Outcome {
     pub policy: String,
     pub duration: i64,
-    /// By resource, the mean part that pods at work request. Members that wait for their gang are not at work.
+    /// By resource, the mean fraction that working pods request. Members that wait for their gang do not count.
     pub utilisation: BTreeMap<Text, f64>,
     pub waits: Waits,
     pub gang_waits: Waits,
@@ -29,9 +29,9 @@ pub struct Outcome {
     pub shares: BTreeMap<Text, f64>,
     pub runtimes: Runtimes,
     pub job_waits: JobWaits,
-    /// Of a job: its wait and its runtime, over its runtime.
+    /// The mean over jobs of the wait plus the runtime, divided by the runtime.
     pub mean_bounded_slowdown: Option<f64>,
-    /// Those of the evictions that were moves.
+    /// How many of the evictions were moves.
     pub moves: usize,
     /// What the evicted pods had used of the main resource, in units times hours.
     pub lost_hours: f64,
@@ -39,12 +39,12 @@ pub struct Outcome {
     pub failed_jobs: usize,
     /// The pods that their queue's runtime limit has ended.
     pub timed_out: usize,
-    /// `None` if no job that got one has started.
+    /// The accuracy of the start forecasts. `None` if no job that got one has started.
     pub forecasts: Option<Accuracy>,
     /// Time, the part of the main resource at work, and waiting pods.
     #[serde(skip)]
     pub samples: Vec<(i64, f64, usize)>,
-    /// Sorted.
+    /// The wait of each pod that started, sorted.
     #[serde(skip)]
     pub all_waits: Vec<i64>,
     /// GPUs, or where there are none, CPUs.
@@ -57,19 +57,19 @@ pub struct Measures {
     start: i64,
     now: i64,
     capacity: Resources,
-    /// Only these have a wait: the others were running at the start.
+    /// The pods that arrived during the replay. Only they have a wait: the others were running at the start.
     arrivals: HashSet<Uid>,
-    /// Of those that have started: the wait, and whether it is in a gang.
+    /// For each pod that has started: its wait, and whether it is in a gang.
     waits: HashMap<Uid, (i64, bool)>,
-    /// So far, and what that was when each pod that waits for GPUs began to.
+    /// The GPU-seconds left idle so far. `idle_since` has this total as of when each pod began to wait for GPUs.
     idle_gpu_seconds: f64,
     idle_since: HashMap<Uid, f64>,
-    /// The same at both ends of each wait that has ended.
+    /// The idle GPU-seconds at the start and at the end of each wait that has ended.
     strandings: Vec<(f64, f64)>,
     /// The least time between samples, and when the shares were last taken.
     gap: i64,
     weighed: i64,
-    /// Its means are sums over time until the end.
+    /// The outcome so far. Its means hold sums over time until [`Measures::finish`] divides them.
     outcome: Outcome,
 }
 
@@ -113,7 +113,7 @@ impl Measures {
         }
     }
 
-    /// `minimum` is that of the pod's gang.
+    /// Records a pod's start. `minimum` is that of the pod's gang.
     pub fn start(&mut self, pod: &Pod, minimum: Option<u32>, now: i64, end: Option<i64>) {
         self.strandings
             .extend(self.idle_since.remove(&pod.uid).map(|since| (since, self.idle_gpu_seconds)));
@@ -149,7 +149,7 @@ impl Measures {
         next > self.now && next - self.weighed >= self.gap
     }
 
-    /// The cluster stays as it is until `next`. `idle` is what the members of incomplete gangs hold.
+    /// Lets time pass until `next`, with the cluster unchanged. `idle` is what the members of incomplete gangs hold.
     pub fn pass(&mut self, cache: &Cache, queues: &[QueueStatus], idle: &Usage, next: i64) {
         let takes_sample = self.takes_sample(next);
         let (seconds, outcome) = ((next - self.now) as f64, &mut self.outcome);

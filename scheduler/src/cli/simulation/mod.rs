@@ -22,13 +22,13 @@ use serde::Serialize;
 
 use crate::core::Core;
 
-/// So many times in a replay, at even steps of its arrivals, the jobs that wait get a forecast.
+/// How many times in a replay, at even steps of its arrivals, the waiting jobs get a forecast.
 const FORECASTS: usize = 100;
 
 pub struct Scenario {
     /// The cluster at the start.
     pub setup: Vec<Change>,
-    /// In the order of their creation.
+    /// The pods that arrive, in the order of their creation.
     pub arrivals: Vec<Pod>,
     pub start: i64,
 }
@@ -109,7 +109,8 @@ impl Scenario {
     pub fn replay(&self, contestant: &Contestant, mut watch: impl FnMut(Moment<'_>)) -> Outcome {
         let (mut driver, mut last_step) = (Driver::new(&self.setup, contestant, self.start), 0);
         let mut coming = self.arrivals.iter().peekable();
-        // A hold that nothing will ever free lapses and returns for good, so its wakes alone are no reason to go on.
+        // A hold that can never be met lapses and returns for ever, so the core's timers alone do not keep the replay
+        // going.
         while let Some(event) =
             coming.peek().map(|pod| pod.created).into_iter().chain(driver.next_end()).min()
         {

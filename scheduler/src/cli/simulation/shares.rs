@@ -11,12 +11,12 @@ use model::{
 
 use super::trace::GPU;
 
-/// Of the driver and of the class.
+/// The name of the driver and of the DeviceClass.
 const NAME: &str = "gpu.nvidia.com";
 const CAPACITY: &str = "part";
 const MOST_GPUS: u64 = 128;
 
-/// `parts` has the thousandths of a GPU that some pods want.
+/// Replaces GPU resources by devices and claims. `parts` has the thousandths of a GPU that some pods want.
 pub fn apply(changes: &mut Vec<Change>, parts: &BTreeMap<Uid, u64>) -> Result<()> {
     let mut added =
         vec![Change::Device(NAME.into(), DeviceChange::Class(Some(DeviceClass::default())))];

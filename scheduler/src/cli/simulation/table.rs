@@ -26,7 +26,7 @@ const JOB_COLUMNS: [&str; 13] = [
 const NODE_COLUMNS: [&str; 6] = ["name", "count", "cpu", "memory", "gpus", "model"];
 
 impl Trace {
-    /// The first lines say which table or log it is.
+    /// Reads a table or a log, whose first lines say which format it has.
     pub fn read(&mut self, text: &str) -> Result<()> {
         if logs::is_swf(text) {
             return self.read_swf(text);
@@ -67,7 +67,7 @@ impl Trace {
                     .zip(record.iter().chain(std::iter::repeat("")))
                     .collect()))
             };
-            // The reader's own count of lines is that of the blank ones before the record.
+            // A record's position is before the blank lines that precede it, so those are added to find its line.
             let line = || {
                 let start = record
                     .position()
@@ -223,7 +223,7 @@ impl Row<'_> {
         expected: &str,
         parse: impl Fn(&str) -> Option<T>,
     ) -> Result<Option<T>> {
-        // Tools that pass a table through floating point add this.
+        // Tools that pass a table through floating point add `.0` to whole numbers.
         let text = Some(self.text(column))
             .filter(|text| !text.is_empty())
             .map(|text| text.strip_suffix(".0").unwrap_or(text));

@@ -22,9 +22,9 @@ pub struct Trace {
     pub changes: Vec<Change>,
     /// What the user should know about the input, a line each.
     pub notes: Vec<String>,
-    /// Of the pods that want less than one GPU: how many thousandths.
+    /// The thousandths of a GPU that each pod wants, for the pods that want less than one.
     pub gpu_parts: BTreeMap<Uid, u64>,
-    /// The jobs of logs. What pods they are can depend on nodes that have not been read yet.
+    /// The jobs read from logs. They become pods only later, since their size can depend on nodes not yet read.
     pub(super) logged: Vec<LoggedJob>,
     /// How many nodes and processors a log says that its machine had.
     pub(super) logged_cluster: (Option<u32>, Option<u32>),
@@ -49,11 +49,11 @@ pub struct Job<'a> {
     pub runtime: i64,
     pub pods: u32,
     pub minimum: u32,
-    /// Of each pod.
+    /// The millicores, bytes and GPUs of each pod.
     pub size: [u64; 3],
-    /// In thousandths, if that is one GPU and the pod needs only a part of it.
+    /// The thousandths of a GPU that each pod needs, if it asks for one GPU and needs only a part of it.
     pub gpu_part: Option<u64>,
-    /// Separated by `|`. Empty for any.
+    /// The GPU models that the job accepts, separated by `|`. Empty for any.
     pub models: &'a str,
     pub priority: i32,
     pub is_restartable: Option<bool>,
@@ -68,13 +68,13 @@ pub struct LoggedJob {
 }
 
 pub enum Size {
-    /// GPUs, or CPUs where the nodes have none.
+    /// A number of processors, which are GPUs, or CPUs where the nodes have none.
     Processors(u64),
-    /// So many pods of a size.
+    /// A number of pods, and the millicores, bytes and GPUs of each.
     Nodes(u64, [u64; 3]),
 }
 
-/// Returns the count, if so many more objects are not too many.
+/// Returns `count`, or fails if that many more objects would exceed the limit.
 pub fn within_limit(objects: usize, count: u64) -> Result<u32> {
     ensure!(
         count.saturating_add(objects as u64) <= MOST_OBJECTS,
@@ -84,7 +84,7 @@ pub fn within_limit(objects: usize, count: u64) -> Result<u32> {
 }
 
 impl Trace {
-    /// With the arrivals counted from `origin`.
+    /// The nodes and pods, with the arrivals counted from `origin`.
     pub fn into_changes(mut self, origin: i64) -> Vec<Change> {
         for change in &mut self.changes {
             if let Change::Pod(pod) = change {
@@ -143,7 +143,7 @@ impl Trace {
         Ok(())
     }
 
-    /// Returns a name that an earlier node has too.
+    /// Adds `count` nodes of one kind. Stops at a name that an earlier node has too, and returns it.
     pub fn add_machine(
         &mut self,
         Machine { name, count, size, model }: Machine<'_>,
@@ -190,7 +190,7 @@ impl Trace {
                 ..Membership::default()
             })
         });
-        // Its pods are siblings, and a controller that survives any eviction replaces them.
+        // The pods get a Job as their controller, so that they count as siblings and are replaced after any eviction.
         let name = Text::from(job.name);
         let uid = Uid(format!("job {}", self.changes.len()).into());
         let owner = Arc::new(Owner {

@@ -13,15 +13,15 @@ pub struct Write {
     pub path: String,
     pub verb: Verb,
     pub body: Value,
-    /// The key of that resource claim, and the version that the write is for.
+    /// For a write to a resource claim: the claim's key, and the resource version that the write is for.
     pub device_claim: Option<(Text, Text)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Verb {
-    /// With a strategic merge patch.
+    /// A strategic merge patch.
     Patch,
-    /// With a JSON merge patch.
+    /// A JSON merge patch.
     Merge,
     Create,
     Delete,
@@ -58,7 +58,7 @@ pub enum Reply {
     Unread,
     Prepared,
     NotPrepared(Failure),
-    /// With the sequence number of its request.
+    /// The group as it was read, with the sequence number of the request.
     Group(Box<Group>, u64),
     NoGroup(Failure),
 }

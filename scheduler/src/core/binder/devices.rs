@@ -55,8 +55,8 @@ pub fn need_preparing(choices: &[DeviceChoice]) -> bool {
         .any(|one| !one.conditions.ready.is_empty())
 }
 
-/// Takes the pods that hold no room out of a claim's consumers. With the last one go its devices, as they would
-/// when it ended, unless someone else has allocated the claim to last.
+/// The write that removes the pods which hold no room from a claim's consumers. With the last consumer the claim is
+/// deallocated, as if that pod had ended, unless it lacks the finalizer and so was allocated to last.
 pub fn release(cache: &Cache, key: &Text) -> Option<Write> {
     let claim = cache.devices().claims.get(key)?;
     let staying = claim.consumers.iter().filter(|(uid, _)| !cache.is_unplaced(uid));
@@ -69,7 +69,7 @@ pub fn release(cache: &Cache, key: &Text) -> Option<Write> {
     Some(write(key, claim, "/status", json!({"status": status})))
 }
 
-/// Sees to the scheduler's own claim. `None` once that is there, and asks for what was chosen.
+/// Creates the claim for a pod's extended resources, or deletes an outdated one. `None` if neither is needed.
 fn make_claim(cache: &Cache, pod: &Pod, choice: &DeviceChoice) -> Option<Progress> {
     let (mut wanted, key) = (cache.devices().extended_spec(pod), &choice.claim);
     wanted.requests.retain(|all| {
@@ -105,8 +105,8 @@ fn make_claim(cache: &Cache, pod: &Pod, choice: &DeviceChoice) -> Option<Progres
     Some(Progress::Pending(vec![write]))
 }
 
-/// The kubelet takes from a pod's status which container gets which devices. On a node that advertises the
-/// resources, the status must name no claim from an earlier attempt.
+/// The write that names the scheduler's claim in a pod's status, from which the kubelet learns which container gets
+/// which devices. On a node that advertises the resources, the status must name no claim from an earlier attempt.
 fn name_claim(pod: &Pod, own: Option<&DeviceChoice>) -> Option<Write> {
     let devices = pod
         .devices
@@ -156,7 +156,7 @@ fn reserve(
     Progress::Pending(vec![write(key, claim, "/status", json!({"status": status}))])
 }
 
-/// By the binding conditions of a claim's devices.
+/// Whether a claim's devices are ready, going by their binding conditions.
 fn readiness(claim: &DeviceClaim, allocation: &Allocation) -> Progress {
     let is_true = |one: &Allocated, condition: &Text| {
         claim.conditions.iter().any(|(device, other)| *device == one.device && other == condition)
@@ -180,7 +180,7 @@ fn path(key: &str) -> String {
     format!("/apis/resource.k8s.io/v1/namespaces/{namespace}/resourceclaims/{name}")
 }
 
-/// A strategic patch would reorder the keys of opaque parameters, which the server takes for a change.
+/// A merge patch of a claim. A strategic one would reorder the keys of opaque parameters, which counts as a change.
 fn write(key: &Text, claim: &DeviceClaim, subresource: &str, mut body: Value) -> Write {
     body["metadata"]["resourceVersion"] = json!(claim.resource_version);
     let device_claim = Some((key.clone(), claim.resource_version.clone()));
@@ -190,7 +190,7 @@ fn write(key: &Text, claim: &DeviceClaim, subresource: &str, mut body: Value) ->
 fn written(cache: &Cache, key: &Text, spec: &ClaimSpec, allocation: &Allocation) -> Value {
     let results = allocation.devices.iter().map(|one| {
         let tolerations = spec.request(&one.request).filter(|request| !request.tolerations.is_empty());
-        // It is not random, so that a write which is worked out again is the same.
+        // The share ID is not random, so that a write which is worked out again is the same.
         let id = |_| Uuid::new_v5(&Uuid::NAMESPACE_URL, format!("{key} {} {}", one.request, one.device).as_bytes()).to_string();
         let consumed = one.share.as_ref().map(|share| BTreeMap::from_iter(share.iter().map(|(name, amount)| (name, ExactQuantity(*amount).to_string()))));
         let mut result = json!({
@@ -227,7 +227,7 @@ fn written(cache: &Cache, key: &Text, spec: &ClaimSpec, allocation: &Allocation)
     json!({"devices": {"results": Vec::from_iter(results), "config": config}, "nodeSelector": nodes})
 }
 
-/// Of JSON that the decoder has written.
+/// Parses JSON that the decoder has written, and that is therefore valid.
 fn parsed(json: &str) -> Value {
     serde_json::from_str(json).unwrap_or_default()
 }

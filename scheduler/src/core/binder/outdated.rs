@@ -32,7 +32,7 @@ pub enum Dependency {
 pub struct Dependents(BTreeMap<Dependency, BTreeSet<Uid>>);
 
 impl Dependents {
-    /// Returns what the placement was filed under.
+    /// Indexes a placement by what its hard rules read, and returns those dependencies.
     pub fn insert(&mut self, cache: &Cache, pod: &Pod, node: &Text) -> Vec<Dependency> {
         let shape = &pod.shape;
         let spreads = || shape.spreads.iter().filter(|spread| spread.required);
@@ -95,12 +95,12 @@ pub struct Suspects {
     provisioning: BTreeSet<Uid>,
 }
 
-/// The new labels of some deltas.
+/// The label changes in a batch of deltas.
 #[derive(Default)]
 struct Relabelling {
     /// The label keys whose value changed on some node.
     node_keys: BTreeSet<Text>,
-    /// Some rule between pods selects other namespaces than it did.
+    /// Whether a namespace was relabelled, so that a rule between pods may select other namespaces than it did.
     has_namespaces: bool,
 }
 
@@ -227,7 +227,7 @@ impl Binder {
         }
     }
 
-    /// The binds whose pod one of some terms selects. Any term takes a look at every bind.
+    /// The binds whose pod is selected by one of the terms. Unless there are no terms, this scans every bind.
     fn selected_by(&self, cache: &Cache, terms: BTreeSet<&Term>) -> BTreeSet<Uid> {
         if terms.is_empty() {
             return BTreeSet::new();
@@ -244,7 +244,7 @@ impl Binder {
         picked.map(|(uid, _)| uid.clone()).collect()
     }
 
-    /// Keeps binds from being sent again, and sends those that wait back to be planned anew.
+    /// Marks binds as outdated, so that they are not sent again, and returns the waiting ones to the planner.
     fn outdate(&mut self, cache: &mut Cache, uids: BTreeSet<Uid>) {
         for uid in &uids {
             self.unindex(uid);

@@ -1,6 +1,6 @@
-//! A node that has not lately admitted such a pod gets one *probe pod* first. The other binds to it
-//! wait for the kubelet's answer, and keep their room meanwhile. If the answer is a rejection, the
-//! node's back-off fails their last check, and they are planned again.
+//! Probe pods. A node that has not lately admitted a similar pod gets one *probe pod* first. The other binds to the
+//! node wait for the kubelet's answer, and keep their room meanwhile. If the answer is a rejection, the node's back-off
+//! fails their last check, and they are planned again.
 
 use std::collections::{BTreeSet, HashMap};
 use std::time::{Duration, Instant};
@@ -11,9 +11,9 @@ use model::{Change, Text, Uid};
 use super::{Binder, State};
 use crate::core::time::Time;
 
-/// No bind waits longer, and no probe pod holds binds up for longer.
+/// The longest that a bind waits for probe pods, and that one probe pod holds binds up.
 pub const PATIENCE: Duration = Duration::from_secs(30);
-/// A waiting bind is checked again this often. Most kubelets answer sooner, so only then does its pod say why it waits.
+/// How often a waiting bind is checked again. Most kubelets answer sooner, so only a longer wait gets a condition.
 const RECHECK: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
@@ -21,7 +21,7 @@ pub struct Probes {
     by_node: HashMap<Text, Probe>,
     /// The node of each probe pod.
     nodes: HashMap<Uid, Text>,
-    /// The pods that have a long wait to tell of.
+    /// The pods that have waited long enough for a probe pod to get a condition.
     stalled: Vec<Uid>,
 }
 
@@ -43,7 +43,8 @@ impl Binder {
         std::mem::take(&mut self.probes.stalled)
     }
 
-    /// Takes a bind that is ready out of the queue if it has to wait. One that may go can become the probe.
+    /// Whether a ready bind must wait for a probe pod, in which case it leaves the queue. The first bind to an unproven
+    /// node becomes the probe.
     pub(super) fn awaits_probe(&mut self, cache: &Cache, uid: &Uid, now: Time) -> bool {
         let Some(bind) = self.binds.get_mut(uid) else { return false };
         let state = cache.node_state(&bind.node);

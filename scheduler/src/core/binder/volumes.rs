@@ -61,9 +61,9 @@ impl Provisioning {
 pub enum Progress {
     /// Every claim is bound.
     Done,
-    /// The writes that the watches do not show yet. With none, it is up to others.
+    /// Some claim is not ready. These writes have yet to show in the watches; with none, other controllers must act.
     Pending(Vec<Write>),
-    /// A choice no longer holds.
+    /// A chosen volume or device is no longer available.
     Void,
     /// The driver of a device has reported this condition.
     Failed(Text),
@@ -117,7 +117,7 @@ fn write(
     match &volume.claim {
         Some(_) if !volume.is_meant_for(&choice.claim, claim) => return None,
         Some((_, Some(_))) => return Some(None),
-        // Set aside by a user, by name alone.
+        // A user has reserved the volume for the claim by name alone, so the write only adds the UID.
         Some((_, None)) => {}
         // The annotation lets the controller undo the choice if the claim goes elsewhere.
         None => metadata["annotations"] = json!({BOUND_BY_CONTROLLER: "yes"}),

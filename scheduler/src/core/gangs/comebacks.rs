@@ -7,11 +7,11 @@ use std::sync::Arc;
 use cache::{Cache, Returning};
 use model::{Change, GangKey, Pod, Text, Usage};
 
-/// In seconds. A Job waits for ten before it replaces its first failed pod.
+/// How many seconds a failed gang's room is kept. A Job waits for ten before it replaces its first failed pod.
 const RETURN_TIME: i64 = 30;
-/// Within this time of a member's failure, the end of the others counts as part of it.
+/// Members that end within this many seconds of another's failure count as part of the same failure.
 const FAILURE_TIME: i64 = 120;
-/// A Job waits for at most six minutes before a retry.
+/// How many seconds the finished members of a gang without pods are kept. A Job retries within six minutes.
 const MEMORY_TIME: i64 = 3600;
 
 #[derive(Default)]
@@ -24,12 +24,12 @@ pub struct Comebacks {
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 enum Kept {
     Room(GangKey),
-    /// By the gang's id.
+    /// The finished members of the gang with this id.
     Members(Text),
 }
 
 impl Comebacks {
-    /// Of a member of a gang that has run, before the cache applies the change that ends it.
+    /// Records the loss of a member of a gang that has run, before the cache applies the change that ends the pod.
     pub fn note_loss(&mut self, cache: &Cache, pod: &Arc<Pod>, change: &Change, now: i64) {
         let Some(key) = pod.gang_key().filter(|_| pod.node.is_some() && !pod.is_leaving()) else {
             return;
@@ -64,7 +64,7 @@ impl Comebacks {
         if (is_whole || !is_running)
             && let Some((_, lost)) = self.losses.remove(key).filter(|_| !is_whole)
         {
-            // Its room is free only once the pods that were deleted have gone.
+            // The gang's room is free only once its terminating pods have gone, so the time counts from then.
             let leaving = cache.gangs().get(key).members().filter_map(|(pod, _)| pod.gone_by).max();
             let until = leaving.unwrap_or(now).clamp(now, now + RETURN_TIME) + RETURN_TIME;
             let mut resources = Usage::default();
@@ -81,7 +81,7 @@ impl Comebacks {
         }
     }
 
-    /// For when the memory is new.
+    /// Starts the expiry timers of all finished members in a memory that has just been restored.
     pub fn time_remembered(&mut self, cache: &Cache, now: i64) {
         cache.memory.finished.keys().for_each(|id| self.time_members(id.clone(), now));
     }

@@ -20,8 +20,8 @@ use cache::{Cache, Gang};
 use comebacks::Comebacks;
 use model::{Change, GangKey, IncompleteGang, Notice, Pod, Policy, Release};
 
-/// One gang's release may be all that another needs, so the next waits for its pods to go, for at
-/// most so many seconds.
+/// Releasing one gang may free all that another needs, so the next release waits up to this many seconds for the pods
+/// of the last to go.
 const RELEASE_TIME: i64 = 60;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -34,7 +34,7 @@ enum Lifecycle {
 #[derive(Default)]
 pub struct GangController {
     lifecycles: HashMap<GangKey, Lifecycle>,
-    /// The gangs under their minimum, which have a [`IncompleteGang`] in the cache's memory.
+    /// The gangs under their minimum, each of which has an [`IncompleteGang`] in the cache's memory.
     incomplete: BTreeSet<GangKey>,
     releasing: Option<(GangKey, i64)>,
     comebacks: Comebacks,
@@ -124,7 +124,7 @@ impl GangController {
             cache.set_incomplete(key, None);
             self.incomplete.remove(key);
         } else if self.releasing.as_ref().is_none_or(|(releasing, _)| releasing != key) {
-            // The check of the timeouts looks at no other gangs.
+            // The timeout check reads only incomplete gangs and the one being released, so this change needs none.
             return;
         }
         self.check_soon();
@@ -159,7 +159,8 @@ impl GangController {
         self.next_check = Some(i64::MIN);
     }
 
-    /// Reports or releases the gangs whose time is up. A round must have mended what it could.
+    /// Reports or releases the gangs that have been under their minimum for too long. A round must have run first, to
+    /// place what members it could.
     pub fn check_timeouts(&mut self, cache: &mut Cache, policy: &Policy, now: i64) -> Verdicts {
         let mut verdicts = Verdicts::default();
         self.releasing.take_if(|(key, until)| {

@@ -1,4 +1,4 @@
-//! Answers a rejection in proportion to its fault, within the caps.
+//! Backs off from a node after a rejection, in proportion to the fault and within the caps on avoided nodes.
 
 use cache::Cache;
 use jiff::{SignedDuration, Timestamp};
@@ -9,7 +9,7 @@ use super::backoff::{Backoff, Severity};
 use super::rejection::{Fault, Rejection};
 use crate::core::subject::Subject;
 
-/// At most one node in so many is avoided at once, and in so many on the word of a single job.
+/// At most one node in this many is avoided at once. The next constant is the cap for the rejections of one job.
 const NODES_PER_AVOIDED: usize = 3;
 const NODES_PER_AVOIDED_BY_JOB: usize = 10;
 /// Earlier episodes within this time make a new back-off longer.
@@ -31,7 +31,8 @@ impl Health {
                 Some((concern, Severity::Avoid, None))
             }
             Fault::Node(concern) => Some((concern, Severity::Capped, None)),
-            // Such a pod is still a loss of the episode that the node's condition opened.
+            // A predicted rejection needs no back-off, but its pod counts as lost in the episode of the node's
+            // condition.
             Fault::Predicted if node.pressures.iter().any(|pressure| pressure.name() == cause) => {
                 None
             }
@@ -58,7 +59,7 @@ impl Health {
             let was = index.map(|index| record.backoffs[index].severity);
             let mut backoff = match index {
                 Some(index) => record.backoffs.remove(index),
-                // Races are routine, so only a faulty node is judged by its past.
+                // Races are routine, so earlier episodes lengthen the back-off only from a faulty node.
                 None => Backoff::new(
                     &cause,
                     &concern,
@@ -86,7 +87,7 @@ impl Health {
         }
     }
 
-    /// Whatever the kubelets say, most of the cluster stays open, and so does a cluster of one node.
+    /// Whether the caps allow avoiding this node. Most of the cluster must stay open, and so must its only node.
     fn may_avoid(&self, cache: &Cache, node: &Node, pod: &Pod) -> bool {
         let nodes = cache.nodes().count();
         let cap = |nodes_per_one: usize| (nodes / nodes_per_one).max(1).min(nodes - 1);

@@ -1,4 +1,4 @@
-//! Staying away from a node after it rejected a pod.
+//! The back-off from a node after its kubelet rejected a pod.
 //!
 //! ```text
 //! rejection -> closed -> [trusting its count] -> open to one -> tried by one -> admitted: over
@@ -12,7 +12,7 @@ use jiff::{SignedDuration, Timestamp};
 use model::{Concern, Exclusion, Probe, Text, Uid};
 use serde::{Deserialize, Serialize};
 
-/// A probe pod that is neither admitted nor rejected by then makes way for another.
+/// A probe pod that is neither admitted nor rejected within this time makes way for another.
 const PROBE_TIMEOUT: SignedDuration = SignedDuration::from_secs(60);
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -20,14 +20,14 @@ const PROBE_TIMEOUT: SignedDuration = SignedDuration::from_secs(60);
 pub enum Severity {
     /// The node is at fault.
     Avoid,
-    /// A race was lost.
+    /// The kubelet's view of the node differed from the API server's, as after a race with another scheduler.
     Pause,
-    /// The node is at fault, but too many are avoided already. It only gets a moment's rest.
+    /// The node is at fault, but too many are avoided already, so it is closed only for a second.
     Capped,
 }
 
 impl Severity {
-    /// In seconds, the first and the longest time closed, and how long it lasts without news.
+    /// In seconds: how long the node is closed at first and at most, and when the back-off lapses without a rejection.
     fn times(self) -> [i64; 3] {
         match self {
             Self::Avoid => [15, 600, 24 * 3600],
@@ -37,7 +37,7 @@ impl Severity {
     }
 }
 
-/// In seconds, the first and the longest time for which the kubelet's count is trusted.
+/// In seconds, how long at first and at most the kubelet's count of used resources overrides the API server's.
 const TRUST: [i64; 2] = [5, 600];
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -46,10 +46,10 @@ pub struct Backoff {
     pub cause: Text,
     pub concern: Concern,
     pub severity: Severity,
-    /// How often the node has failed a new chance.
+    /// How often the node has rejected a pod again after a back-off. Each level doubles the times.
     pub level: u32,
     pub since: Timestamp,
-    /// The one job that it has rejected, as long as there is just one.
+    /// The job whose pods the node has rejected, as long as there is only one.
     pub job: Option<Uid>,
     pub hidden: BTreeMap<Text, u64>,
     #[serde(skip)]
@@ -76,7 +76,7 @@ impl Backoff {
         }
     }
 
-    /// Notes another rejection. Those of one burst are one piece of news.
+    /// Records another rejection. Those that arrive while the node is still closed do not lengthen the back-off.
     pub fn renew(&mut self, job: Option<&Uid>, now: Timestamp) {
         if now >= self.closed_until() {
             self.level = self.level.saturating_add(1);
@@ -136,7 +136,7 @@ impl Backoff {
     }
 }
 
-/// Stored times can be anything.
+/// Adds a duration without overflow, since a stored time can have any value.
 pub fn after(time: Timestamp, duration: SignedDuration) -> Timestamp {
     time.checked_add(duration).unwrap_or(Timestamp::MAX)
 }

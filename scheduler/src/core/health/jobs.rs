@@ -1,4 +1,4 @@
-//! What single jobs have taught: which nodes keep rejecting them, and what their pods really use.
+//! Advice for jobs: which nodes keep rejecting a job's pods, and what those pods really use.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -16,7 +16,7 @@ const MOST_NODES_PER_JOB: usize = 500;
 
 #[derive(Default)]
 pub struct Jobs {
-    /// The one with the oldest news first.
+    /// The jobs by their controller's UID, the least recently updated first.
     jobs: LinkedHashMap<Uid, Job>,
     has_changed: bool,
     pub newly_shunned: Vec<(Uid, Text)>,

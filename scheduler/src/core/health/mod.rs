@@ -44,13 +44,14 @@ pub struct Health {
     touched: BTreeSet<Text>,
     /// The nodes that are avoided, each with the jobs that alone are kept off it.
     avoided: BTreeMap<Text, Vec<Uid>>,
-    /// By the time of their deletion.
+    /// The deleted nodes that still have a record, by the time of their deletion.
     deleted: BTreeSet<(Timestamp, Text)>,
     /// The probe pods, each with the node that it tries.
     probes: BTreeMap<Uid, Text>,
-    /// By node, the causes for which it was avoided and whose end has not been told.
+    /// By node, the causes for which it was avoided and that have had no `NodeRecovered` event yet.
     unrecovered: BTreeMap<Text, BTreeSet<Text>>,
-    /// For the cache: the admissions, each with its node and second, and the nodes that must prove themselves anew.
+    /// What the next update passes to the cache: the admissions, each with its node and second, and in `doubted` the
+    /// nodes that need a new probe pod.
     admissions: Vec<(Text, Arc<Shape>, i64)>,
     doubted: BTreeSet<Text>,
     notices: Vec<(Subject, Notice)>,
@@ -245,7 +246,7 @@ impl Health {
         }
     }
 
-    /// A node's condition replaces its back-off, so a node has recovered only once both are over.
+    /// Emits `NodeRecovered`. A node's condition replaces its back-off, so it has recovered only once both are over.
     fn tell_recoveries(&mut self, name: &Text, old: &Record, new: &Record) {
         let mut causes = self.unrecovered.remove(name).unwrap_or_default();
         let avoiding = old.backoffs.iter().filter(|backoff| backoff.severity == Severity::Avoid);

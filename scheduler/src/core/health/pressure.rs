@@ -13,9 +13,10 @@ use super::{Health, rejection};
 use crate::core::measurement::Measurement;
 use crate::core::subject::Subject;
 
-/// The second report of an eviction comes within moments of the first.
+/// How many evicted pods are remembered. Few are needed, since a second report comes within moments of the first.
 const REMEMBERED_PODS: usize = 2048;
-/// A kubelet names a container for a few lines of log. That fills no disk: it takes this part of it, and so many bytes.
+/// A kubelet names a container even for a few lines of log. To be blamed for disk pressure, a pod must use more than
+/// one part in this many of the disk, and more than `TELLING_BYTES`.
 const TELLING_PART_OF_DISK: u64 = 100;
 const TELLING_BYTES: u64 = 1 << 20;
 

@@ -9,10 +9,10 @@ use super::backoff::{Backoff, after};
 
 pub const NOT_READY: &str = "NotReady";
 const MOST_EPISODES: usize = 12;
-/// Of the episodes before those, which are only counted.
+/// The most episodes that are kept as a time and a count only, once they no longer fit among the full ones.
 const MOST_EARLIER: usize = 100;
 const MOST_OFFENDERS: usize = 4;
-/// How long an episode waits for a sign of it: a node condition, or a back-off.
+/// How long an episode stays open without a node condition or a back-off to confirm it.
 const UNCONFIRMED: SignedDuration = SignedDuration::from_mins(5);
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -23,7 +23,7 @@ pub struct Record {
     pub cordoned: bool,
     /// When the node was found deleted.
     pub deleted: Option<Timestamp>,
-    /// The oldest first.
+    /// The latest episodes, the oldest first.
     pub episodes: Vec<Episode>,
     pub backoffs: Vec<Backoff>,
     /// When each episode that no longer fits was detected, and how many pods it lost.
@@ -36,7 +36,7 @@ pub struct Record {
 pub struct Episode {
     /// A node condition, or the reason of a rejection.
     pub cause: Text,
-    /// The kubelet's latest words.
+    /// The kubelet's latest message.
     pub evidence: Text,
     pub pods_lost: u32,
     pub detected: Timestamp,
@@ -58,7 +58,7 @@ pub enum Ending {
     MachineDeletion,
     /// Someone cordoned or rebooted the node.
     External,
-    /// It cleared before weir acted.
+    /// The trouble cleared before weir acted.
     Aborted,
 }
 
@@ -80,7 +80,7 @@ pub struct Offender {
 }
 
 impl Episode {
-    /// As programs read it, which is not how it is stored.
+    /// The episode as the API and `weir explain` show it, which is not how it is stored.
     pub fn to_json(&self) -> serde_json::Value {
         serde_json::json!({
             "cause": self.cause,
@@ -95,7 +95,7 @@ impl Episode {
         })
     }
 
-    /// How it ended, for people.
+    /// How the episode ended, in words for people.
     pub fn outcome(&self) -> &'static str {
         match self.ending {
             None => "still going on",
@@ -125,7 +125,7 @@ impl Episode {
     }
 }
 
-/// The conditions of a node that are trouble. One that is still starting is not blamed.
+/// The conditions of a node that count as trouble. A node that is still starting has none.
 pub fn troubles(node: &Node, has_been_ready: bool) -> Vec<&'static str> {
     let not_ready = node.readiness.is_down().then_some(NOT_READY);
     let pressures = node.pressures.iter().copied().map(Pressure::name);
@@ -189,7 +189,7 @@ impl Record {
         (self.uid, self.boot_id) = (node.uid.clone(), node.boot_id.clone());
         (self.cordoned, self.deleted) = (node.unschedulable, None);
 
-        // A node with a history has been ready, even if that was before weir last started.
+        // A node with an open episode has been ready, even if that was before weir last started.
         let has_been_ready = has_been_ready || self.episodes.iter().any(Episode::is_open);
         let troubles = troubles(node, has_been_ready);
         let has_cleared =
@@ -239,7 +239,7 @@ impl Record {
         self.episodes.iter().filter(move |episode| episode.is_open() || episode.detected >= time)
     }
 
-    /// Puts what was stored before what has happened since.
+    /// Puts the stored episodes before those that this process has recorded, and ends any that were still open.
     pub fn prepend(&mut self, mut stored: Self, now: Timestamp) {
         stored.end(now, |_| Some(Ending::Recovered));
         self.episodes.splice(..0, stored.episodes);

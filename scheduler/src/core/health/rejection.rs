@@ -4,7 +4,7 @@ use cache::NodeState;
 use model::{Concern, Failure, Pod, Pressure, Resources, Text};
 
 const PREFIX: &str = "Pod was rejected: ";
-/// Before Kubernetes 1.26.
+/// How a rejection's message began before Kubernetes 1.26.
 const OLD_PREFIX: &str = "Pod ";
 const LONGEST_EVIDENCE: usize = 200;
 const LONGEST_CAUSE: usize = 80;
@@ -25,7 +25,7 @@ const POD_FAULTS: [&str; 11] = [
     "SysctlForbidden",
     "TopologyAffinityError",
 ];
-/// Ends of pods that were admitted, perhaps unseen, whose messages may start like an old rejection.
+/// Failure reasons of pods that were admitted, perhaps unseen, whose messages may start like an old rejection's.
 const NOT_REJECTIONS: [&str; 5] =
     ["DeadlineExceeded", "NodeLost", "Preempting", "Shutdown", "Terminated"];
 
@@ -58,7 +58,7 @@ impl Fault {
     }
 }
 
-/// `None` if the pod failed in some other way. The node must still count the pod.
+/// Classifies a rejection. `None` if the pod failed in some other way. The node's state must still count the pod.
 pub fn classify(failure: &Failure, pod: &Pod, state: &NodeState) -> Option<Rejection> {
     let reason = failure.reason.as_str();
     let words =
@@ -137,7 +137,8 @@ fn shares_a_port(pod: &Pod, state: &NodeState) -> bool {
     others.flat_map(|other| &other.shape.host_ports).any(|port| pod.shape.host_ports.contains(port))
 }
 
-/// The devices that the message names, else all that the pod wants, else everything.
+/// The pods that an unknown fault concerns: those that request the devices which the message names, or else any device
+/// of this pod's, or else all pods.
 fn devices(pod: &Pod, words: &str) -> Concern {
     let names = pod.shape.requests.iter().map(|(name, _)| name.clone());
     let wanted: Vec<Text> = names.filter(|name| Resources::is_extended(name)).collect();

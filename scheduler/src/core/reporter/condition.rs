@@ -3,15 +3,15 @@
 use cache::Cache;
 use model::{Condition, Pod, Reason, Text};
 
-/// An event's note may have no more bytes, and the condition says the same.
+/// The most bytes that an event's note may have. The condition has the same message, and so the same limit.
 const LONGEST_MESSAGE: usize = 1024;
 
 pub fn of(reason: &Reason) -> Condition {
     Condition { reason: reason.code().into(), message: within_limit(reason.to_string()).into() }
 }
 
-/// Autoscalers keep a nominated node, and add none for its pod. So a pod that merely waits behind pods which
-/// happen to be leaving, and which kube-scheduler would not have preempted for it, names none.
+/// The `nominatedNodeName` to write. Autoscalers keep a nominated node, and add none for its pod. So a pod gets none if
+/// it only waits for pods that happen to be terminating, which kube-scheduler would not have preempted for it.
 pub fn nomination(cache: &Cache, pod: &Pod, reason: &Reason) -> Option<Text> {
     if reason.is_preparation() {
         return cache.pod(&pod.uid)?.1.node().cloned();
@@ -39,7 +39,7 @@ pub fn within_limit(mut message: String) -> String {
 /// time, and each change would be a write for each waiting pod.
 pub fn same_cause(a: &Condition, b: &Condition) -> bool {
     fn words(condition: &Condition) -> impl Iterator<Item = &str> {
-        // A number, or a quantity. A time has colons, and is news.
+        // A count is a number or a quantity. A time has colons, so a new time does count as a change.
         let is_count = |word: &str| {
             let number = word.trim_end_matches(['m', 'K', 'M', 'G', 'T', 'i']);
             !number.is_empty()

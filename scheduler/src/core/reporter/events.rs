@@ -38,9 +38,9 @@ struct Log {
 pub struct Events {
     queue: VecDeque<Event>,
     logs: LruCache<Uid, Log>,
-    /// Names are made from times, so no two are the same.
+    /// The time given to the latest event. It always increases, because events are named after their times.
     latest: Timestamp,
-    /// How many were dropped since this was last reset.
+    /// How many events were dropped since this was last reset.
     pub dropped: u64,
 }
 
@@ -116,7 +116,7 @@ impl Events {
     }
 }
 
-/// Counts, and quoted words with their UIDs and times, do not make a new event.
+/// Whether a notice repeats an earlier one. New counts, or quoted errors with new UIDs and times, make no new event.
 fn repeats(old: &Notice, new: &Notice) -> bool {
     let says_the_same = match (old, new) {
         (

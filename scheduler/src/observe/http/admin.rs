@@ -14,13 +14,13 @@ use tokio::net::TcpListener;
 use crate::core::health::History;
 use crate::observe::metrics::Metrics;
 
-/// Several heartbeats, and far longer than a round.
+/// How long the loop may be silent before liveness fails: several heartbeats, and far longer than a round.
 const STUCK_AFTER: Duration = Duration::from_secs(120);
 
 pub struct Probes {
     ready: AtomicBool,
     started: Instant,
-    /// In milliseconds since then.
+    /// The time of the loop's last heartbeat, in milliseconds since `started`.
     last_beat: AtomicU64,
 }
 

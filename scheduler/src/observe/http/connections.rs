@@ -1,4 +1,4 @@
-//! Serves routes on a listener, so that clients which say nothing can use up neither its files nor its memory.
+//! Serves routes on a listener, with limits so that idle clients can use up neither file descriptors nor memory.
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
@@ -12,7 +12,7 @@ use hyper_util::service::TowerToHyperService;
 use tokio::net::TcpListener;
 use tokio::task::JoinHandle;
 
-/// For a request's headers, also between the requests of one connection.
+/// How long a client may take to send a request's headers, which also limits the idle time between requests.
 const SILENCE: Duration = Duration::from_secs(10);
 /// Beyond this the oldest connection is closed, so that a new probe is always answered.
 const MOST_CONNECTIONS: usize = 128;

@@ -18,7 +18,7 @@ use crate::observe::view::queues::is_within;
 
 const DEFAULT_PAGE: usize = 100;
 const LARGEST_PAGE: usize = 500;
-/// The loop wakes every ten seconds even with nothing to do.
+/// After this much silence the loop counts as stuck. It wakes every ten seconds even with nothing to do.
 const FROZEN_AFTER: Duration = Duration::from_secs(25);
 
 #[derive(Clone)]
@@ -37,7 +37,7 @@ impl Site {
         Self { views, history, journal, ledgers: watch::Sender::default().subscribe(), probes }
     }
 
-    /// Why a view is not that of a live leader.
+    /// The warning to show if the view is not that of a live leader.
     pub fn caveat(&self, view: &View, now: Instant) -> Option<String> {
         let silence = self.probes.as_ref().map(|probes| probes.silence(now));
         let frozen = silence.filter(|&silence| silence > FROZEN_AFTER).map(|silence| {
@@ -47,7 +47,7 @@ impl Site {
         frozen.or_else(|| view.caveat.clone())
     }
 
-    /// By the window's `since` and `queue`.
+    /// The usage report for the window's `since` and `queue`.
     pub fn usage(&self, window: &Window, by: &[By]) -> Result<Report, &'static str> {
         let since = usage::since(window.since.as_deref().unwrap_or("7d"), self.view().now())?;
         let ledger = self.ledgers.borrow().clone();
@@ -72,7 +72,7 @@ pub struct Window {
     pub by: Option<By>,
     pub offset: usize,
     pub limit: Option<usize>,
-    /// No address leads to the rest.
+    /// Whether the list is cut off at the limit, with no links to further pages.
     #[serde(skip)]
     pub is_fixed: bool,
 }
@@ -82,7 +82,7 @@ impl Window {
         Self { limit: Some(limit), is_fixed: true, ..Self::default() }
     }
 
-    /// With the same search, for a table beside the one that this window pages through.
+    /// A fixed window with the same search, for a secondary table beside the one that this window pages through.
     pub fn beside(&self, limit: usize) -> Self {
         Self { q: self.q.clone(), ..Self::fixed(limit) }
     }
@@ -109,7 +109,7 @@ impl Window {
         self.limit.unwrap_or(DEFAULT_PAGE).min(LARGEST_PAGE)
     }
 
-    /// Those in the window, and how many there are in all.
+    /// The items within the window's offset and limit, and how many there are in all.
     pub fn cut<T>(&self, items: impl Iterator<Item = T>) -> (Vec<T>, usize) {
         let (mut kept, mut total) = (Vec::new(), 0);
         for item in items {

@@ -19,8 +19,8 @@ const USUAL_ADDRESS: &str = "127.0.0.1:9348";
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; \
                       form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
 
-/// Without an address it takes the usual one, or else a free port. Returns where it listens, and
-/// where it says why it has stopped.
+/// Starts the server on `address`, or else on the usual one or a free port. Returns where it listens, and a channel
+/// that says why it has stopped.
 pub fn serve(
     address: Option<SocketAddr>,
     site: Site,
@@ -73,7 +73,8 @@ async fn guard(mut response: Response) -> Response {
     response
 }
 
-/// A web page can point its own name at loopback, but cannot hide that name.
+/// Refuses other hosts than loopback, against DNS rebinding: a site can point its name at loopback, but the `Host`
+/// header still has that name.
 async fn local_only(request: Request, next: Next) -> Response {
     let host =
         request.headers().get(HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());

@@ -22,17 +22,17 @@ pub struct GangRow {
     pub reason: Option<Reason>,
     #[serde(skip)]
     pub key: GangKey,
-    /// With its priority, this gives the gang its place in line.
+    /// The oldest member, whose age and the gang's priority give the gang its place in the job order.
     #[serde(skip)]
     pub oldest: Arc<Pod>,
     #[serde(skip)]
     pub priority: i32,
-    /// Those of its placed members, in no order.
+    /// The nodes of the placed members, in no particular order.
     #[serde(skip)]
     pub nodes: Vec<Text>,
 }
 
-/// A gang's row with what the forecasts say by now.
+/// A gang's row with its current start forecast.
 #[derive(Serialize)]
 pub struct ForecastGangRow<'a> {
     #[serde(flatten)]
@@ -106,7 +106,7 @@ pub(super) fn holds(cache: &Cache) -> Vec<HoldRow> {
     rows.collect()
 }
 
-/// Those in trouble first.
+/// The rows of weir's gangs: the incomplete ones first, then the waiting ones, then those that have started.
 pub(super) fn rows(cache: &Cache) -> Vec<GangRow> {
     let live = cache.gangs().keys().map(|key| cache.gangs().get(key)).filter(|gang| gang.is_own());
     let rows = live.filter_map(|gang| {

@@ -14,7 +14,7 @@ use crate::observe::search::{Search, is_kind};
 pub const SUSPENDED: &str = "It has no pods while its spec.suspend is true. Its owner may have set that, or a queueing system such as Kueue.";
 const NO_PODS: &str = "Room is held for pods that its operator has yet to create.";
 
-/// A Job whose pods will be weir's.
+/// A suspended Job whose pods will be weir's.
 pub(super) struct Suspended {
     key: WorkloadKey,
     pods: u32,
@@ -25,9 +25,9 @@ pub struct Job {
     pub key: WorkloadKey,
     pub members: Vec<Member>,
     pub queue: Option<Text>,
-    /// Its place among the jobs that wait in its queue, and how many those are.
+    /// The job's position among those that wait in its queue, and how many those are.
     pub place: Option<(usize, usize)>,
-    /// Of its suspended Jobs: when they were created, and how many pods they will have.
+    /// Set if the workload has suspended Jobs: when one was created, and how many pods they will have together.
     suspension: Option<(i64, usize)>,
 }
 
@@ -38,7 +38,7 @@ pub struct Member {
 
 pub enum Place {
     Node(Text),
-    /// In this one of the view's waiting sets.
+    /// The pod waits, in the view's waiting set with this index.
     Waiting(usize),
 }
 
@@ -53,7 +53,7 @@ pub struct JobRow {
     pub priority: Option<i32>,
     pub pods: usize,
     pub placed: usize,
-    /// Of all its pods together.
+    /// The requests of all the job's pods together.
     pub requests: Resources,
     pub place: Option<usize>,
     pub line_length: Option<usize>,
@@ -80,7 +80,7 @@ impl Member {
 }
 
 impl Job {
-    /// In the order in which jobs are listed.
+    /// The states of a job, in the order in which jobs are listed.
     pub const STATES: [&str; 6] =
         ["waiting", "partial", "suspended", "starting", "running", "ending"];
 
@@ -103,7 +103,7 @@ impl Job {
             || self.members.iter().any(|one| search.finds(&["pod"], namespace, &one.pod.name))
     }
 
-    /// Whether one of its pods, their gang or their controller has some kind and name.
+    /// Whether one of the job's pods, or a pod's gang or controller, has this kind and name.
     fn includes(&self, kind: &str, name: &str) -> bool {
         self.members.iter().any(|Member { pod, .. }| {
             let gang = pod.gang_key().map(|key| (WorkloadKey::GANG, &key.group.name));
@@ -126,7 +126,7 @@ impl JobRow {
 }
 
 impl View {
-    /// Those that wait come first, each queue's in the order of its line.
+    /// All jobs. Those that wait for room come first, by queue and in the order in which they are served.
     pub fn jobs(&self) -> &[Job] {
         self.jobs.get_or_init(|| self.gather())
     }
@@ -192,7 +192,7 @@ impl View {
         }
     }
 
-    /// The pod that speaks for a job: one that cannot be placed at all, else the oldest that waits, else one
+    /// The pod whose reason is shown for a job: one that cannot be placed at all, else the oldest that waits, else one
     /// whose bind is stuck.
     fn blocker<'a>(&'a self, job: &'a Job) -> Option<(&'a Arc<Pod>, Option<&'a Reason>)> {
         let waiting = job.members.iter().filter_map(|Member { pod, place }| match place {

@@ -8,7 +8,7 @@ use model::{GangTrouble, Pod, Reason, Text, Uid};
 
 use super::View;
 
-/// Lower goes first. The members of a gang have the same.
+/// A pod's sort key in its queue: lower goes first. The members of a gang share their priority and age.
 type Rank<'a> = (Reverse<i32>, bool, (i64, &'a Text, &'a Text, &'a Uid));
 
 pub struct InLine<'a> {

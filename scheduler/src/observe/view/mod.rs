@@ -28,23 +28,23 @@ use super::forecasts::{ForecastRow, Forecasts};
 use crate::core::Core;
 
 const MOST_SAMPLES: usize = 720;
-/// Of the devices that get a tile, a line or a column.
+/// The most kinds of device that get a tile, a line or a column.
 const MOST_DEVICES: usize = 2;
 
 #[derive(Default)]
 pub struct View {
-    /// Why it is not that of a live leader.
+    /// The warning to show if this is not the view of a live leader.
     pub caveat: Option<String>,
-    /// It knows nothing of the cluster.
+    /// Whether the view knows nothing of the cluster, as on a standby.
     pub is_blank: bool,
-    /// That of a simulation or a file.
+    /// The time of a simulation or a snapshot. `None` for a live view, which follows the clock.
     pub fixed_time: Option<i64>,
     /// When a simulation began.
     pub origin: Option<i64>,
     pub policy: Policy,
     pub capacity: Resources,
     pub samples: VecDeque<Arc<Sample>>,
-    /// By name.
+    /// The nodes, sorted by name.
     pub nodes: Vec<NodeRow>,
     pub placed: Vec<Placed>,
     pub waiting: Vec<Waiting>,
@@ -71,12 +71,12 @@ pub struct Placed {
 }
 
 impl View {
-    /// The planner must be up to date with the cache.
+    /// The view of a cache. The planner must be up to date with it.
     pub fn new(cache: &Cache, policy: &Policy, planner: &Planner, time: i64) -> Self {
         Self::with_queues(cache, policy, planner, &planner.queue_statuses(cache), time)
     }
 
-    /// After a step, and after the core has measured its queues.
+    /// The view of a core, which must have taken a step and measured its queues.
     pub fn of_core(core: &Core, time: i64) -> Self {
         let (cache, policy) = (core.cache(), core.policy());
         let Some(planner) = core.planner() else { return Self::of_standby() };
@@ -130,7 +130,7 @@ impl View {
         }
     }
 
-    /// With the samples of an earlier view before its own, so many seconds apart.
+    /// Puts the samples of an earlier view before this one's, keeping them `sample_gap` seconds apart.
     pub fn after(mut self, last: &Self, sample_gap: i64) -> Self {
         let mut samples = last.samples.clone();
         // The newest sample is always the present, and stays once it is far enough from the one before.
@@ -144,7 +144,7 @@ impl View {
         Self { samples, ..self }
     }
 
-    /// A live view at rest is not renewed, and stays true.
+    /// The time to show. A live view follows the clock, since it is not renewed while nothing changes.
     pub fn now(&self) -> i64 {
         self.fixed_time.unwrap_or_else(|| jiff::Timestamp::now().as_second())
     }
@@ -164,8 +164,8 @@ impl View {
     }
 }
 
-/// The amount that says most about some room: that of the first of a view's [resources](View::resources)
-/// that it has any of. Without those, a device goes before cpu.
+/// The one amount that best describes a size, such as `8 nvidia.com/gpu`. Devices go before cpu and memory, and among
+/// them the view's [resources](View::resources) go first.
 pub fn size(resources: &[&Text], amounts: &Resources) -> String {
     let own = || amounts.iter().map(|(name, _)| name);
     let (known, devices) =

@@ -17,16 +17,16 @@ pub struct NodeRow {
     pub state: &'static str,
     pub allocatable: Resources,
     pub used: Resources,
-    /// The part of its free room that is kept for the jobs that hold the node.
+    /// The part of the node's free room that is kept for the jobs that hold it.
     pub held: Resources,
     pub held_for: Vec<WorkloadKey>,
-    /// What keeps pods off it.
+    /// What keeps pods off the node.
     pub restrictions: Vec<String>,
     #[serde(skip)]
     pub labels: Labels,
 }
 
-/// A node's row with what follows from it.
+/// A node's row with its free room, as JSON shows it.
 #[derive(Serialize)]
 pub struct FullNodeRow<'a> {
     #[serde(flatten)]
@@ -35,7 +35,7 @@ pub struct FullNodeRow<'a> {
 }
 
 impl NodeRow {
-    /// What no pod uses. Some of it may be held.
+    /// The room that no pod uses. Some of it may be held.
     pub fn free(&self) -> Resources {
         self.allocatable.minus(&self.used)
     }
@@ -50,7 +50,7 @@ impl View {
         Some(&self.nodes[self.nodes.binary_search_by(|node| node.name.as_str().cmp(name)).ok()?])
     }
 
-    /// As people sort them, with `gpu-2` before `gpu-10`.
+    /// The nodes in natural order, with `gpu-2` before `gpu-10`.
     pub fn sorted_nodes(&self) -> Vec<&NodeRow> {
         let mut nodes = Vec::from_iter(&self.nodes);
         nodes.sort_by(|a, b| alphanumeric_sort::compare_str(&a.name, &b.name));
@@ -66,7 +66,7 @@ pub fn in_order<'a>(nodes: impl Iterator<Item = &'a Text>) -> Vec<Text> {
     nodes
 }
 
-/// `holds` are the rows of the cache's holds.
+/// The row of each node. `holds` must be the rows of the cache's holds, in the same order.
 pub(super) fn rows(cache: &Cache, holds: &[HoldRow]) -> Vec<NodeRow> {
     let mut held = BTreeMap::<&Text, (Usage, Vec<WorkloadKey>)>::new();
     for (hold, row) in cache.holds().iter().zip(holds) {
@@ -94,7 +94,7 @@ pub(super) fn rows(cache: &Cache, holds: &[HoldRow]) -> Vec<NodeRow> {
     rows.collect()
 }
 
-/// Each can follow "It is".
+/// What keeps pods off a node, as phrases that can follow "It is".
 fn restrictions(node: &Node, state: &NodeState) -> Vec<String> {
     let exclusions = state.backoff.exclusions.iter().map(|exclusion| {
         format!("avoided for {}, after rejections with {}", exclusion.concern, exclusion.cause)

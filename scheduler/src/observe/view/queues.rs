@@ -32,7 +32,7 @@ pub struct QuotaRow {
 }
 
 impl View {
-    /// Each queue before those below it.
+    /// The queues in tree order, each before those below it.
     pub fn queue_tree(&self) -> Vec<&QueueRow> {
         let mut queues = Vec::from_iter(&self.queues);
         queues.sort_by(|a, b| a.path.split('/').cmp(b.path.split('/')));
@@ -61,7 +61,7 @@ impl QueueRow {
         }
     }
 
-    /// How many queues are above it, and its own name.
+    /// The queue's depth in the tree, and its own name.
     pub fn place(&self) -> (usize, &str) {
         (self.path.matches('/').count(), self.path.rsplit('/').next().unwrap_or_default())
     }

@@ -11,9 +11,9 @@ use crate::observe::search::Search;
 
 /// Pods that no rule can tell apart, the oldest first.
 pub struct Waiting {
-    /// `None` until it has been worked out.
+    /// Why the pods wait. `None` until that has been worked out.
     pub reason: Option<Reason>,
-    /// `None` if they name a queue that they cannot use.
+    /// The path of the pods' queue. `None` if they name a queue that they cannot use.
     pub queue: Option<Text>,
     pub pods: Vec<Arc<Pod>>,
 }
@@ -23,7 +23,7 @@ pub struct CauseRow {
     pub cause: Text,
     pub reason: &'static str,
     pub pods: usize,
-    /// What most of those pods say.
+    /// The message of the largest set of pods with this cause.
     pub message: String,
 }
 
@@ -39,7 +39,7 @@ pub struct PodRow {
 }
 
 impl View {
-    /// Of the pods that a search finds. Those with most pods come first.
+    /// The causes for which the pods that a search finds wait. The cause with most pods comes first.
     pub fn causes(&self, search: &Search) -> Vec<CauseRow> {
         let mut causes = BTreeMap::<_, (usize, usize, &Reason)>::new();
         for (reason, pods) in self.explained() {
@@ -90,7 +90,7 @@ impl View {
         }
     }
 
-    /// Why one of some waiting pods waits.
+    /// Why a pod of a waiting set waits: its own reason, or else the set's.
     pub fn reason<'a>(&'a self, set: &'a Waiting, pod: &Pod) -> Option<&'a Reason> {
         self.pod_reasons.get(&pod.uid).or(set.reason.as_ref())
     }
@@ -100,7 +100,7 @@ impl View {
     }
 }
 
-/// By its own name, or by that of its job.
+/// Whether a search matches a pod, by its own name or by that of its job.
 fn finds(search: &Search, pod: &Pod) -> bool {
     search.is_empty() || search.finds(&["pod"], &pod.namespace, &pod.name) || {
         let job = WorkloadKey::of(pod);
@@ -108,7 +108,7 @@ fn finds(search: &Search, pod: &Pod) -> bool {
     }
 }
 
-/// With the resource that most nodes lack.
+/// The name that a reason is grouped under: its causes, with the resource that most nodes lack.
 fn cause_of(reason: &Reason) -> Text {
     let nodes = |name: &&str| {
         reason.nodes_by_cause().and_then(|nodes| nodes.get(&Cause::Insufficient((*name).into())))

@@ -9,7 +9,7 @@ use super::queues::{QueueRow, is_within};
 use crate::text::counted;
 
 impl View {
-    /// Each is a sentence. A cluster without nodes gives nothing to compare with.
+    /// The warnings, a sentence each. There are none for a cluster without nodes, which gives nothing to compare with.
     pub fn warnings(&self) -> Vec<String> {
         if self.nodes.is_empty() {
             return Vec::new();
@@ -91,7 +91,7 @@ impl View {
         warnings.collect()
     }
 
-    /// A guarantee goes before any priority, so it lets batch work evict the services of other queues.
+    /// Warns of services that batch work in another queue could evict, since a guarantee goes before any priority.
     fn exposed_services(&self) -> Vec<String> {
         if !self.policy.preemption.enabled || !self.policy.has_guarantees() {
             return Vec::new();
@@ -103,7 +103,7 @@ impl View {
             let priority = lowest.entry(queue).or_insert(0);
             *priority = pod.priority.min(*priority);
         }
-        // Each with the lowest priority that its work has, or gets by default.
+        // The queues that have a guarantee, each with the lowest priority that its work has, or gets by default.
         let guaranteed =
             self.queues.iter().filter(|queue| queue.quotas.iter().any(|one| one.guarantee > 0));
         let guaranteed = Vec::from_iter(guaranteed.map(|queue| {

@@ -73,7 +73,7 @@ enum Format {
 /// What is to be listed.
 struct Query<'a> {
     args: &'a Args,
-    /// `None` for all.
+    /// The namespace to list. `None` for all.
     namespace: Option<Text>,
 }
 
@@ -111,7 +111,7 @@ pub fn run(args: Args) -> Result<()> {
     Ok(())
 }
 
-/// A reader that has had enough is no error.
+/// Whether the reader of standard output has closed the pipe, which is no error.
 fn is_closed(written: io::Result<()>) -> Result<bool> {
     let is_closed = written.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::BrokenPipe);
     super::print(|_| written).map(|()| is_closed)
@@ -132,8 +132,8 @@ impl Query<'_> {
         view
     }
 
-    /// One round finds the holds and the reasons as the running weir does. As in `weir explain`, the pods that it
-    /// would place count as starting, and not yet against their nodes and queues.
+    /// Plans one round, to find the holds and the reasons as the running weir does. As in `weir explain`, the pods that
+    /// the round would place count as starting, and not yet against their nodes and queues.
     fn planned(&self, mut cache: Cache, policy: &Policy, time: i64) -> View {
         let plan = match self.args.kind {
             Kind::Jobs => planner::plan(&cache, policy, time),
@@ -168,7 +168,7 @@ impl Query<'_> {
 struct Printer<'a> {
     args: &'a Args,
     columns: Columns,
-    /// Of a watch, by id.
+    /// The rows that a watch has last seen, by id.
     shown: BTreeMap<String, Row>,
 }
 
@@ -186,7 +186,7 @@ impl Printer<'_> {
         self.write_table(out, Some(header).filter(|_| !rows.is_empty()), rows.iter())
     }
 
-    /// The rows that are new or have changed, and once more those that are gone. JSON has one on each line.
+    /// Writes the rows that are new, changed or gone since the last call. In JSON, each row takes one line.
     fn write_changes(
         &mut self,
         out: &mut dyn Write,

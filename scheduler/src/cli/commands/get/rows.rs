@@ -15,14 +15,14 @@ const NONE: &str = "-";
 const MOST_NODES_NAMED: usize = 2;
 
 pub struct Row {
-    /// It tells the rows of a list apart.
+    /// The key that tells the rows of a list apart.
     pub id: String,
-    /// What a user may call it.
+    /// The names by which a user may ask for this row.
     pub names: Vec<String>,
-    /// A watch shows the row again when this changes. The passing of time does not change it.
+    /// A summary of the row without its times. A watch shows the row again when this changes.
     pub gist: String,
     pub cells: Vec<String>,
-    /// How many of the first cells name it.
+    /// How many of the first cells hold the row's namespace and name.
     naming_cells: usize,
     pub json: Value,
 }
@@ -104,7 +104,7 @@ impl Query<'_> {
         }
     }
 
-    /// `identify` gives an item's id, names and gist.
+    /// Builds the header and the rows that were asked for. `identify` gives an item's id, names and gist.
     fn list<T>(
         &self,
         mut columns: Vec<Column<'_, T>>,
@@ -219,7 +219,7 @@ fn queue_columns(view: &View) -> Vec<Column<'_, &QueueRow>> {
     ]
 }
 
-/// As `weir explain` takes it.
+/// A job's name as `kind/name`, the form that `weir explain` takes.
 fn title(job: &WorkloadKey) -> String {
     format!("{}/{}", job.kind.to_lowercase(), job.name)
 }

@@ -13,14 +13,14 @@ use crate::cli::commands::note;
 use crate::cli::commands::source::{Session, World};
 use crate::observe::view::View;
 
-/// Between views: at least this long, and [`PAUSE_PER_VIEW`] times as long as the last one took.
+/// The shortest pause between views. It is also at least [`PAUSE_PER_VIEW`] times as long as the last view took.
 const PAUSE: Duration = Duration::from_secs(2);
 const PAUSE_PER_VIEW: u32 = 2;
 
 pub struct Views<'a> {
     query: &'a Query<'a>,
     session: &'a Session,
-    /// `None` for a user who may read one namespace only, which is listed again each time.
+    /// The watches and their cache. `None` for a user who may read only one namespace, which is listed again each time.
     cluster: Option<(Informers, Cache)>,
     pause: Duration,
     /// What could not be read for the last view.

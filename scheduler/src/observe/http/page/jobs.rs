@@ -26,7 +26,7 @@ pub fn list(page @ Page { window, .. }: &Page<'_>) -> Markup {
     html! { (choices("States", window, states)) (rows(page)) }
 }
 
-/// The jobs that the page's window has.
+/// The table of the jobs that pass the page's filters.
 pub fn rows(Page { view, window, .. }: &Page<'_>) -> Markup {
     let resources = view.resources();
     let row = |job| {

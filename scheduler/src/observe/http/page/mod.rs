@@ -1,5 +1,5 @@
-//! The page. It is made on the server, whose templates keep all text as text. Its script only
-//! fetches the same address again and again.
+//! The web page. It is rendered on the server, whose templates escape all text. Its script only fetches the same
+//! address again and again.
 
 mod history;
 mod jobs;
@@ -47,7 +47,7 @@ struct Content {
 type Section = fn(&Page<'_>) -> Markup;
 type Parameters = Result<Query<Window>, QueryRejection>;
 
-/// Address and title.
+/// The sections of the page, each with its path, its title and the function that renders it.
 const SECTIONS: [(&str, &str, Section); 9] = [
     ("/", "Overview", overview::show),
     ("/jobs", "Jobs", jobs::list),
@@ -112,7 +112,7 @@ fn respond(
     let Content { title, body } = content(&page);
     let (status, body) = match (problem, body) {
         (Some(problem), _) => (StatusCode::BAD_REQUEST, html! { p.empty { (problem) } }),
-        // What a standby would list is empty, and that would read as news of the cluster.
+        // A standby shows no lists, since its empty ones would suggest an empty cluster.
         _ if view.is_blank && !section.is_empty() => (StatusCode::OK, html! {}),
         (None, Err(words)) => (StatusCode::NOT_FOUND, html! { p.empty { (words) } }),
         (None, Ok(body)) => (StatusCode::OK, body),

@@ -7,7 +7,7 @@ use crate::observe::http::site::Window;
 use crate::observe::view::View;
 use crate::text::duration;
 
-/// Of a table that is not the one that the page's address pages through.
+/// The most rows of a secondary table, which has no paging.
 pub const MOST_ROWS_BESIDE: usize = 50;
 
 /// A table of the rows in a window, or `empty` if there are none at all. Each cell knows its heading, which a
@@ -45,7 +45,7 @@ pub fn table<T>(
     }
 }
 
-/// The filters of a window, ending where another parameter can follow.
+/// A window's filters as a query string, which ends in `?` or `&` so that another parameter can follow.
 pub fn query(window: &Window) -> String {
     let filters = [
         ("q", &*window.q),
@@ -89,7 +89,7 @@ pub fn job_link(job: &WorkloadKey) -> Markup {
     link_to_job(job, &job.name)
 }
 
-/// Under the name of one of its pods, or of its gang.
+/// A link to a job that shows another name, such as that of one of its pods or of its gang.
 pub fn link_to_job(job: &WorkloadKey, name: &str) -> Markup {
     html! { a.name href=(job_address(job)) { span.faint { (job.namespace) "/" } (name) } }
 }
@@ -127,7 +127,7 @@ pub fn badge(state: &str) -> Markup {
     html! { span.badge.(state) { (state) } }
 }
 
-/// From 0 to 1, with a mark at what it should be.
+/// A bar that is filled to `part`, from 0 to 1, with an optional mark at its target.
 pub fn bar(part: f64, mark: Option<f64>) -> Markup {
     let at = |part: f64| format!("{:.1}", part.clamp(0.0, 1.0) * 100.0);
     html! {
@@ -146,7 +146,7 @@ pub fn facts<'a>(all: impl IntoIterator<Item = (&'a str, Markup)>) -> Markup {
     } } }
 }
 
-/// A simulation has no dates, only the time since it began.
+/// Formats a time. A simulation has no dates, so there it is the time since the start.
 pub fn clock(view: &View, seconds: i64, format: &str) -> String {
     let date = || Some(jiff::Timestamp::from_second(seconds).ok()?.strftime(format).to_string());
     let elapsed =
@@ -154,7 +154,7 @@ pub fn clock(view: &View, seconds: i64, format: &str) -> String {
     elapsed.or_else(date).unwrap_or_default()
 }
 
-/// Every time in a table or a sentence: how far it is from now, with the date for whoever points at it.
+/// A time as tables and sentences show it: relative to now, with the date as a tooltip.
 pub fn moment(view: &View, seconds: i64) -> Markup {
     let ahead = seconds.saturating_sub(view.now());
     html! { time title=(clock(view, seconds, "%F %T UTC")) {

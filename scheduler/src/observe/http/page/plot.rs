@@ -4,11 +4,11 @@ use maud::{Markup, html};
 
 const WIDTH: f64 = 560.0;
 const HEIGHT: f64 = 216.0;
-/// For the labels of the axes.
+/// The margins in pixels. The left and the bottom one hold the labels of the axes.
 const LEFT: f64 = 62.0;
 const BOTTOM: f64 = 38.0;
 const MARGIN: f64 = 10.0;
-/// As many as the style sheet has.
+/// How many line colours the style sheet has.
 pub const COLOURS: usize = 6;
 
 pub struct Plot<'a> {
@@ -18,7 +18,7 @@ pub struct Plot<'a> {
     /// Each a name, and points in the order of x. A value holds until the next.
     pub lines: Vec<(String, Vec<(f64, f64)>)>,
     pub x_label: &'a dyn Fn(f64) -> String,
-    /// The values are parts of a whole.
+    /// Whether the values are fractions from 0 to 1, to be shown as percentages.
     pub is_percent: bool,
 }
 
@@ -71,7 +71,7 @@ impl Plot<'_> {
     }
 }
 
-/// To a number whose quarters are round.
+/// Rounds the top of an axis up to a number whose quarters are round.
 fn round_up(value: f64) -> f64 {
     let unit = 10_f64.powf((value / 4.0).log10().floor());
     [1.0, 2.0, 3.0, 5.0, 10.0]

@@ -17,7 +17,7 @@ pub fn list(page @ Page { view, .. }: &Page<'_>) -> Markup {
     }
 }
 
-/// The queues that the page's window has.
+/// The table of the queues that match the page's search.
 pub fn rows(Page { view, window, .. }: &Page<'_>) -> Markup {
     let row = |queue: &QueueRow| {
         let name = html! { span { (queue_link(Some(&queue.path))) @if queue.paused { " " (badge("paused")) } } };

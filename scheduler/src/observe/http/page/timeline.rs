@@ -12,7 +12,7 @@ use crate::observe::view::View;
 use crate::observe::view::nodes::NodeRow;
 use crate::text::{counted, duration};
 
-/// The shortest time that a lane shows, and the longest that a reservation makes it.
+/// The shortest span of the timeline, in seconds. Reservations extend it by at most `RESERVATIONS_AHEAD`.
 const LEAST_SPAN: i64 = 600;
 const RESERVATIONS_AHEAD: i64 = 7 * 86_400;
 const WIDTH: f64 = 400.0;
@@ -20,15 +20,15 @@ const WIDTH: f64 = 400.0;
 /// What is known of one node's future.
 struct Lane<'a> {
     node: &'a NodeRow,
-    /// Its pods, by when they are likely to end. Those that run for good come last, with `i64::MAX`.
+    /// The node's pods, by when they are likely to end. Those without an end come last, under `i64::MAX`.
     ends: BTreeMap<i64, Vec<&'a Pod>>,
-    /// The jobs that hold it, each with its estimated start.
+    /// The jobs that hold the node, each with its estimated start.
     starts: Vec<(&'a WorkloadKey, Option<i64>)>,
     reservations: Vec<&'a NodeReservation>,
 }
 
 impl Lane<'_> {
-    /// When all its pods that end are likely to have.
+    /// When the last of the node's pods that have an end is likely to end.
     fn drained(&self) -> Option<i64> {
         self.ends.range(..i64::MAX).next_back().map(|(&end, _)| end)
     }
@@ -102,7 +102,7 @@ fn lanes(view: &View) -> Vec<Lane<'_>> {
     lanes.collect()
 }
 
-/// The height of the blue steps is the part of the node's pods that still run.
+/// Draws one node's timeline. The height of the blue steps is the fraction of the node's pods that still run.
 fn draw(lane: &Lane<'_>, now: i64, span: i64) -> Markup {
     let x = |time: i64| (time.saturating_sub(now) as f64 / span as f64).clamp(0.0, 1.0) * WIDTH;
     let block = |class: &str, (from, to): (i64, i64), (top, height): (f64, f64), title: String| {

@@ -68,7 +68,7 @@ fn name(row: &Row, by: By) -> &str {
     Some(row.names[by.name()].as_str()).filter(|name| !name.is_empty()).unwrap_or("(not split)")
 }
 
-/// A line for each of the largest rows.
+/// Plots a resource's daily hours, with a line for each of the largest rows.
 fn by_day(totals: &Report, daily: &Report, by: By, resource: &str) -> Markup {
     let last = Ledger::day_of(totals.until);
     let days = usage::day_of(totals.since).max(last - 7 * Ledger::WEEKS)..=last;
