@@ -40,9 +40,7 @@ pub use affinity::{AffinityCounts, Subject, SubjectId};
 pub use attempts::Returning;
 pub use backlog::{Backlog, PodSet, PodSetKey};
 pub use delta::Delta;
-pub use devices::{
-    Claims as DeviceClaims, DeviceKind, DeviceNeed, Devices, Inventory, PoolDevice, Stock,
-};
+pub use devices::{Claims as DeviceClaims, DeviceNeed, Devices, Inventory, PoolDevice, Stock};
 pub use gangs::{Gang, Gangs, MissingMembers, Supposed};
 use index_vec::IndexSlice;
 use model::{

@@ -12,10 +12,11 @@
 //! 4. `reasons` says why pods wait, for the jobs that the round was asked to explain.
 //!
 //! `inspect` and `queue_status` answer questions. Each module imports only those before it in this order:
-//! `rules`, `index`, `state`, `job`, `placement`, `order`, `round`, `reasons`, `actions`, `look_ahead`,
+//! `budget`, `rules`, `index`, `state`, `job`, `placement`, `order`, `round`, `reasons`, `actions`, `look_ahead`,
 //! `planner`, `inspect`.
 
 mod actions;
+mod budget;
 mod collections;
 mod index;
 mod inspect;
@@ -37,4 +38,4 @@ pub use inspect::drawing::{Drawing, draw};
 pub use inspect::explain::{Diagnosis, diagnose, restrictions};
 pub use inspect::forecast::{forecast, likely_ends};
 pub use planner::{Planner, plan};
-pub use rules::recheck::{are_still_offered, clashes, depends_on_domains, still_fits};
+pub use rules::recheck::{are_still_offered, clashes, still_fits};

@@ -227,7 +227,9 @@ impl Planner {
     ) -> Plan {
         self.index.jobs.activate_due(now);
         self.index.write_off_stuck_pods(cache, &self.policy, now);
-        self.index.running.renew_estimates(cache, &self.policy, &self.index.queues, now);
+        if !self.index.jobs.all.is_empty() {
+            self.index.running.renew_estimates(cache, &self.index.queues, now);
+        }
         if self.expires.is_some_and(|time| time <= now) {
             self.index.jobs.activate_classes(|_| true);
         }

@@ -18,6 +18,10 @@ use std::process::ExitCode;
 use clap::{CommandFactory, FromArgMatches, Parser};
 use cli::commands;
 
+/// Decoding allocates on one thread what the core frees on another, which costs glibc's allocator a tenth of all CPU.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// A batch scheduler for Kubernetes that places the whole backlog at once.
 #[derive(Parser)]
 #[command(version)]

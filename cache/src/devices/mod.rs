@@ -18,7 +18,6 @@ use std::sync::Arc;
 pub use claims::Claims;
 use claims::User;
 pub use inventory::Inventory;
-pub use kind::DeviceKind;
 use model::{
     Allocation, DeviceChange, DeviceChoice, DeviceClaim, DeviceClass, DeviceId, Node, Pod, Reach,
     Resources, Text, Uid, Usage,

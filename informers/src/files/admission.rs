@@ -100,7 +100,8 @@ impl Reader {
     }
 
     pub(super) fn admit(&mut self, pod: &mut Value) {
-        let namespace = Text::from(pod["metadata"]["namespace"].as_str().unwrap_or("default"));
+        let namespace = pod["metadata"]["namespace"].as_str().filter(|name| !name.is_empty());
+        let namespace = Text::from(namespace.unwrap_or("default"));
         let adopter =
             self.objects.get(&(Text::from("Namespace."), namespace.clone())).and_then(|entry| {
                 match &entry.change {

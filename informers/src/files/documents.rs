@@ -153,13 +153,16 @@ impl Reader {
         let key = Text::from(format!("{namespace}/{name}"));
         let workload =
             WorkloadKey { namespace: namespace.clone(), name: name.clone(), kind: kind.into() };
-        let expand =
-            |expansion| Manifest::new(workload, expansion, &parse(json)?, &mut self.made_up);
+        let expand = |expansion @ (group, _)| {
+            let manifest =
+                Manifest::new(workload.clone(), expansion, &parse(json)?, &mut self.made_up)?;
+            Ok::<_, String>(manifest.map(|manifest| (group, manifest)))
+        };
         if is_for_admission {
             self.admission.put(kind, namespace, name, parse(json)?);
-        } else if let Some(manifest) = expansion.map(expand).transpose()?.flatten() {
+        } else if let Some((group, manifest)) = expansion.map(expand).transpose()?.flatten() {
             self.manifests
-                .insert((kind.into(), key), (self.objects.len(), cursor.place(), manifest));
+                .insert((group, workload), (self.objects.len(), cursor.place(), manifest));
         } else if let Some(decoder) = decoder {
             let problem = self.put(kind, decoder, key, json, self.objects.len())?;
             self.note(problem, || cursor.place());

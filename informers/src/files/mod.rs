@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 use admission::Admission;
 use indexmap::IndexMap;
-use model::{Change, NodeRules, Resources, Text};
+use model::{Change, NodeRules, Resources, Text, WorkloadKey};
 use serde::Deserialize;
 use serde_json::Value;
 pub use text::{MOST_BYTES, line_at, open, read_text, yaml_problem};
@@ -62,8 +62,8 @@ pub struct Reader {
     namespace: Text,
     decoder: Decoder,
     objects: IndexMap<Identity, Entry>,
-    /// The workload manifests, each with the number of objects before it, and its file and line.
-    manifests: IndexMap<Identity, (usize, String, Manifest)>,
+    /// The workload manifests, by API group and name, each with the number of objects before it, and its file and line.
+    manifests: IndexMap<(&'static str, WorkloadKey), (usize, String, Manifest)>,
     /// How many pods the manifests expand to, and their size in bytes.
     made_up: (usize, u64),
     /// Each PriorityClass's value, and whether it never preempts. The default class is also under the empty name.

@@ -1,7 +1,6 @@
 //! From a watcher's events to batches of changes.
 
 use std::collections::HashSet;
-use std::marker::PhantomData;
 
 use kube::runtime::watcher;
 use model::{Change, GroupKey, Text};
@@ -9,10 +8,11 @@ use tracing::warn;
 
 use super::Batch;
 use super::object::Object;
-use crate::decode::{Decoded, Decoder, Kind};
+use crate::decode::{Decoded, Decoder, KindSpec};
 
 /// Reduces a watcher's events to batches. It keeps keys only, to work out what a relist lacks.
-pub struct Index<K> {
+pub struct Index {
+    pub kind: KindSpec,
     decoder: Decoder,
     /// `None` before the first list.
     pub keys: Option<HashSet<Text>>,
@@ -22,22 +22,14 @@ pub struct Index<K> {
     pub version: &'static str,
     /// Planning waits for its next list.
     pub is_awaited: bool,
-    kind: PhantomData<fn() -> K>,
 }
 
-impl<K: Kind> Index<K> {
-    pub fn new(decoder: Decoder) -> Self {
-        Self {
-            decoder,
-            keys: None,
-            list: None,
-            version: K::VERSIONS[0],
-            is_awaited: true,
-            kind: PhantomData,
-        }
+impl Index {
+    pub fn new(kind: KindSpec, decoder: Decoder) -> Self {
+        Self { decoder, keys: None, list: None, version: kind.versions[0], is_awaited: true, kind }
     }
 
-    pub fn reduce(&mut self, event: watcher::Event<Object<K>>) -> Option<Batch> {
+    pub fn reduce(&mut self, event: watcher::Event<Object>) -> Option<Batch> {
         let single = |change| Some(Batch { changes: vec![change], is_awaited: false });
         match event {
             watcher::Event::Init => {
@@ -55,18 +47,19 @@ impl<K: Kind> Index<K> {
             watcher::Event::InitDone => {
                 let (keys, mut changes) = self.list.take()?;
                 let vanished = self.keys.iter().flat_map(|old| old.difference(&keys));
-                changes.extend(vanished.cloned().map(K::gone).chain(K::listed(true)));
+                changes
+                    .extend(vanished.cloned().map(self.kind.gone).chain((self.kind.listed)(true)));
                 self.keys = Some(keys);
                 Some(Batch { changes, is_awaited: std::mem::take(&mut self.is_awaited) })
             }
             watcher::Event::Apply(object) => {
                 let (key, change) = self.finish(object);
                 let is_new = self.keys.as_mut()?.insert(key);
-                (is_new || K::HAS_UPDATES).then(|| single(change))?
+                (is_new || self.kind.has_updates).then(|| single(change))?
             }
             watcher::Event::Delete(object) => {
                 self.keys.as_mut()?.remove(&object.decoded.key);
-                single(K::gone(object.decoded.key))
+                single((self.kind.gone)(object.decoded.key))
             }
         }
     }
@@ -78,15 +71,19 @@ impl<K: Kind> Index<K> {
         let vanished = if forgets { std::mem::take(keys) } else { HashSet::new() };
         self.list = None;
         Batch {
-            changes: vanished.into_iter().map(K::gone).chain(K::listed(false)).collect(),
+            changes: vanished
+                .into_iter()
+                .map(self.kind.gone)
+                .chain((self.kind.listed)(false))
+                .collect(),
             is_awaited,
         }
     }
 
-    fn finish(&mut self, object: Object<K>) -> (Text, Change) {
+    fn finish(&mut self, object: Object) -> (Text, Change) {
         let Decoded { key, mut change, problem, .. } = object.decoded;
         if let Change::Group(GroupKey { namespace, name, .. }, Some(group)) = &mut change {
-            let (api, plural) = (format!("{}/{}", K::GROUP, self.version), K::PLURAL);
+            let (api, plural) = (format!("{}/{}", self.kind.group, self.version), self.kind.plural);
             group.path = format!("/apis/{api}/namespaces/{namespace}/{plural}/{name}").into();
         }
         if let Some(problem) = problem {
@@ -106,19 +103,19 @@ mod tests {
     use super::*;
     use crate::decode;
 
-    type Pod = Object<decode::Pod>;
+    const PODS: KindSpec = KindSpec::of::<decode::Pod>();
 
-    fn pod(uid: &str, node: &str, cpu: Value) -> Pod {
+    fn pod(uid: &str, node: &str, cpu: Value) -> Object {
         let container = json!({"resources": {"requests": {"cpu": cpu}}});
         let object = json!({
             "metadata": {"name": "same-name", "uid": uid, "resourceVersion": "7"},
             "spec": {"schedulerName": "weir", "nodeName": node, "containers": [container]},
         });
-        serde_json::from_str(&object.to_string()).unwrap()
+        (PODS.decode)(&object.to_string()).into()
     }
 
-    fn cluster(events: impl IntoIterator<Item = Event<Pod>>) -> Cache {
-        let mut index = Index::new(Decoder::new(&["weir".into()]));
+    fn cluster(events: impl IntoIterator<Item = Event<Object>>) -> Cache {
+        let mut index = Index::new(PODS, Decoder::new(&["weir".into()]));
         let batches = events.into_iter().filter_map(|event| index.reduce(event));
         batches.flat_map(|batch| batch.changes).collect()
     }
@@ -138,7 +135,7 @@ mod tests {
 
     #[test]
     fn a_list_counts_only_once_it_is_whole() {
-        let mut index = Index::new(Decoder::new(&[]));
+        let mut index = Index::new(PODS, Decoder::new(&[]));
         for event in [Init, InitApply(pod("a", "n1", json!(1))), Init] {
             assert_eq!(index.reduce(event), None);
         }
@@ -162,7 +159,7 @@ mod tests {
     fn a_relist_keeps_a_reservation_that_it_does_not_show_yet() {
         let mut cluster = cluster([Init, InitApply(pod("a", "", json!(1))), InitDone]);
         cluster.set_state(&Uid("a".into()), PodState::Assumed("n1".into()));
-        let mut index = Index::new(Decoder::new(&["weir".into()]));
+        let mut index = Index::new(PODS, Decoder::new(&["weir".into()]));
         cluster.take_deltas();
         let events = [Init, InitApply(pod("a", "", json!(1))), InitDone];
         for event in events.into_iter().chain([Apply(pod("a", "n1", json!(1)))]) {

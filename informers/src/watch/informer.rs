@@ -13,16 +13,16 @@ use super::discovery::{self, Served};
 use super::index::Index;
 use super::object::Object;
 use super::{Batch, root_cause};
-use crate::decode::{Kind, Presence};
+use crate::decode::Presence;
 
 /// kube puts no deadline on lists.
 const PAGE_DEADLINE: Duration = Duration::from_secs(70);
 const RESTART_PAUSE: Duration = Duration::from_secs(1);
 
-pub struct Informer<K> {
+pub struct Informer {
     client: Client,
     config: watcher::Config,
-    index: Index<K>,
+    index: Index,
     sender: mpsc::Sender<Batch>,
     /// In a row.
     failures: u32,
@@ -36,11 +36,11 @@ enum Ending {
     NotServed,
 }
 
-impl<K: Kind> Informer<K> {
+impl Informer {
     pub fn new(
         client: Client,
         config: watcher::Config,
-        index: Index<K>,
+        index: Index,
         sender: mpsc::Sender<Batch>,
     ) -> Self {
         Self { client, config, index, sender, failures: 0, last_warning: String::new() }
@@ -58,10 +58,12 @@ impl<K: Kind> Informer<K> {
 
     async fn inform(&mut self, mut served: watch::Receiver<Served>) -> Option<()> {
         loop {
-            let mut versions = K::VERSIONS.to_vec();
-            if K::PRESENCE == Presence::Discovered {
+            let mut versions = self.index.kind.versions.to_vec();
+            if self.index.kind.presence == Presence::Discovered {
                 let served = served.wait_for(Option::is_some).await.ok()?.clone()?;
-                versions.retain(|version| served.contains(&format!("{}/{version}", K::GROUP)));
+                versions.retain(|version| {
+                    served.contains(&format!("{}/{version}", self.index.kind.group))
+                });
             }
             let mut ending = Ending::NotServed;
             for version in versions {
@@ -84,7 +86,7 @@ impl<K: Kind> Informer<K> {
 
     async fn follow(&mut self, version: &'static str) -> Option<Ending> {
         self.index.version = version;
-        let api = Api::<Object<K>>::all_with(self.client.clone(), &version);
+        let api = Api::<Object>::all_with(self.client.clone(), &(self.index.kind, version));
         let mut events = pin!(watcher(api, self.config.clone()).default_backoff());
         let sender = self.sender.clone();
         loop {
@@ -92,7 +94,7 @@ impl<K: Kind> Informer<K> {
             let permit = sender.reserve().await.ok()?;
             let event = if self.index.list.is_some() {
                 tokio::time::timeout(PAGE_DEADLINE, events.next()).await.unwrap_or_else(|_| {
-                    warn!("listing {} timed out", K::PLURAL);
+                    warn!("listing {} timed out", self.index.kind.plural);
                     None
                 })
             } else {
@@ -112,8 +114,8 @@ impl<K: Kind> Informer<K> {
                 },
                 None => return Some(Ending::NeedsRelist),
             };
-            let is_tired =
-                K::PRESENCE != Presence::Required && self.failures >= discovery::PATIENCE;
+            let is_tired = self.index.kind.presence != Presence::Required
+                && self.failures >= discovery::PATIENCE;
             let batch = batch.or_else(|| {
                 (is_tired && self.index.keys.is_none()).then(|| self.index.give_up(false))
             });
@@ -128,14 +130,14 @@ impl<K: Kind> Informer<K> {
         use watcher::Error::{InitialListFailed, WatchStartFailed};
         self.failures += 1;
         let code = match error {
-            _ if K::PRESENCE == Presence::Required => None,
+            _ if self.index.kind.presence == Presence::Required => None,
             InitialListFailed(kube::Error::Api(status))
             | WatchStartFailed(kube::Error::Api(status)) => Some(status.code),
             _ => None,
         };
         let warning = root_cause(error);
         if code != Some(404) && warning != self.last_warning {
-            warn!("cannot watch {}: {warning}", K::PLURAL);
+            warn!("cannot watch {}: {warning}", self.index.kind.plural);
             self.last_warning = warning;
         }
         match code {

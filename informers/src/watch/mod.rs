@@ -18,10 +18,11 @@ use informer::Informer;
 use kube::Client;
 use kube::runtime::watcher;
 use model::{Change, Text};
+use object::DECODE;
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 
-use crate::decode::{self, Decoder, Kind, KindVisitor};
+use crate::decode::{self, Decoder, Kind, KindSpec};
 
 /// The server ends a watch after this long, so one that hangs silently is noticed soon after.
 const WATCH_SECONDS: u32 = 60;
@@ -50,29 +51,29 @@ impl Informers {
         let (sender, batches) = mpsc::channel(QUEUED_BATCHES);
         let decoder = Decoder::new(scheduler_names);
         let (discovered, served) = watch::channel(None);
-        let mut starter = Starter {
-            client,
-            decoder,
-            sender,
-            served,
-            tasks: JoinSet::new(),
-            awaited: 0,
-            claims: None,
-        };
+        let mut starter =
+            Starter { client, decoder, sender, served, tasks: JoinSet::new(), awaited: 0 };
         starter.tasks.spawn(discovery::discover(client.clone(), discovered));
         // A pod's scheduler name never changes, so no pod moves from one watch to another.
         // Field selectors have no OR, hence a watch for each name.
         let mut foreign = Vec::new();
         let mut relists = Vec::new();
         for name in scheduler_names {
-            relists.push(starter.start::<decode::Pod>(&format!("spec.schedulerName={name}")));
+            relists.push(
+                starter.start(KindSpec::of::<decode::Pod>(), &format!("spec.schedulerName={name}")),
+            );
             foreign.push(format!("spec.schedulerName!={name}"));
         }
-        relists.push(starter.start::<decode::Pod>(&foreign.join(",")));
-        starter.tasks.spawn(news::follow(client.clone(), starter.sender.clone()));
-        starter.start::<decode::NodeLease>(decode::NodeLease::FIELDS);
-        decode::visit_kinds(&mut starter);
-        relists.splice(..0, starter.claims);
+        relists.push(starter.start(KindSpec::of::<decode::Pod>(), &foreign.join(",")));
+        let news = news::follow(client.clone(), starter.sender.clone());
+        starter.tasks.spawn(DECODE.scope(news::EVENTS.decode, news));
+        starter.start(KindSpec::of::<decode::NodeLease>(), decode::NodeLease::FIELDS);
+        for kind in decode::PLAIN_KINDS {
+            let relist = starter.start(kind, "");
+            if kind.kind == decode::DeviceClaim::KIND {
+                relists.insert(0, relist);
+            }
+        }
         Self { batches, unlisted: starter.awaited, tasks: starter.tasks, relists }
     }
 
@@ -109,28 +110,18 @@ struct Starter<'a> {
     tasks: JoinSet<()>,
     /// How many lists planning must wait for.
     awaited: usize,
-    claims: Option<mpsc::Sender<()>>,
-}
-
-impl KindVisitor for Starter<'_> {
-    fn visit<K: Kind>(&mut self) {
-        let relist = self.start::<K>("");
-        if K::KIND == decode::DeviceClaim::KIND {
-            self.claims = Some(relist);
-        }
-    }
 }
 
 impl Starter<'_> {
-    fn start<K: Kind>(&mut self, fields: &str) -> mpsc::Sender<()> {
+    fn start(&mut self, kind: KindSpec, fields: &str) -> mpsc::Sender<()> {
         let mut config = watcher::Config::default().timeout(WATCH_SECONDS).page_size(PAGE_SIZE);
         config.field_selector = (!fields.is_empty()).then(|| fields.to_owned());
-        let index = Index::<K>::new(self.decoder.clone());
+        let index = Index::new(kind, self.decoder.clone());
         self.awaited += 1;
         let (client, sender) = (self.client.clone(), self.sender.clone());
         let (relist, relists) = mpsc::channel(1);
         let informer = Informer::new(client, config, index, sender);
-        self.tasks.spawn(informer.run(self.served.clone(), relists));
+        self.tasks.spawn(DECODE.scope(kind.decode, informer.run(self.served.clone(), relists)));
         relist
     }
 }

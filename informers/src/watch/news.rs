@@ -15,15 +15,17 @@ use tracing::warn;
 
 use super::object::Object;
 use super::{Batch, WATCH_SECONDS};
-use crate::decode::Event;
+use crate::decode::{Event, KindSpec};
 
+pub const EVENTS: KindSpec = KindSpec::of::<Event>();
 const FIELDS: &str = "reason=Evicted,involvedObject.kind=Pod";
 const DEADLINE: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 10);
 const PAUSE: Duration = Duration::from_secs(1);
 
 /// Ends only when nobody listens any more.
 pub async fn follow(client: Client, sender: mpsc::Sender<Batch>) {
-    let (api, mut from, mut last_warning) = (Api::all_with(client, &"v1"), None, String::new());
+    let (api, mut from, mut last_warning) =
+        (Api::all_with(client, &(EVENTS, "v1")), None, String::new());
     while !sender.is_closed() {
         match tokio::time::timeout(DEADLINE, watch(&api, &mut from, &sender)).await {
             Ok(Err(error)) if error.root_cause().to_string() != last_warning => {
@@ -39,7 +41,7 @@ pub async fn follow(client: Client, sender: mpsc::Sender<Batch>) {
 
 /// Leaves in `from` the version at which to go on.
 async fn watch(
-    api: &Api<Object<Event>>,
+    api: &Api<Object>,
     from: &mut Option<String>,
     sender: &mpsc::Sender<Batch>,
 ) -> Result<()> {

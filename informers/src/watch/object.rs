@@ -1,62 +1,61 @@
 //! Lets kube's watcher carry weir's own decoded objects.
 
 use std::borrow::Cow;
-use std::marker::PhantomData;
 
 use kube::api::ObjectMeta;
+use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
-use crate::decode::{self, Decoded, Kind};
+use crate::decode::{Decoded, KindSpec};
+
+tokio::task_local! {
+    /// The decoder of the kind that a task watches. kube has no other way to pass it to `Deserialize`, short of a type
+    /// for each kind, with which all of kube's watcher would be compiled 25 times.
+    pub static DECODE: fn(&str) -> Decoded;
+}
 
 /// An object that is decoded already. Any JSON makes one, so an odd
 /// object can neither fail its list nor lose its event.
-pub struct Object<K> {
+#[derive(Clone, Debug)]
+pub struct Object {
     meta: ObjectMeta,
     pub decoded: Decoded,
-    kind: PhantomData<fn() -> K>,
 }
 
-impl<'de, K: Kind> Deserialize<'de> for Object<K> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let decoded = decode::decode::<K>(<&RawValue>::deserialize(deserializer)?.get());
+impl From<Decoded> for Object {
+    fn from(decoded: Decoded) -> Self {
         let resource_version = Some(decoded.resource_version.to_string());
-        let meta = ObjectMeta { resource_version, ..ObjectMeta::default() };
-        Ok(Self { meta, decoded, kind: PhantomData })
+        Self { meta: ObjectMeta { resource_version, ..ObjectMeta::default() }, decoded }
     }
 }
 
-impl<K> Clone for Object<K> {
-    fn clone(&self) -> Self {
-        Self { meta: self.meta.clone(), decoded: self.decoded.clone(), kind: PhantomData }
+impl<'de> Deserialize<'de> for Object {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let json = <&RawValue>::deserialize(deserializer)?.get();
+        DECODE.try_with(|decode| decode(json).into()).map_err(D::Error::custom)
     }
 }
 
-impl<K> std::fmt::Debug for Object<K> {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.decoded.fmt(f)
-    }
-}
-
-impl<K: Kind> kube::Resource for Object<K> {
-    /// The API version.
-    type DynamicType = &'static str;
+impl kube::Resource for Object {
+    /// The kind, and the API version.
+    type DynamicType = (KindSpec, &'static str);
     type Scope = kube::core::DynamicResourceScope;
 
-    fn kind<'a>(_: &'a &'static str) -> Cow<'a, str> {
-        K::KIND.into()
+    fn kind((spec, _): &Self::DynamicType) -> Cow<'_, str> {
+        spec.kind.into()
     }
 
-    fn group<'a>(_: &'a &'static str) -> Cow<'a, str> {
-        K::GROUP.into()
+    fn group((spec, _): &Self::DynamicType) -> Cow<'_, str> {
+        spec.group.into()
     }
 
-    fn version<'a>(version: &'a &'static str) -> Cow<'a, str> {
+    fn version((_, version): &Self::DynamicType) -> Cow<'_, str> {
         (*version).into()
     }
 
-    fn plural<'a>(_: &'a &'static str) -> Cow<'a, str> {
-        K::PLURAL.into()
+    fn plural((spec, _): &Self::DynamicType) -> Cow<'_, str> {
+        spec.plural.into()
     }
 
     fn meta(&self) -> &ObjectMeta {

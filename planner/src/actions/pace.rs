@@ -4,8 +4,8 @@
 //! unfinished rounds before this one have not tried. So the head of the order is always served, and
 //! the tail is reached however often the head is activated again.
 
+use crate::budget::Budget;
 use crate::round::{Agenda, Round};
-use crate::state::budget::Budget;
 
 pub struct Pace<'a> {
     agenda: &'a Agenda,

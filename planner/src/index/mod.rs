@@ -59,6 +59,7 @@ impl Index {
         for node in cache.node_states().indices() {
             index.running.refresh(cache, policy, &mut index.queues, node, now);
         }
+        index.running.renew_estimates(cache, &index.queues, now);
         for key in all_jobs(cache) {
             index.file(cache, policy, &key).into_iter().for_each(|id| index.arrive(id));
         }

@@ -48,6 +48,9 @@ pub struct Running {
     by_first_end: BTreeSet<(i64, NodeId)>,
     by_stuck: BTreeSet<(i64, NodeId)>,
     by_last_end: BTreeSet<(i64, usize, NodeId)>,
+    /// The nodes that have changed since they were sorted by end. Sorting estimates each of a node's pods, so it is
+    /// left until a round has jobs to serve.
+    unsorted: BTreeSet<NodeId>,
     /// The nodes with pods that are declared restartable.
     pub with_restartables: BTreeSet<NodeId>,
     pub contention: Contention,
@@ -80,12 +83,16 @@ impl Running {
         self.nodes.get(node).and_then(|on| on.ends).map_or(0, |(.., pods)| pods)
     }
 
-    /// Sorts some nodes anew on which a pod has outlasted its estimate, so that they do not stay first.
-    pub fn renew_estimates(&mut self, cache: &Cache, policy: &Policy, queues: &Queues, now: i64) {
+    /// Sorts the changed nodes by end, and some on which a pod has outlasted its estimate, so that they do not stay
+    /// first.
+    pub fn renew_estimates(&mut self, cache: &Cache, queues: &Queues, now: i64) {
+        for node in std::mem::take(&mut self.unsorted) {
+            self.sort_by_end(cache, queues, node, now);
+        }
         let outdated =
             self.by_first_end.iter().take_while(|&&(end, _)| end < now).take(MOST_REORDERED);
         for (_, node) in Vec::from_iter(outdated.copied()) {
-            self.reorder(cache, policy, queues, node, now);
+            self.sort_by_end(cache, queues, node, now);
         }
     }
 
@@ -157,7 +164,7 @@ impl Running {
             self.with_restartables.remove(&node);
         }
         self.nodes[node].pods = pods;
-        self.reorder(cache, policy, queues, node, now);
+        self.reorder(cache, policy, queues, node);
     }
 
     fn count(
@@ -175,26 +182,13 @@ impl Running {
             .for_each(|queue| queues.count(queue, pod, &self.nodes[node].labels, sign));
     }
 
-    fn reorder(&mut self, cache: &Cache, policy: &Policy, queues: &Queues, node: NodeId, now: i64) {
+    fn reorder(&mut self, cache: &Cache, policy: &Policy, queues: &Queues, node: NodeId) {
         let state = &cache.node_states()[node];
         let pods = || state.pods().filter(|_| state.node.is_some());
         let preemptible =
             pods().filter(|pod| pod.scheduler.is_some() || policy.preemption.foreign_pods);
         let weakest =
             preemptible.map(|pod| (pod.priority, Reverse(pod.started.unwrap_or(i64::MAX)))).min();
-        let ends = self
-            .on(node)
-            .filter(|running| state.node.is_some() && !running.pod.never_ends())
-            .map(|running| {
-                now.saturating_add(
-                    queues
-                        .estimate(cache, running.pod, running.queue, now)
-                        .remaining(Estimate::LIKELY),
-                )
-            });
-        let ends =
-            ends.map(|end| (end, end, 1)).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1), a.2 + b.2));
-
         let capped = self.on(node).filter(|one| {
             one.pod.terminating && one.queue.is_some_and(|queue| queues.is_capped(queue))
         });
@@ -209,6 +203,26 @@ impl Running {
             on.weakest.iter().for_each(|&old| _ = self.by_weakest.remove(&(old, node)));
             self.by_weakest.extend(weakest.map(|new| (new, node)));
         }
+        on.weakest = weakest;
+        self.unsorted.insert(node);
+    }
+
+    fn sort_by_end(&mut self, cache: &Cache, queues: &Queues, node: NodeId, now: i64) {
+        let state = &cache.node_states()[node];
+        let ends = self
+            .on(node)
+            .filter(|running| state.node.is_some() && !running.pod.never_ends())
+            .map(|running| {
+                now.saturating_add(
+                    queues
+                        .estimate(cache, running.pod, running.queue, now)
+                        .remaining(Estimate::LIKELY),
+                )
+            });
+        let ends =
+            ends.map(|end| (end, end, 1)).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1), a.2 + b.2));
+
+        let on = &mut self.nodes[node];
         if on.ends != ends {
             if let Some((first, last, pods)) = on.ends {
                 self.by_first_end.remove(&(first, node));
@@ -217,6 +231,6 @@ impl Running {
             self.by_first_end.extend(ends.map(|(first, ..)| (first, node)));
             self.by_last_end.extend(ends.map(|(_, last, pods)| (last, pods, node)));
         }
-        (on.weakest, on.ends) = (weakest, ends);
+        on.ends = ends;
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use cache::Cache;
 use model::{Amount, Policy};
 
-use crate::actions::admission;
+use crate::actions::dry_run;
 use crate::actions::hints::Hints;
 use crate::index::Index;
 use crate::placement::batch::demand::Batch;
@@ -29,7 +29,7 @@ pub fn draw(cache: &Cache, policy: &Policy) -> Drawing {
     let snapshot = Snapshot::new(cache, policy, &index, 0);
     let mut round = Round::new(&snapshot, &agenda);
     let tasks = Vec::from_iter(index.jobs.all.keys().filter_map(|job| round.enter(job)));
-    let demands = admission::admit(&mut round, &tasks, &mut Hints::default()).first;
+    let demands = dry_run::admit(&mut round, &tasks, &mut Hints::default()).first;
     let classes = Vec::from_iter(0..demands.len());
     let batch = Batch::new(&mut round.transaction, demands);
     let pools = pools(&batch, &classes);

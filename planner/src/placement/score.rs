@@ -2,9 +2,10 @@
 
 use model::{NodeId, Strategy};
 
-use super::fragmentation::{self, Mix};
+use super::fragmentation;
 use crate::index::nodes::NodeIndex;
 use crate::state::class::{Candidate, Class};
+use crate::state::mix::Mix;
 use crate::state::transaction::Transaction;
 
 /// Scores are rounded to this many levels, so that noise does not outrank the next criterion.

@@ -73,10 +73,10 @@ impl<'a> Round<'a> {
         let mut shares = Shares::new(snapshot.cache, snapshot.policy, snapshot.queues);
         let queue_of = |pod: &Pod| snapshot.queues.paying_for(snapshot.cache, pod);
         for pod in snapshot.supposition.started.values().flatten() {
-            queue_of(pod).into_iter().for_each(|queue| shares.add(queue, &pod.shape.requests));
+            queue_of(pod).into_iter().for_each(|queue| shares.add(queue, &pod.room()));
         }
         for (pod, _) in snapshot.supposition.gone.iter().filter(|(pod, _)| !pod.is_leaving()) {
-            queue_of(pod).into_iter().for_each(|queue| shares.subtract(queue, &pod.shape.requests));
+            queue_of(pod).into_iter().for_each(|queue| shares.subtract(queue, &pod.room()));
         }
         let (plan, sets, gangs, entered, blocked, growing, reshared) = Default::default();
         Self {

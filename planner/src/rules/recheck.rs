@@ -67,17 +67,6 @@ pub fn clashes(cache: &Cache, pod: &Pod, other: &Pod) -> bool {
         })
 }
 
-/// Whether any hard rule could tie a pod to pods on other nodes.
-pub fn depends_on_domains(cache: &Cache, pod: &Pod) -> bool {
-    let selecting = cache.affinity().constraints_on(&pod.namespace, &pod.labels);
-    pod.shape.follows_others()
-        || cache.gangs().topology(pod.gang.as_deref()).is_some()
-        || !pod.shape.anti_affinity.is_empty()
-        || selecting
-            .iter()
-            .any(|(constraint, _)| matches!(constraint, PodConstraint::AntiAffinity(_)))
-}
-
 /// Whether the pods that a pod's required affinity selects are still in the node's domains. A pod that matches its own
 /// terms passes even if they have left, as the first of a new group.
 fn has_company(cache: &Cache, pod: &Pod, node: &Node) -> bool {

@@ -10,14 +10,14 @@ use model::{
 };
 use typed_arena::Arena;
 
-use super::budget::Budget;
 use super::class::Class;
+use super::mix::Mix;
+use crate::budget::Budget;
 use crate::index::Index;
 use crate::index::nodes::NodeIndex;
 use crate::index::pending::{JobKey, Pending, Reader};
 use crate::index::queues::{QueueId, Queues};
 use crate::index::running::RunningPod;
-use crate::placement::fragmentation::Mix;
 use crate::rules::inter_pod::topology::{Division, Topology};
 
 pub struct Snapshot<'a> {

@@ -9,8 +9,8 @@ use std::sync::Arc;
 use cache::Cache;
 use fastrand::Rng;
 use model::{
-    Allocation, Change, DeviceChange, DeviceClaim, DeviceId, GangKey, GroupKey, Membership,
-    Minimum, Node, Placement, Pod, Policy, Shape, Taint, TaintEffect, Text, Uid,
+    Allocation, Change, DeviceCapacity, DeviceChange, DeviceClaim, DeviceId, GangKey, GroupKey,
+    Membership, Minimum, Node, Placement, Pod, Policy, Shape, Taint, TaintEffect, Text, Uid,
 };
 use planner::Planner;
 
@@ -93,6 +93,12 @@ fn node(number: usize, rng: &mut Rng) -> [Change; 2] {
     for (at, device) in (0..).zip(slice.devices.iter_mut().map(Arc::make_mut)) {
         let taint =
             Taint { key: "worn".into(), value: Text::default(), effect: TaintEffect::NoSchedule };
+        // A share that takes unequal parts of two capacities is charged more than the room that it takes.
+        device.capacity.0.push(DeviceCapacity {
+            name: "spare".into(),
+            value: build::WHOLE,
+            ..DeviceCapacity::default()
+        });
         device.taints.extend((name == "tainted" && at == 0).then_some(taint));
         device.counters.extend((name == "partitioned").then(|| ("card".into(), counters(at + 1))));
     }
@@ -134,11 +140,11 @@ fn job(number: i64, rng: &mut Rng, wanted: &mut BTreeMap<Text, usize>) -> Vec<Ch
         };
         match kind {
             0 => vec![Change::Pod(pod)],
-            _ => build::claiming(
-                pod,
-                build::request(count, (kind == 1).then(|| rng.u128(1..10) * 100)),
-            )
-            .into(),
+            _ => {
+                let mut request = build::request(count, (kind == 1).then(|| rng.u128(1..10) * 100));
+                request.capacity.extend((kind == 1).then(|| ("spare".into(), 100)));
+                build::claiming(pod, request).into()
+            }
         }
     });
     members.collect()

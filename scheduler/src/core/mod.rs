@@ -537,8 +537,9 @@ impl Core {
         }
     }
 
-    /// Today's totals of a pod's account, if usage is counted.
+    /// Today's totals of a pod's account, if usage is counted. Another scheduler's pod has no account.
     fn totals(&mut self, pod: &Pod, now: Time) -> Option<&mut Totals> {
+        pod.scheduler.as_ref()?;
         // A new policy has dropped the planner, which knows the queues.
         if self.reporters.is_some() && self.planning.planner().is_none() {
             self.catch_up(now);

@@ -323,3 +323,18 @@ fn reworded_conditions_trickle_until_a_second_after_the_last_bind() {
     assert!(weir.conditions("waiting").iter().all(|one| one.message.contains("repair")));
     assert_eq!(weir.conditions_written, 200);
 }
+
+#[test]
+fn a_preempted_pod_of_another_scheduler_is_charged_to_no_account() {
+    let mut policy = Policy::default();
+    policy.preemption.foreign_pods = true;
+    let mut weir = Harness::new(policy, [node("n1", 8, &[])]);
+    let foreign = Pod { namespace: "other".into(), scheduler: None, ..running("web", 8, "n1") };
+    weir.add([foreign, Pod { priority: 10, ..pod("urgent", 8) }]).run();
+    assert_eq!(weir.deleted, ["web"]);
+    let now = weir.now();
+    let used = weir.core.take_usage(now);
+    let namespaces =
+        used.days.values().flat_map(|day| day.keys()).map(|account| &account.namespace);
+    assert_eq!(Vec::from_iter(namespaces), ["default"]);
+}

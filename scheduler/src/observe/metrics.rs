@@ -369,10 +369,7 @@ impl Metrics {
     }
 }
 
-pub(super) fn add<C: Collector + Clone + 'static>(
-    registry: &Registry,
-    collector: Result<C>,
-) -> Result<C> {
+fn add<C: Collector + Clone + 'static>(registry: &Registry, collector: Result<C>) -> Result<C> {
     let collector = collector?;
     registry.register(Box::new(collector.clone()))?;
     Ok(collector)

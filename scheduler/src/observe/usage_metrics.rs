@@ -24,7 +24,8 @@ impl UsageMetrics {
     pub fn new(registry: &Registry) -> Result<Self> {
         let counters = |name, help, more: &[&str]| {
             let labels = [&LABELS, more].concat();
-            super::metrics::add(registry, CounterVec::new(Opts::new(name, help), &labels))
+            let counter = CounterVec::new(Opts::new(name, help), &labels)?;
+            registry.register(Box::new(counter.clone())).map(|()| counter)
         };
         Ok(Self {
             seconds: counters(

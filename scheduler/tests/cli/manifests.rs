@@ -129,6 +129,8 @@ fn admission_applies_to_written_pods_too_wherever_its_objects_stand() {
         ask(&["get", "jobs"], documents(&objects))["items"][0]["requests"],
         json!({"cpu": 1120})
     );
+    let unnamed = documents(&objects).replace("name: p}", "name: p, namespace: ''}");
+    assert_eq!(ask(&["get", "jobs"], unnamed)["items"][0]["requests"], json!({"cpu": 1120}));
     let (_, notes) = plan(documents(&objects));
     for part in
         ["the ResourceQuota of default is not checked", "the bounds of a LimitRange", "go to weir"]
@@ -185,4 +187,39 @@ fn limits_and_empty_cells_are_named_in_plain_words_with_their_line() {
     assert!(message.contains("line 3: cpu is empty"), "{message}");
     let sets = "{kind: LeaderWorkerSet, metadata: {name: s}, spec: {leaderWorkerTemplate: {size: 4000000000, workerTemplate: {spec: {}}}}}";
     assert!(error(&["plan", "-f", "-"], sets).contains("past 1000000 pods"));
+}
+
+const TEMPLATE: &str = "template: {spec: {schedulerName: weir, containers: [{name: a}]}}";
+
+#[test]
+fn jobs_of_two_api_groups_may_have_one_name() {
+    let batch =
+        format!("{{apiVersion: batch/v1, kind: Job, metadata: {{name: j}}, spec: {{{TEMPLATE}}}}}");
+    let volcano = format!(
+        "{{apiVersion: batch.volcano.sh/v1alpha1, kind: Job, metadata: {{name: j}}, \
+         spec: {{schedulerName: weir, tasks: [{{name: t, replicas: 2, {TEMPLATE}}}]}}}}"
+    );
+    assert_eq!(
+        each(&plan(documents(&[NODE, &batch, &volcano])).0["workloads"], "placed"),
+        json!([1, 2])
+    );
+}
+
+#[test]
+fn a_ray_job_that_runs_gets_no_second_cluster() {
+    let job = format!(
+        "{{apiVersion: ray.io/v1, kind: RayJob, metadata: {{name: tune}}, \
+         spec: {{rayClusterSpec: {{headGroupSpec: {{{TEMPLATE}}}}}}}}}"
+    );
+    for (cluster, is_its) in
+        [("tune-x7k2p", true), ("tune-raycluster-x7k2p", true), ("tuner-x7k2p", false)]
+    {
+        let head = format!(
+            "{{kind: Pod, metadata: {{name: head, ownerReferences: [{{kind: RayCluster, name: {cluster}, uid: u, \
+             controller: true}}]}}, spec: {{nodeName: n, containers: [{{name: a}}]}}}}"
+        );
+        let (plan, notes) = plan(documents(&[NODE, &job, &head]));
+        assert_eq!(placed(&plan).is_empty(), is_its, "{cluster}");
+        assert_eq!(notes.contains("has 1 pod(s) already, and gets 0 more"), is_its, "{notes}");
+    }
 }

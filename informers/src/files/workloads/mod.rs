@@ -3,6 +3,7 @@
 //! Each kind has a function that reads a [`Manifest`] and adds [`Pods`] and other objects to it. Where that
 //! cannot be what the controller would do, it adds a remark that says so.
 
+mod apply;
 mod built_in;
 mod jobset;
 mod kubeflow;
@@ -12,15 +13,13 @@ mod ray;
 mod spark;
 mod volcano;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-use model::{Change, Pod, Text, Uid, WorkloadKey};
+use model::{Text, Uid, WorkloadKey};
 use pods::Pods;
 use serde_json::{Value, json};
 
 use super::text::MOST_BYTES;
-use super::{Identity, Reader};
-use crate::decode;
 
 /// The most pods that all manifests together may expand to.
 const MOST_PODS: usize = 1_000_000;
@@ -204,113 +203,4 @@ fn items(list: &Value) -> &[Value] {
 /// A string that is not empty.
 fn text(value: &Value) -> Option<&str> {
     value.as_str().filter(|text| !text.is_empty())
-}
-
-impl Reader {
-    /// Creates the manifests' pods as if they were applied. A running workload with one template gets the pods it
-    /// lacks.
-    pub(super) fn make_up_pods(&mut self) -> Vec<Workload> {
-        let mut existing = BTreeMap::<Identity, Vec<Pod>>::new();
-        for entry in self.objects.values().filter(|_| !self.manifests.is_empty()) {
-            if let Change::Pod(pod) = &entry.change
-                && !pod.terminating
-            {
-                let WorkloadKey { namespace, name, kind } = WorkloadKey::of(pod);
-                let identity = (kind, format!("{namespace}/{name}").into());
-                if self.manifests.contains_key(&identity) {
-                    existing.entry(identity).or_default().push(pod.clone());
-                }
-            }
-        }
-        let mut workloads = Vec::new();
-        for (identity, (position, place, mut manifest)) in std::mem::take(&mut self.manifests) {
-            let there = existing.remove(&identity).unwrap_or_default();
-            if let Some(sample) = there.first() {
-                manifest.join(sample);
-            }
-            let (pods, problem) = self.apply(&manifest, &there, position);
-            if !there.is_empty() {
-                manifest.remark(format!(
-                    "has {} pod(s) already, and gets {} more",
-                    there.len(),
-                    pods.len()
-                ));
-            }
-            let (kind, key) = &identity;
-            self.notes
-                .extend(manifest.remarks.iter().map(|remark| format!("{kind} {key} {remark}")));
-            self.note(problem, || place);
-            let WorkloadKey { kind, namespace, name } = manifest.key;
-            workloads.extend((!pods.is_empty()).then_some(Workload {
-                kind,
-                namespace,
-                name,
-                pods,
-            }));
-        }
-        workloads
-    }
-
-    /// Adds a manifest's objects and pods. Returns the new pods, and what is wrong with any of the objects.
-    fn apply(
-        &mut self,
-        manifest: &Manifest,
-        there: &[Pod],
-        position: usize,
-    ) -> (Vec<Uid>, Option<String>) {
-        let WorkloadKey { kind, namespace, name } = &manifest.key;
-        let (mut uids, mut problem) = (Vec::new(), None);
-        for object in &manifest.objects {
-            problem = self.make_up(object.clone(), position).or(problem);
-        }
-        for mut pod in manifest.pods.iter().flat_map(|pods| pods.beside(there)) {
-            let uid = format!("{kind}/{namespace}/{name}/{}", uids.len());
-            let metadata = &mut pod["metadata"];
-            (metadata["namespace"], metadata["uid"]) = (json!(namespace), json!(uid));
-            metadata["creationTimestamp"] = manifest.created.clone();
-            let claims = pods::claims(&mut pod);
-            self.admit(&mut pod);
-            for object in claims.into_iter().chain([pod]) {
-                problem = self.make_up(object, position).or(problem);
-            }
-            uids.push(Uid(uid.into()));
-        }
-        (uids, problem)
-    }
-
-    fn make_up(&mut self, mut object: Value, position: usize) -> Option<String> {
-        let kind = object["kind"].as_str()?.to_owned();
-        let group =
-            object["apiVersion"].as_str().and_then(|version| Some(version.split_once('/')?.0));
-        let decoder = decode::lookup(group, &kind)?;
-        let [namespace, name] =
-            ["namespace", "name"].map(|field| object["metadata"][field].as_str());
-        let key = Text::from(format!("{}/{}", namespace?, name?));
-        if kind == "PersistentVolumeClaim" {
-            if self.objects.contains_key(&(Text::from(format!("{kind}.")), key.clone())) {
-                return None;
-            }
-            if object["spec"].is_object() && object["spec"]["storageClassName"].is_null() {
-                object["spec"]["storageClassName"] = json!(self.default_class);
-            }
-        }
-        self.put(&kind, decoder, key, &object.to_string(), position).unwrap_or_else(Some)
-    }
-}
-
-impl Manifest {
-    /// Gives the new pods the controller of an existing pod. A manifest with several templates gets no new pods, since
-    /// it is not known which are missing.
-    fn join(&mut self, sample: &Pod) {
-        let (Some(owner), [pods]) = (&sample.owner, &mut self.pods[..]) else {
-            (self.pods, self.objects) = Default::default();
-            return;
-        };
-        let old = pods.template["metadata"]["ownerReferences"][0]["uid"].clone();
-        pods.join(sample, owner);
-        for object in self.objects.iter_mut().filter(|object| object["metadata"]["uid"] == old) {
-            (object["metadata"]["name"], object["metadata"]["uid"]) =
-                (json!(owner.name), json!(owner.uid));
-        }
-    }
 }

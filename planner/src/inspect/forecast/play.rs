@@ -114,7 +114,7 @@ impl<'l, 'a> Play<'l, 'a> {
                 node: one.node,
                 queue: one.queue,
                 requests,
-                needs: nodes.needs(requests),
+                needs: nodes.needs(&one.pod.room()),
                 ends,
                 expected,
             });

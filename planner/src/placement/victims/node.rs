@@ -57,7 +57,7 @@ pub fn least_cost<'a>(
             (need.saturating_sub(transaction.free(node)(column)), pods.iter());
         while lack > 0 {
             let &((worst, ..), running) = pods.next()?;
-            lack = lack.saturating_sub(running.pod.shape.requests.get(name));
+            lack = lack.saturating_sub(running.pod.room().get(name));
             least.worst = least.worst.max(worst);
         }
     }
@@ -82,7 +82,7 @@ pub fn clear<'a>(
     let (mut pods, mut lacks) = (may_leave(departures, transaction, node), Vec::new());
     for ((name, _), &(column, need)) in class.shape.requests.iter().zip(&class.needs) {
         let lack = need.saturating_sub(transaction.free(node)(column));
-        let held = pods.iter().map(|(_, running)| u128::from(running.pod.shape.requests.get(name)));
+        let held = pods.iter().map(|(_, running)| u128::from(running.pod.room().get(name)));
         if lack > 0 && held.sum::<u128>() < lack.into() {
             return None;
         }
@@ -98,7 +98,7 @@ pub fn clear<'a>(
     let before: Vec<_> = pods.iter().map(|(_, running)| &running.pod.uid).collect();
     pods.sort_by_cached_key(|&((worst, is_grave, _), running)| {
         let covered = lacks.iter().map(|&(name, lack)| {
-            (running.pod.shape.requests.get(name).min(lack) as f64 / lack as f64 * 1e6) as u64
+            (running.pod.room().get(name).min(lack) as f64 / lack as f64 * 1e6) as u64
         });
         let ceiling = cheapest.as_ref().map_or(i64::MIN, |(cost, _)| cost.worst);
         (worst.max(ceiling), is_grave, Reverse(covered.sum::<u64>()))
@@ -170,14 +170,14 @@ fn in_order<'a>(
             .peekable();
         let is_of_use = lacking.peek().is_none()
             || !class.is_plain()
-            || lacking.any(|(name, _)| running.pod.shape.requests.get(name) > 0);
+            || lacking.any(|(name, _)| running.pod.room().get(name) > 0);
         if is_of_use && departures.see_off(transaction, running) {
             removals.push(running);
         }
         is_of_use && transaction.admits(candidate, node)
     });
     for index in (0..removals.len().saturating_sub(1)).rev().filter(|_| fits) {
-        let requests = &removals[index].pod.shape.requests;
+        let requests = removals[index].pod.room();
         if needs().any(|(name, &(column, need))| {
             transaction.free(node)(column) - need < requests.get(name)
         }) {

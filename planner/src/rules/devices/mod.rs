@@ -15,8 +15,8 @@ use model::{
 };
 
 use super::node::taints::is_tolerated;
+use crate::budget::Budget;
 use crate::collections::sorted;
-use crate::state::budget::Budget;
 
 /// What a look at one device costs of the budget.
 const STEPS_PER_DEVICE: usize = 20;

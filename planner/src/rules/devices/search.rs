@@ -7,8 +7,8 @@ use cache::Stock;
 use model::{Allocation, Attribute, ClaimSpec, DeviceConstraint};
 
 use super::{Choice, Offer, Pick};
+use crate::budget::Budget;
 use crate::collections::sorted;
-use crate::state::budget::Budget;
 
 const MOST_TRIES: usize = 4096;
 

@@ -294,7 +294,7 @@ impl<'a> Transaction<'a> {
         let (stages, requests) = (AFTER_EVICTIONS..END, &pod.shape.requests);
         let has_room = || {
             let free = self.room.free(node, stages.clone());
-            self.columns(requests).iter().all(|&(column, amount)| amount <= free(column))
+            self.columns(&pod.room()).iter().all(|&(column, amount)| amount <= free(column))
         };
         let more = |quota: &Quota| quota.asked(requests, self.snapshot.node(node));
         let fits = (!self.snapshot.nodes.exists(node) || has_room())
@@ -465,7 +465,7 @@ impl<'a> Transaction<'a> {
     ) {
         let (snapshot, requests, net) = (self.snapshot, &pod.shape.requests, direction.of(sign));
         if snapshot.nodes.exists(node) {
-            self.count_room(node, &self.columns(requests), stages.clone(), sign, direction);
+            self.count_room(node, &self.columns(&pod.room()), stages.clone(), sign, direction);
             self.counters.count(
                 &snapshot.cache.affinity().subjects_of(pod),
                 node,

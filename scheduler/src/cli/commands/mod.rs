@@ -2,6 +2,7 @@
 
 pub mod config_check;
 pub mod explain;
+mod files;
 pub mod get;
 pub mod plan;
 pub mod run;

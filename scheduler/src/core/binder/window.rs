@@ -3,7 +3,7 @@
 //! An API server is at its fastest with a few dozen requests to work on, and more only lengthen its queues. But
 //! requests that are still on their way, or whose answers are, give it no work. So the window is those few dozen
 //! plus the calls that are under way. By Little's law, the part of the calls that is under way is the shortest
-//! round trip over the mean one.
+//! round trip over the mean one. As in TCP's BBR, those calls count twice, because calls come and go in bursts.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -64,7 +64,7 @@ impl Window {
             let (count, sum) = std::mem::take(&mut self.trips);
             let part =
                 self.shortest_trip.div_duration_f64((sum / count).max(Duration::from_nanos(1)));
-            self.size = (AT_SERVER + (self.size as f64 * part) as usize).min(LARGEST);
+            self.size = (AT_SERVER + 2 * (self.size as f64 * part).round() as usize).min(LARGEST);
         }
     }
 
@@ -92,11 +92,11 @@ mod tests {
     }
 
     #[test]
-    fn the_window_holds_what_is_under_way_and_a_few_dozen_more() {
+    fn the_window_holds_twice_what_is_under_way_and_a_few_dozen_more() {
         let ms = Duration::from_millis;
         assert_eq!(
             [settled(1000, ms(1)), settled(1000, ms(50)), settled(100, ms(50))],
-            [33, 82, 37]
+            [34, 132, 42]
         );
         assert_eq!(settled(5000, ms(200)), LARGEST);
     }

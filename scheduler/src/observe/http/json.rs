@@ -9,7 +9,8 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::site::{Site, Window};
+use super::site::Site;
+use super::window::Window;
 use crate::core::health::{Episode, Rank};
 use crate::observe::search::Search;
 use crate::observe::usage::{By, Report};
@@ -27,8 +28,7 @@ pub fn routes() -> Router<Site> {
         let (nodes, total) = window.cut(found);
         items((nodes.into_iter().map(NodeRow::full).collect(), total))
     });
-    let causes =
-        listing(|view, window, _| items(window.cut(view.causes(&Search::default()).into_iter())));
+    let causes = listing(|view, window, search| items(window.cut(view.causes(search).into_iter())));
     let queues = listing(|view, window, search| {
         items(
             window.cut(view.queues.iter().filter(|queue| search.finds_path("queue", &queue.path))),

@@ -6,3 +6,4 @@ pub mod json;
 pub mod page;
 pub mod site;
 pub mod ui;
+mod window;

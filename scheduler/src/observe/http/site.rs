@@ -4,20 +4,15 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use model::Ledger;
-use serde::Deserialize;
 use tokio::sync::watch;
 
 use super::admin::Probes;
+use super::window::Window;
 use crate::core::health::History;
 use crate::observe::journal::Journal;
-use crate::observe::search::Search;
 use crate::observe::usage::{self, By, Report};
 use crate::observe::view::View;
-use crate::observe::view::jobs::Job;
-use crate::observe::view::queues::is_within;
 
-const DEFAULT_PAGE: usize = 100;
-const LARGEST_PAGE: usize = 500;
 /// After this much silence the loop counts as stuck. It wakes every ten seconds even with nothing to do.
 const FROZEN_AFTER: Duration = Duration::from_secs(25);
 
@@ -47,76 +42,15 @@ impl Site {
         frozen.or_else(|| view.caveat.clone())
     }
 
-    /// The usage report for the window's `since` and `queue`.
+    /// The usage report for the window's `since`, `queue` and `namespace`.
     pub fn usage(&self, window: &Window, by: &[By]) -> Result<Report, &'static str> {
         let since = usage::since(window.since.as_deref().unwrap_or("7d"), self.view().now())?;
         let ledger = self.ledgers.borrow().clone();
-        Ok(Report::new(&ledger, since, by, |account| window.has_queue(Some(&account.queue))))
+        Ok(Report::new(&ledger, since, by, |account| window.has_account(account)))
     }
 
     pub fn view(&self) -> Arc<View> {
         self.views.borrow().clone()
-    }
-}
-
-/// Which part of a list is wanted.
-#[derive(Clone, Default, Deserialize)]
-#[serde(default)]
-pub struct Window {
-    pub q: String,
-    pub cause: String,
-    pub state: String,
-    pub queue: String,
-    pub namespace: String,
-    pub since: Option<String>,
-    pub by: Option<By>,
-    pub offset: usize,
-    pub limit: Option<usize>,
-    /// Whether the list is cut off at the limit, with no links to further pages.
-    #[serde(skip)]
-    pub is_fixed: bool,
-}
-
-impl Window {
-    pub fn fixed(limit: usize) -> Self {
-        Self { limit: Some(limit), is_fixed: true, ..Self::default() }
-    }
-
-    /// A fixed window with the same search, for a secondary table beside the one that this window pages through.
-    pub fn beside(&self, limit: usize) -> Self {
-        Self { q: self.q.clone(), ..Self::fixed(limit) }
-    }
-
-    pub fn search(&self) -> Search {
-        Search::new(&self.q)
-    }
-
-    pub fn jobs<'a>(&'a self, view: &'a View) -> impl Iterator<Item = &'a Job> {
-        let search = self.search();
-        view.jobs().iter().filter(move |job| {
-            (self.namespace.is_empty() || job.key.namespace == self.namespace)
-                && self.has_queue(job.queue.as_deref())
-                && (self.state.is_empty() || job.state() == self.state)
-                && job.is_found(&search)
-        })
-    }
-
-    fn has_queue(&self, path: Option<&str>) -> bool {
-        self.queue.is_empty() || path.is_some_and(|path| is_within(path, &self.queue))
-    }
-
-    pub fn limit(&self) -> usize {
-        self.limit.unwrap_or(DEFAULT_PAGE).min(LARGEST_PAGE)
-    }
-
-    /// The items within the window's offset and limit, and how many there are in all.
-    pub fn cut<T>(&self, items: impl Iterator<Item = T>) -> (Vec<T>, usize) {
-        let (mut kept, mut total) = (Vec::new(), 0);
-        for item in items {
-            kept.extend((total >= self.offset && kept.len() < self.limit()).then_some(item));
-            total += 1;
-        }
-        (kept, total)
     }
 }
 

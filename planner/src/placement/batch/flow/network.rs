@@ -9,10 +9,10 @@ use super::cost;
 use super::offers::offers;
 use super::unit::Unit;
 use super::waits::{Source, Wait, waits};
+use crate::budget::Budget;
 use crate::placement::batch::demand::Batch;
 use crate::placement::batch::pools::Pool;
 use crate::placement::score;
-use crate::state::budget::Budget;
 use model::NodeId;
 
 /// The number of routes to aim for. With many classes, each therefore gets arcs to only some of the pools.

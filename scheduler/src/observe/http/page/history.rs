@@ -6,7 +6,7 @@ use maud::{Markup, html};
 use super::Page;
 use super::parts::{MOST_ROWS_BESIDE, badge, moment, node_link, table, text};
 use crate::core::health::{Episode, Rank, Record};
-use crate::observe::http::site::Window;
+use crate::observe::http::window::Window;
 use crate::text::{counted, duration};
 
 pub fn ranking(Page { site, view, window }: &Page<'_>) -> Markup {

@@ -9,7 +9,7 @@ use super::parts::{
 };
 use super::{Content, Page};
 use crate::observe::forecasts::{in_brief, in_words};
-use crate::observe::http::site::Window;
+use crate::observe::http::window::Window;
 use crate::observe::journal::EventRow;
 use crate::observe::search::is_kind;
 use crate::observe::view::jobs::{Job, Member};

@@ -24,7 +24,8 @@ use axum::response::{Html, IntoResponse, Response};
 use axum::routing::get;
 use maud::{DOCTYPE, Markup, html};
 
-use super::site::{Site, Window};
+use super::site::Site;
+use super::window::Window;
 use crate::observe::view::View;
 
 pub const STYLE: &str = include_str!("page.css");

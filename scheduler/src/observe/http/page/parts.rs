@@ -3,7 +3,7 @@
 use maud::{Markup, html};
 use model::{Text, WorkloadKey};
 
-use crate::observe::http::site::Window;
+use crate::observe::http::window::Window;
 use crate::observe::view::View;
 use crate::text::duration;
 

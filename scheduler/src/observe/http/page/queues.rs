@@ -5,7 +5,7 @@ use model::{Amount, Resources};
 
 use super::parts::{badge, bar, encoded, facts, queue_address, queue_link, table, text, words};
 use super::{Content, Page, jobs};
-use crate::observe::http::site::Window;
+use crate::observe::http::window::Window;
 use crate::observe::view::View;
 use crate::observe::view::queues::{QueueRow, is_within};
 

@@ -6,7 +6,7 @@ use model::Ledger;
 use super::Page;
 use super::parts::{choices, queue_link, table, text};
 use super::plot::{self, Plot};
-use crate::observe::http::site::Window;
+use crate::observe::http::window::Window;
 use crate::observe::usage::{self, By, Report, Row};
 use crate::text::duration;
 

@@ -1,40 +1,29 @@
 //! `weir simulate`: policies side by side, in virtual time.
 
+mod input;
+mod replay;
+
 use std::collections::BTreeSet;
 use std::io::{IsTerminal, Write};
 use std::net::SocketAddr;
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use cache::Cache;
-use informers::Reader;
 use model::{Change, Policy, Text};
 use planner::Method;
 use serde_json::json;
-use tokio::sync::watch;
 
-use super::source::{self, World};
-use super::{Common, Format, note};
-use crate::cli::simulation::trace::Trace;
-use crate::cli::simulation::{
-    Contestant, Entrant, Outcome, Runtimes, Scenario, example, history, logs, report, shares,
-};
+use super::source::{self};
+use super::{Format, note};
+use crate::cli::simulation::{Contestant, Entrant, Outcome, Runtimes, Scenario, example, report};
 use crate::config;
-use crate::observe::forecasts::Forecasts;
-use crate::observe::http::site::Site;
-use crate::observe::http::ui;
-use crate::observe::view::View;
 use crate::text::{duration, printable};
 
-const MOST_CSV_BYTES: u64 = 1 << 30;
 /// How long a run takes before it shows progress.
 const QUIET_TIME: Duration = Duration::from_secs(2);
-/// In real time, between the forecasts of a replay on the page.
-const FORECAST_GAP: Duration = Duration::from_millis(500);
-
 #[derive(clap::Args)]
 pub struct Args {
     /// Nodes and jobs: CSV tables, SWF or `sacct -P` logs, manifests or a snapshot; a folder, or `-` for standard input [default: a bundled scenario]
@@ -87,7 +76,7 @@ pub fn run(args: Args) -> Result<()> {
     let (changes, own_policy, now) = if args.files.is_empty() {
         (example::changes(), Policy::default(), None)
     } else {
-        read(&args)?
+        input::read(&args)?
     };
     let scenario = Scenario::new(changes, args.load, now);
     let nodes = scenario.setup.iter().filter(|change| matches!(change, Change::Node(_))).count();
@@ -110,7 +99,8 @@ pub fn run(args: Args) -> Result<()> {
             &json!({"pods": scenario.arrivals.len(), "nodes": nodes, "policies": outcomes}),
         ),
     })?;
-    args.serve.map_or(Ok(()), |address| serve(address, &scenario, &contestants[0], args.speed))
+    args.serve
+        .map_or(Ok(()), |address| replay::serve(address, &scenario, &contestants[0], args.speed))
 }
 
 /// The schedulers to compare. Programs find a column by its position, so new kinds come last.
@@ -154,72 +144,6 @@ fn warn_of_configs(scenario: &Scenario, contestants: &[Contestant]) {
         }
     }
     warnings.iter().for_each(|text| note(text));
-}
-
-/// The cluster, and the policy and the time of a snapshot among the files.
-fn read(args: &Args) -> Result<(Vec<Change>, Policy, Option<i64>)> {
-    let (mut reader, mut trace) = (Reader::with_history("default"), Trace::default());
-    for path in &args.files {
-        for file in
-            source::files_in(path, &["csv", "tsv", "swf", "yaml", "yml", "json"], args.recursive)?
-        {
-            read_file(&file, &mut reader, &mut trace)
-                .with_context(|| format!("cannot read {}", file.display()))?;
-        }
-    }
-    let is_snapshot = reader.snapshot().is_some();
-    let World { mut changes, policy, context, finished, .. } = World::new(
-        reader,
-        &Common { scheduler_names: args.scheduler_names.clone(), config: None },
-    )?;
-    trace.add_logged_jobs(&changes)?;
-    trace.notes.iter().for_each(|text| note(text));
-
-    let waits = |change: &Change| matches!(change, Change::Pod(pod) if pod.node.is_none() && pod.scheduler.is_some());
-    let mut start = is_snapshot.then_some(context.time);
-    ensure!(
-        !(args.history && finished.is_empty()),
-        "the files have no finished pod that says when it started and ended"
-    );
-    if args.history || !(finished.is_empty() || changes.iter().chain(&trace.changes).any(waits)) {
-        note(&format!("replaying {} finished pod(s)", finished.len()));
-        (changes, start) = (history::rewind(changes, finished), None);
-    } else if !finished.is_empty() {
-        note(&format!("left out {} finished pod(s), which --history replays", finished.len()));
-    }
-    // A table counts its times from the start of the other files.
-    let origin = start.or_else(|| Scenario::stated_start(&changes)).unwrap_or(0);
-    let parts = std::mem::take(&mut trace.gpu_parts);
-    changes.extend(trace.into_changes(origin));
-    if args.gpu_shares {
-        shares::apply(&mut changes, &parts)?;
-    }
-    Ok((changes, policy, start))
-}
-
-/// Reads a file as manifests or as a table, going by its extension, or without a known one by its first line.
-fn read_file(file: &Path, reader: &mut Reader, trace: &mut Trace) -> Result<()> {
-    let ends_in = |endings: &[&str]| {
-        file.extension().is_some_and(|own| endings.iter().any(|one| own.eq_ignore_ascii_case(one)))
-    };
-    let name = file.to_string_lossy();
-    if ends_in(&["yaml", "yml", "json"]) {
-        return Ok(reader.read(&name, informers::open(file, informers::MOST_BYTES)?)?);
-    }
-    let (name, text) = match &*name {
-        "-" => ("standard input", informers::read_text(std::io::stdin().lock(), MOST_CSV_BYTES)?),
-        name => {
-            (name, informers::read_text(informers::open(file, MOST_CSV_BYTES)?, MOST_CSV_BYTES)?)
-        }
-    };
-    // A table's first line has no colon, brace or dash where a manifest's has.
-    let is_manifest =
-        text.trim_start().lines().next().unwrap_or_default().contains([':', '{', '[', '#', '-']);
-    if ends_in(&["csv", "tsv", "txt", "swf"]) || !is_manifest || logs::is_swf(&text) {
-        trace.read(&text)
-    } else {
-        Ok(reader.read(name, text.as_bytes())?)
-    }
 }
 
 /// Replays the scenario for every contestant, each on a thread of its own, and shows the progress.
@@ -266,46 +190,6 @@ fn write_table(out: &mut dyn Write, summary: &str, outcomes: &[Outcome]) -> std:
         writeln!(out)?;
     }
     Ok(())
-}
-
-fn serve(
-    address: Option<SocketAddr>,
-    scenario: &Scenario,
-    contestant: &Contestant,
-    speed: f64,
-) -> Result<()> {
-    let (publisher, views) = watch::channel(Arc::new(View::default()));
-    let (address, ends) = ui::serve(address, Site::of_replay(views))?;
-    note(&format!("replaying on http://{address}/ until Ctrl-C"));
-    let (started, span) =
-        (Instant::now(), scenario.arrivals.last().map_or(0, |pod| pod.created) - scenario.start);
-    // The plots reach back over the whole run.
-    let sample_gap = (span / 500).max(1);
-    let mut forecasts = (started, Arc::default());
-    scenario.replay(contestant, |mut moment| {
-        let time = moment.time;
-        let elapsed = time - scenario.start;
-        std::thread::sleep(
-            Duration::try_from_secs_f64(elapsed as f64 / speed)
-                .unwrap_or(Duration::MAX)
-                .saturating_sub(started.elapsed()),
-        );
-        let Some(core) = moment.explained() else { return };
-        let mut view = View::of_core(core, time).after(&publisher.borrow(), sample_gap);
-        if forecasts.0.elapsed() >= FORECAST_GAP {
-            forecasts =
-                (Instant::now(), Arc::new(Forecasts::fixed(core.cache(), core.policy(), time)));
-        }
-        view.caveat = Some(format!(
-            "This is a simulation, {} in, at {speed} times real time.",
-            duration(elapsed)
-        ));
-        (view.fixed_time, view.origin) = (Some(time), Some(scenario.start));
-        view.forecasts = forecasts.1.clone();
-        publisher.send_replace(Arc::new(view));
-    });
-    note("the replay is over, and the page shows its end");
-    bail!("the page's server stopped: {:?}", ends.blocking_recv())
 }
 
 fn factor(text: &str) -> Result<f64, &'static str> {
