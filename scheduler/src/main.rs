@@ -18,7 +18,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, FromArgMatches, Parser};
 use cli::commands;
 
-/// Decoding allocates on one thread what the core frees on another, which costs glibc's allocator a tenth of all CPU.
+/// Decoding allocates on one thread what the core frees on another, at which glibc's allocator is slow.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 

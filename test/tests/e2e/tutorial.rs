@@ -50,16 +50,20 @@ async fn the_tutorial_prints_what_it_shows() {
     for step in steps {
         let (line, expected) = step.split_once('\n').unwrap_or((step, ""));
         let mut printed = String::new();
-        // kubectl changes the cluster, and so runs once. What weir lists may take a moment to follow.
+        // kubectl changes the cluster, so it runs once, and its words differ by version. What weir lists may take a
+        // moment to follow.
         let agrees = async || {
             let mut shell = Command::new("bash");
             shell
                 .args(["-c", &format!("{exports}\n{line} 2>&1")])
                 .current_dir(ROOT)
                 .env("KUBECACHEDIR", folder.path());
-            printed = String::from_utf8(shell.output().unwrap().stdout).unwrap();
-            Some(lines(&printed) == lines(expected))
-                .filter(|&agrees| agrees || line.starts_with("kubectl"))
+            let output = shell.output().unwrap();
+            printed = String::from_utf8(output.stdout).unwrap();
+            if line.starts_with("kubectl") {
+                return Some(output.status.success());
+            }
+            (lines(&printed) == lines(expected)).then_some(true)
         };
         if !until(line, agrees).await.unwrap_or(false) {
             failure = Some(format!("$ {line}\n{printed}"));

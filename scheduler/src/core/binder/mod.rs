@@ -451,12 +451,12 @@ impl Binder {
         }
         match old {
             State::Queued(position) => self.queue.remove(&bind.node, position),
-            State::Sent(_) => self.queue.set_busy(&bind.node, false),
+            State::Sent(_) => self.queue.note_answered(&bind.node),
             _ => {}
         }
         match state {
             State::Queued(position) => self.queue.insert(&bind.node, position, uid.clone()),
-            State::Sent(_) => self.queue.set_busy(&bind.node, true),
+            State::Sent(_) => self.queue.note_sent(&bind.node),
             _ => {}
         }
         if let Some(time) = old.ends() {

@@ -1,7 +1,7 @@
 //! The queue of binds, which is made of a queue for each node.
 //!
-//! A node gets one bind at a time. So when a kubelet starts to reject pods, the others planned for
-//! it have not been sent yet, and can still go elsewhere. A node with many binds starts early, or it
+//! A node gets one bind at a time, or a few if the API server is far away. So when a kubelet starts to reject pods, the
+//! others planned for it have not been sent yet, and can still go elsewhere. A node with many binds starts early, or it
 //! would still be getting them one by one when all the others are done.
 
 use std::cmp::Reverse;
@@ -22,22 +22,24 @@ pub struct BindQueue {
     count: usize,
     /// How many calls are in flight at once, as far as that is known.
     pub window: usize,
+    /// How many of those may be about one node.
+    pub per_node: usize,
 }
 
 #[derive(Default)]
 struct NodeQueue {
     binds: BTreeMap<Position, Uid>,
-    is_busy: bool,
-    /// The size of the window when this queue last changed.
-    window: usize,
+    in_flight: usize,
+    /// How many binds were sent in all for each one to this node, when this queue last changed.
+    stride: usize,
 }
 
 impl NodeQueue {
     /// Its first bind, and where that stands among the other nodes'. Each bind behind it moves it
-    /// up by as many binds as are sent while one is in flight. Its own sequence number breaks ties.
+    /// up by the stride. Its own sequence number breaks ties.
     fn head(&self) -> Option<((Position, u64), &Uid)> {
         let (&(urgency, priority, sequence), uid) = self.binds.first_key_value()?;
-        let lead = ((self.binds.len() - 1) * self.window) as u64;
+        let lead = ((self.binds.len() - 1) * self.stride) as u64;
         Some((((urgency, priority, sequence.saturating_sub(lead)), sequence), uid))
     }
 }
@@ -60,8 +62,12 @@ impl BindQueue {
         self.edit(node, |queue| _ = queue.binds.remove(&position));
     }
 
-    pub fn set_busy(&mut self, node: &Text, is_busy: bool) {
-        self.edit(node, |queue| queue.is_busy = is_busy);
+    pub fn note_sent(&mut self, node: &Text) {
+        self.edit(node, |queue| queue.in_flight += 1);
+    }
+
+    pub fn note_answered(&mut self, node: &Text) {
+        self.edit(node, |queue| queue.in_flight = queue.in_flight.saturating_sub(1));
     }
 
     fn edit(&mut self, node: &Text, edit: impl FnOnce(&mut NodeQueue)) {
@@ -71,10 +77,12 @@ impl BindQueue {
         }
         self.count -= queue.binds.len();
         edit(queue);
-        queue.window = self.window.max(AT_SERVER);
+        let per_node = self.per_node.max(1);
+        queue.stride = self.window.max(AT_SERVER) / per_node;
         self.count += queue.binds.len();
         match queue.head() {
-            _ if queue.is_busy => {}
+            _ if queue.in_flight >= per_node => {}
+            None if queue.in_flight > 0 => {}
             Some((place, uid)) => _ = self.heads.insert(place, uid.clone()),
             None => _ = self.nodes.remove(node),
         }
@@ -99,14 +107,31 @@ mod tests {
             let send = || {
                 let (node, position) = &nodes[queue.first()?];
                 queue.remove(node, *position);
-                queue.set_busy(node, true);
+                queue.note_sent(node);
                 Some(node)
             };
             for node in Vec::from_iter(std::iter::from_fn(send).take(AT_SERVER)) {
-                queue.set_busy(node, false);
+                queue.note_answered(node);
             }
             waves += 1;
         }
         assert!(waves <= 41, "{waves}");
+    }
+
+    #[test]
+    fn a_node_has_no_more_binds_in_flight_than_its_limit() {
+        let (mut queue, node) =
+            (BindQueue { per_node: 3, ..BindQueue::default() }, &Text::from("n"));
+        let position = |at| (Reverse(false), Reverse(0), at);
+        for at in 0..5 {
+            queue.insert(node, position(at), Uid::default());
+            assert_eq!(queue.first().is_some(), at < 3);
+            if at < 3 {
+                queue.remove(node, position(at));
+                queue.note_sent(node);
+            }
+        }
+        queue.note_answered(node);
+        assert!(queue.first().is_some());
     }
 }

@@ -14,6 +14,10 @@ use model::Uid;
 pub const AT_SERVER: usize = 32;
 /// Each call in flight takes a connection.
 const LARGEST: usize = 256;
+/// About the round trip of a bind to an API server nearby. A server further away gets no more binds for one node in
+/// this time than that one would.
+const NEAR_TRIP: Duration = Duration::from_millis(10);
+const MOST_PER_NODE: usize = 8;
 
 pub struct Window {
     size: usize,
@@ -35,6 +39,13 @@ impl Default for Window {
 impl Window {
     pub fn size(&self) -> usize {
         self.size
+    }
+
+    /// How many of the calls may be about one node.
+    pub fn per_node(&self) -> usize {
+        let trip =
+            Some(self.shortest_trip).filter(|&trip| trip < Duration::MAX).unwrap_or_default();
+        (trip.div_duration_f64(NEAR_TRIP) as usize).clamp(1, MOST_PER_NODE)
     }
 
     pub fn in_flight(&self) -> usize {
@@ -99,5 +110,15 @@ mod tests {
             [34, 132, 42]
         );
         assert_eq!(settled(5000, ms(200)), LARGEST);
+    }
+
+    #[test]
+    fn a_node_gets_several_binds_at_once_only_from_afar() {
+        let per_node = |trip: Option<u64>| {
+            let mut window = Window::default();
+            trip.into_iter().for_each(|trip| window.measure(Duration::from_millis(trip)));
+            window.per_node()
+        };
+        assert_eq!([None, Some(3), Some(19), Some(52), Some(900)].map(per_node), [1, 1, 1, 5, 8]);
     }
 }
