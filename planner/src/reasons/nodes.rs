@@ -87,9 +87,12 @@ fn cause(
         .or_else(|| match class.needs.iter().all(|&(column, amount)| amount <= unused(column)) {
             true => transaction.rule_objection(class, node).or(Some(Cause::Held)),
             false => {
-                // Room that comes free on a held node goes to the job that holds the node.
-                let is_draining = transaction.due().contains_key(&node)
-                    && is_large_enough(transaction, class, node);
+                // What comes free of a held resource goes to the job that holds it.
+                let is_held = |&(column, amount): &(usize, u64)| {
+                    amount > unused(column) && transaction.holds(node, column)
+                };
+                let is_draining =
+                    class.needs.iter().any(is_held) && is_large_enough(transaction, class, node);
                 (is_draining || (transaction.is_withholding(node) && is_withheld()))
                     .then_some(Cause::Held)
             }

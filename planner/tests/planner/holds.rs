@@ -256,3 +256,19 @@ fn short_work_may_use_the_surplus_of_a_group() {
     };
     assert_eq!([0, 60, 900].map(started), [[1, 0, 0], [1, 1, 0], [1, 1, 1]]);
 }
+
+#[test]
+fn a_node_is_called_held_only_if_the_hold_has_what_the_pod_lacks() {
+    let gpus = |name, count| pod(name, 0).asks("example.com/gpu", count);
+    let pods = [
+        vec![gpus("trains", 2).on("n0").runs_for(100), pod("serves", 3).on("n0")],
+        vec![gpus("big", 4)],
+        later(gpus("small", 3)),
+        later(pod("web", 2)),
+    ];
+    let world = World::new(vec![node("n0", 4).has("example.com/gpu", 4)], pods).at(30);
+    let plan = world.plan();
+    assert_eq!(plan.holds[0].nodes, ["n0"]);
+    assert!(world.says(&plan, "small").contains("1 held for a job ahead in line"));
+    assert!(world.says(&plan, "web").contains("1 with insufficient cpu"));
+}

@@ -103,7 +103,9 @@ fn it_takes_kubectls_flags() {
     let (success, output, notes) =
         weir(&["get", "jobs", "-n", "empty", "-l", "x", "-f", "-"], cluster());
     assert!(
-        success && output.is_empty() && notes.contains("found no jobs in the namespace empty"),
+        success
+            && output.is_empty()
+            && notes.contains("found no jobs that match the selector in the namespace empty"),
         "{notes}"
     );
 }

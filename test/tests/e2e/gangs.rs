@@ -187,7 +187,9 @@ async fn churn() {
         let tracked = metrics.lines().filter(|line| {
             line.starts_with("weir_tracked_objects") || line.starts_with("weir_gangs{")
         });
-        (metrics.lines().count(), tracked.map(str::to_owned).collect::<Vec<_>>())
+        // The usage counters appear with the first pod of a namespace, and do not depend on its gangs.
+        let series = metrics.lines().filter(|line| !line.contains("weir_usage_"));
+        (series.count(), tracked.map(str::to_owned).collect::<Vec<_>>())
     };
     let (before, mut memory) = (state(&mut scene).await, Vec::new());
     let batches: usize =

@@ -58,6 +58,9 @@ impl Transaction<'_> {
             .filter(|counter| !counter.topology.is_per_host());
         let wide_subjects = sorted(wide.filter_map(|counter| counter.subject));
         self.holders.push(Holder { queue, due: due.likely, wide_subjects });
+        for (candidate, node) in Vec::from_iter(self.assumed(checkpoint)) {
+            self.held.extend(candidate.class.needs.iter().map(|&(column, _)| (node, column)));
+        }
         nodes.iter().for_each(|&node| self.set_due(node, due));
     }
 
@@ -69,6 +72,7 @@ impl Transaction<'_> {
         self.rollback(checkpoint);
         for (node, amounts) in withheld {
             self.stages_in_use = self.stages_in_use.max(FIRST_HOLD + 1);
+            self.held.extend(self.columns(&amounts).into_iter().map(|(column, _)| (node, column)));
             self.perform(Operation::Withhold(queue, node, amounts), FIRST_HOLD..END);
             self.set_due(node, Due { surely: time, likely: time, ..Due::AT_ONCE });
         }
@@ -76,6 +80,11 @@ impl Transaction<'_> {
 
     pub fn hold_count(&self) -> usize {
         self.holders.len()
+    }
+
+    /// Whether some of a resource on a node is held, or will be as it comes free.
+    pub fn holds(&self, node: NodeId, column: usize) -> bool {
+        self.held.contains(&(node, column))
     }
 
     /// The held nodes, each with when its room is needed.

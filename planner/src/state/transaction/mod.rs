@@ -16,7 +16,7 @@ mod grants;
 mod holds;
 
 use std::cell::OnceCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use cache::Gang;
 use classes::Classes;
@@ -96,6 +96,8 @@ pub struct Transaction<'a> {
     disruptions: OnceCell<Disruptions<'a>>,
     holders: Vec<Holder>,
     due: BTreeMap<NodeId, Due>,
+    /// The resources that are held on each node, by column.
+    held: BTreeSet<(NodeId, usize)>,
 }
 
 impl<'a> Transaction<'a> {
@@ -130,6 +132,7 @@ impl<'a> Transaction<'a> {
             disruptions: OnceCell::new(),
             holders: Vec::new(),
             due: BTreeMap::new(),
+            held: BTreeSet::new(),
         };
         transaction.expect_releases();
         for (pod, node) in &snapshot.supposition.gone {

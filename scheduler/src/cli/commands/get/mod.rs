@@ -158,7 +158,9 @@ impl Query<'_> {
             self.args.names.iter().find(|name| !rows.iter().any(|row| row.names.contains(name)));
         ensure!(missing.is_none(), "found no {noun} {}{place}", missing.map_or("", |name| name));
         if rows.is_empty() {
-            note(&format!("found no {noun}s{place}"));
+            let matching =
+                if self.args.selector.is_some() { " that match the selector" } else { "" };
+            note(&format!("found no {noun}s{matching}{place}"));
         }
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! The columns of each list.
 
-use model::{Amount, Text, WorkloadKey};
+use model::{Amount, Resources, Text, WorkloadKey};
 use serde_json::{Value, json};
 
 use super::{Format, Kind, Query};
@@ -177,7 +177,9 @@ fn node_columns(view: &View) -> Vec<Column<'_, &NodeRow>> {
         others.map(|name| wide(&format!("free {name}"), move |node: &&NodeRow| free(name, node))),
     );
     columns.extend([
-        column("held", move |node: &&NodeRow| size(&shown, &node.held)),
+        column("held", move |node: &&NodeRow| {
+            size(&shown, &node.held.minus(&[(Resources::PODS, u64::MAX)].into_iter().collect()))
+        }),
         column("held for", |node: &&NodeRow| {
             let jobs = node.held_for.iter().map(|job| format!("{}/{}", job.namespace, job.name));
             Vec::from_iter(jobs).join(", ")

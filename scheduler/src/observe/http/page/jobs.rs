@@ -64,7 +64,7 @@ pub fn one(
             let words = "No pod of this job runs, or waits for weir. It has ended, or has not been submitted yet.";
             return Content { title: format!("{namespace}/{name}"), body: Err(words.into()) };
         };
-        let state = html! { (badge("ended")) " None of its pods runs or waits any more." };
+        let state = html! { (badge("ended")) " None of its pods runs or waits any more. It comes back here if its controller makes new ones." };
         let body = html! { (facts([("State", state)])) (events(page, &key)) };
         return Content { title: title(&key), body: Ok(body) };
     };
