@@ -49,7 +49,7 @@ impl Api {
         let agent = HeaderValue::from_static(concat!("weir/", env!("CARGO_PKG_VERSION")));
         config.headers.push((USER_AGENT, agent));
         let url = config.cluster_url.clone();
-        let client = Client::try_from(config).map_err(|error| {
+        let client = super::client::new(config).map_err(|error| {
             if format!("{error:?}").contains("UnsupportedCertVersion") {
                 return anyhow!(
                     "cannot use the kubeconfig: its client certificate is of X.509 version 1; \

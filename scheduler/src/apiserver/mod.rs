@@ -3,6 +3,7 @@
 
 pub mod api;
 mod binds;
+mod client;
 pub mod contact;
 mod deletions;
 pub mod driver;

@@ -9,20 +9,21 @@ use std::collections::{BTreeMap, HashMap};
 
 use model::{Text, Uid};
 
-use super::window::AT_SERVER;
+use super::window::LARGEST;
 
 /// Members of a gang that has begun to bind first, then the highest priority, then as planned.
 pub type Position = (Reverse<bool>, Reverse<i32>, u64);
+
+/// The order of the nodes: see [`NodeQueue::head`].
+type Place = (Reverse<bool>, Reverse<i32>, i64, u64);
 
 #[derive(Default)]
 pub struct BindQueue {
     nodes: HashMap<Text, NodeQueue>,
     /// The first bind of each node that is not busy.
-    heads: BTreeMap<(Position, u64), Uid>,
+    heads: BTreeMap<Place, Uid>,
     count: usize,
-    /// How many calls are in flight at once, as far as that is known.
-    pub window: usize,
-    /// How many of those may be about one node.
+    /// How many of the calls in flight may be about one node.
     pub per_node: usize,
 }
 
@@ -30,17 +31,15 @@ pub struct BindQueue {
 struct NodeQueue {
     binds: BTreeMap<Position, Uid>,
     in_flight: usize,
-    /// How many binds were sent in all for each one to this node, when this queue last changed.
-    stride: usize,
 }
 
 impl NodeQueue {
-    /// Its first bind, and where that stands among the other nodes'. Each bind behind it moves it
-    /// up by the stride. Its own sequence number breaks ties.
-    fn head(&self) -> Option<((Position, u64), &Uid)> {
+    /// Its first bind, and where that stands among the other nodes'. Each bind behind it moves it up by
+    /// the largest window, in which the node may get only one turn. Its own sequence number breaks ties.
+    fn head(&self) -> Option<(Place, &Uid)> {
         let (&(urgency, priority, sequence), uid) = self.binds.first_key_value()?;
-        let lead = ((self.binds.len() - 1) * self.stride) as u64;
-        Some((((urgency, priority, sequence.saturating_sub(lead)), sequence), uid))
+        let lead = ((self.binds.len() - 1) * LARGEST) as i64;
+        Some(((urgency, priority, sequence as i64 - lead, sequence), uid))
     }
 }
 
@@ -77,11 +76,9 @@ impl BindQueue {
         }
         self.count -= queue.binds.len();
         edit(queue);
-        let per_node = self.per_node.max(1);
-        queue.stride = self.window.max(AT_SERVER) / per_node;
         self.count += queue.binds.len();
         match queue.head() {
-            _ if queue.in_flight >= per_node => {}
+            _ if queue.in_flight >= self.per_node.max(1) => {}
             None if queue.in_flight > 0 => {}
             Some((place, uid)) => _ = self.heads.insert(place, uid.clone()),
             None => _ = self.nodes.remove(node),
@@ -93,16 +90,17 @@ impl BindQueue {
 mod tests {
     use super::*;
 
-    #[test]
-    fn a_node_with_many_binds_that_were_planned_last_leaves_no_tail() {
-        let (mut queue, mut nodes) = (BindQueue::default(), HashMap::new());
-        for at in 0..40 * AT_SERVER as u64 {
-            let node = Text::from(at.min(40 * AT_SERVER as u64 - 30).to_string());
+    /// How many round trips it takes to send a bind to each of these nodes, planned in this order.
+    fn round_trips(planned: impl Iterator<Item = usize>, window: usize, per_node: usize) -> usize {
+        let (mut queue, mut nodes) =
+            (BindQueue { per_node, ..BindQueue::default() }, HashMap::new());
+        for (at, node) in (0..).zip(planned) {
+            let node = Text::from(node.to_string());
             let (position, uid) = ((Reverse(false), Reverse(0), at), Uid(at.to_string().into()));
             nodes.insert(uid.clone(), (node.clone(), position));
             queue.insert(&node, position, uid);
         }
-        let mut waves = 0;
+        let mut trips = 0;
         while queue.count() > 0 {
             let send = || {
                 let (node, position) = &nodes[queue.first()?];
@@ -110,12 +108,24 @@ mod tests {
                 queue.note_sent(node);
                 Some(node)
             };
-            for node in Vec::from_iter(std::iter::from_fn(send).take(AT_SERVER)) {
+            for node in Vec::from_iter(std::iter::from_fn(send).take(window)) {
                 queue.note_answered(node);
             }
-            waves += 1;
+            trips += 1;
         }
-        assert!(waves <= 41, "{waves}");
+        trips
+    }
+
+    #[test]
+    fn a_node_with_many_binds_that_were_planned_last_leaves_no_tail() {
+        let trips = round_trips((0..40 * 32).map(|at| at.min(40 * 32 - 30)), 32, 1);
+        assert!(trips <= 41, "{trips}");
+    }
+
+    #[test]
+    fn nodes_that_were_filled_one_after_another_keep_a_large_window_full_to_the_end() {
+        let trips = round_trips((0..40 * LARGEST).map(|at| at / 110), LARGEST, 5);
+        assert!(trips <= 43, "{trips}");
     }
 
     #[test]

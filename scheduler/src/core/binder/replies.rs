@@ -33,7 +33,7 @@ impl Binder {
             (Some(trip), Reply::Bound) => self.window.measure(trip),
             _ => {}
         }
-        (self.queue.window, self.queue.per_node) = (self.window.size(), self.window.per_node());
+        self.queue.per_node = self.window.per_node();
         let mut change = None;
         self.advance(cache, uid, reply, now, &mut change);
         change

@@ -11,9 +11,9 @@ use std::time::{Duration, Instant};
 use model::Uid;
 
 /// How many calls the server is to have at hand, which is also the smallest window.
-pub const AT_SERVER: usize = 32;
+const AT_SERVER: usize = 32;
 /// Each call in flight takes a connection.
-const LARGEST: usize = 256;
+pub const LARGEST: usize = 256;
 /// About the round trip of a bind to an API server nearby. A server further away gets no more binds for one node in
 /// this time than that one would.
 const NEAR_TRIP: Duration = Duration::from_millis(10);
@@ -37,10 +37,6 @@ impl Default for Window {
 }
 
 impl Window {
-    pub fn size(&self) -> usize {
-        self.size
-    }
-
     /// How many of the calls may be about one node.
     pub fn per_node(&self) -> usize {
         let trip =
@@ -75,7 +71,9 @@ impl Window {
             let (count, sum) = std::mem::take(&mut self.trips);
             let part =
                 self.shortest_trip.div_duration_f64((sum / count).max(Duration::from_nanos(1)));
-            self.size = (AT_SERVER + 2 * (self.size as f64 * part).round() as usize).min(LARGEST);
+            let size = (AT_SERVER + 2 * (self.size as f64 * part).round() as usize).min(LARGEST);
+            // One slow window is as a rule a pause of the server's, after which it needs as many calls as before.
+            self.size = size.max(self.size * 7 / 8);
         }
     }
 
@@ -96,10 +94,9 @@ mod tests {
         let mut window = Window::default();
         window.measure(distance);
         for _ in 0..20_000 {
-            window
-                .measure(distance.max(Duration::from_secs(1) * window.size() as u32 / per_second));
+            window.measure(distance.max(Duration::from_secs(1) * window.size as u32 / per_second));
         }
-        window.size()
+        window.size
     }
 
     #[test]
@@ -110,6 +107,14 @@ mod tests {
             [34, 132, 42]
         );
         assert_eq!(settled(5000, ms(200)), LARGEST);
+    }
+
+    #[test]
+    fn a_pause_of_the_server_takes_only_an_eighth_off_the_window() {
+        let shortest_trip = Duration::from_millis(50);
+        let mut window = Window { size: LARGEST, shortest_trip, ..Window::default() };
+        (0..LARGEST).for_each(|_| window.measure(Duration::from_secs(1)));
+        assert_eq!(window.size, 224);
     }
 
     #[test]

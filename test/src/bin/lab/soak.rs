@@ -14,6 +14,8 @@ use weir_test::{checker, devices, until};
 const JOBS_PER_NODE: usize = 6;
 /// One of so many jobs is urgent, and arrives when the cluster is full.
 const JOBS_PER_URGENT_JOB: usize = 10;
+/// A check lists every pod and claim. Without a pause, the checks would take most of the API server's time.
+const BETWEEN_CHECKS: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -79,6 +81,7 @@ pub async fn run(args: Args) -> Result<()> {
         let unfinished = format!("{PODS}?fieldSelector=status.phase!=Succeeded");
         // Only pods that have not finished can overcommit a node, so each list is judged.
         let is_done = async || {
+            tokio::time::sleep(BETWEEN_CHECKS).await;
             let pods = api.list(&unfinished).await.ok()?;
             let mut violations = checker::violations(&nodes, &pods);
             violations.extend(devices::overlaps(&api).await.ok()?);
