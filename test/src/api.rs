@@ -27,7 +27,8 @@ impl Api {
     pub async fn connect(kubeconfig: &Path) -> Result<Self> {
         let (kubeconfig, options) =
             (Kubeconfig::read_from(kubeconfig)?, KubeConfigOptions::default());
-        let config = Config::from_custom_kubeconfig(kubeconfig, &options).await?;
+        let mut config = Config::from_custom_kubeconfig(kubeconfig, &options).await?;
+        config.disable_compression = true;
         Ok(Self { client: config.try_into()? })
     }
 

@@ -163,6 +163,8 @@ async fn forward(shared: Arc<Shared>, request: Request) -> Result<Response> {
     }
 
     head.headers.remove("host");
+    // Replies are passed on as lines of text.
+    head.headers.remove("accept-encoding");
     head.uri = shared
         .script()
         .detours

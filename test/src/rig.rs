@@ -58,7 +58,7 @@ pub struct Rig {
     pub replicas: Vec<Weir>,
     pub proxy: Proxy,
     pub kubelet: Kubelet,
-    _controllers: Process,
+    controllers: Process,
     pub control_plane: ControlPlane,
     flags: Vec<String>,
     jobs: usize,
@@ -81,7 +81,7 @@ impl Rig {
             .api
             .create_all(machines.chain([GPU, SHARED_GPU].map(devices::class)).chain(templates))
             .await?;
-        let _controllers = control_plane.start_controller_manager()?;
+        let controllers = control_plane.start_controller_manager()?;
         let (kubelet, proxy) =
             (Kubelet::start(&control_plane.api).await?, Proxy::start(&control_plane).await?);
         let flags = vec![format!("--lease-duration={}s", lease.as_secs())];
@@ -89,7 +89,7 @@ impl Rig {
             replicas: Vec::new(),
             proxy,
             kubelet,
-            _controllers,
+            controllers,
             control_plane,
             flags,
             jobs: 0,
@@ -182,6 +182,11 @@ impl Rig {
                 &["/binding", "/binding", "/resourceclaims/", "/binding", "/leases"],
             ),
             Trouble::HungWatches => self.proxy.hang_watches(),
+        }
+        // When a restart cuts off its write, the controller manager of 1.34.3 can leave a pod's status without the name of
+        // its resource claim. No scheduler may place such a pod, so the controllers start anew and look at every pod again.
+        if matches!(trouble, Trouble::RestartApiServer | Trouble::RestartEtcd) {
+            self.controllers.restart()?;
         }
         self.proxy.release();
         self.replenish().await

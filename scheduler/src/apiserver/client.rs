@@ -12,7 +12,8 @@ use kube::{Client, Config};
 use tower::{BoxError, ServiceBuilder};
 
 pub fn new(config: Config) -> kube::Result<Client> {
-    // Only kube's own client can retry, use a proxy, and tell when a plugin's certificate expires.
+    // Only kube's own client can retry, use a proxy, and tell when a plugin's certificate expires. It also has lists
+    // compressed, which helps the commands that people run from afar.
     if config.default_retry || config.proxy_url.is_some() || config.auth_info.exec.is_some() {
         return Client::try_from(config);
     }

@@ -3,16 +3,17 @@
 use std::io::Read;
 use std::net::TcpStream;
 use std::process::Command;
+use std::time::Duration;
 
 use serde_json::{Value, json};
 use weir_test::control_plane::write_kubeconfig;
 use weir_test::objects::*;
 use weir_test::process::Process;
 use weir_test::proxy::Fault;
-use weir_test::{text, until, weir};
+use weir_test::{items, text, until, weir};
 
-use crate::answers::run;
-use crate::scene::Scene;
+use crate::answers::{ask, run};
+use crate::scene::{Scene, several};
 
 #[tokio::test]
 async fn a_weir_without_its_api_server_says_so() {
@@ -49,7 +50,7 @@ async fn silent_clients_are_dropped_and_the_probes_go_on() {
     let files = std::fs::read_dir(format!("/proc/{}/fd", weir.process.id())).unwrap().count();
     assert!(files < 300, "{files}");
     let last = clients.last_mut().unwrap();
-    last.set_read_timeout(Some(std::time::Duration::from_secs(90))).unwrap();
+    last.set_read_timeout(Some(Duration::from_secs(90))).unwrap();
     last.read_to_end(&mut Vec::new()).unwrap();
     scene.verify().await;
 }
@@ -85,6 +86,16 @@ async fn events_are_never_listed_in_full_and_an_expired_watch_of_them_is_no_trou
     );
     assert!(!scene.weir().process.log().contains("cannot watch events"));
     scene.verify().await;
+}
+
+#[tokio::test]
+async fn a_command_gets_a_large_list_compressed() {
+    let large = pod("large", 1).annotation("example.com/notes", "words ".repeat(20_000));
+    let scene = Scene::without_weir(several(50, large)).await;
+    let relay = scene.control_plane.delay(Duration::ZERO).await.unwrap();
+    let jobs = ask(&scene.control_plane.kubeconfig(), &["get", "jobs"]).await;
+    assert_eq!(items(&jobs["items"]).len(), 50);
+    assert!(relay.bytes() < 1_000_000, "{} bytes for 6 MB of pods", relay.bytes());
 }
 
 #[tokio::test]

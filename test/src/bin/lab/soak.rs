@@ -37,6 +37,22 @@ pub struct Args {
     /// Leave out hung watches, which take over a minute to notice
     #[arg(long)]
     quick: bool,
+
+    /// Leave out the faults that end the leader, to see how the memory of one process develops
+    #[arg(long)]
+    keep_leader: bool,
+}
+
+impl Args {
+    fn allows(&self, trouble: Trouble) -> bool {
+        match trouble {
+            Trouble::HungWatches => !self.quick,
+            Trouble::Kill | Trouble::Terminate | Trouble::Freeze => !self.keep_leader,
+            // The lease may run out while the control plane is away.
+            Trouble::RestartApiServer | Trouble::RestartEtcd => !self.keep_leader,
+            _ => true,
+        }
+    }
 }
 
 pub async fn run(args: Args) -> Result<()> {
@@ -57,10 +73,7 @@ pub async fn run(args: Args) -> Result<()> {
     let mut ages = BTreeMap::new();
     while count == 0 || (count < args.faults && started.elapsed().as_secs() < args.seconds) {
         if deck.is_empty() {
-            deck = Trouble::ALL
-                .into_iter()
-                .filter(|&one| !args.quick || one != Trouble::HungWatches)
-                .collect();
+            deck = Trouble::ALL.into_iter().filter(|&one| args.allows(one)).collect();
             rng.shuffle(&mut deck);
         }
         let trouble = deck.pop().context("no faults")?;
