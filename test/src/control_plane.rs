@@ -42,6 +42,8 @@ impl ControlPlane {
         command.current_dir(&folder).args([
             "--unsafe-no-fsync",
             "--data-dir=etcd",
+            // A long soak outgrows the default of 2 GiB.
+            "--quota-backend-bytes=8589934592",
             &format!("--listen-client-urls={etcd_url}"),
             &format!("--advertise-client-urls={etcd_url}"),
             &format!("--listen-peer-urls={peer_url}"),
