@@ -7,16 +7,8 @@ use std::sync::Arc;
 
 use model::{NodeId, Pod, Text, Uid};
 
+use crate::nodes::Claimant;
 use crate::{Cache, Delta, NodeState};
-
-#[derive(Clone, Debug)]
-pub(crate) struct Claimant {
-    pod: Arc<Pod>,
-    /// The pod is nominated for the node, or would fit if weir placed nothing more there.
-    is_due: bool,
-    /// The pod has been due for too long without being bound, so its room is no longer kept.
-    has_lapsed: bool,
-}
 
 impl NodeState {
     /// The waiting pods whose claim on this node is in force.

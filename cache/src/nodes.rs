@@ -6,8 +6,6 @@ use std::sync::Arc;
 use index_vec::IndexVec;
 use model::{Node, NodeBackoff, NodeId, Obstacle, Pod, Resources, Text, Uid, Usage};
 
-use crate::claimants::Claimant;
-
 /// A node name with what is known under it. Pods can be seen before their node, and outlast it.
 #[derive(Clone, Debug, Default)]
 pub struct NodeState {
@@ -29,6 +27,16 @@ pub struct NodeState {
     pods: BTreeMap<Uid, Arc<Pod>>,
     unreadable_pods: usize,
     pub(crate) claimants: BTreeMap<Uid, Claimant>,
+}
+
+/// A waiting pod with a claim on a node.
+#[derive(Clone, Debug)]
+pub(crate) struct Claimant {
+    pub pod: Arc<Pod>,
+    /// The pod is nominated for the node, or would fit if weir placed nothing more there.
+    pub is_due: bool,
+    /// The pod has been due for too long without being bound, so its room is no longer kept.
+    pub has_lapsed: bool,
 }
 
 impl NodeState {

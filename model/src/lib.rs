@@ -10,6 +10,7 @@ mod disruption;
 mod estimate;
 mod gang;
 mod ids;
+mod job;
 mod labels;
 mod memory;
 mod multiset;
@@ -26,6 +27,7 @@ mod remedy;
 mod resources;
 mod runtimes;
 mod selector_index;
+mod strategy;
 mod usage;
 mod volumes;
 mod wording;
@@ -42,6 +44,7 @@ pub use gang::{
     TopologyConstraint,
 };
 pub use ids::{NodeId, PodSetId, Uid};
+pub use job::JobRef;
 pub use labels::{Labels, Operator, Requirement, Selector};
 pub use memory::{HoldRecord, IncompleteGang, Memory, Move, NodeRequest, Preemptor, RecentUsage};
 pub use multiset::Multiset;
@@ -51,10 +54,10 @@ pub use node::{
 };
 pub use notice::Notice;
 pub use obstacle::{ClaimProblem, DeviceProblem, Form, Obstacle};
-pub use plan::{Hold, JobRef, Placement, Plan, Preemption, Relocation, Work};
+pub use plan::{Hold, Placement, Plan, Preemption, Relocation, Work};
 pub use pod::{Condition, Owner, Pod, Shape};
 pub use policy::{
-    GangPolicy, HoldPolicy, NodeReservation, Policy, PreemptionPolicy, Release, Steps, Strategy,
+    GangPolicy, HoldPolicy, NodeReservation, Policy, PreemptionPolicy, Release, Steps,
 };
 pub use queue::{Queue, QueueName, QueuePath, QueueStatus, Quota, Split};
 pub use reason::{
@@ -64,6 +67,7 @@ pub use remedy::{DeviceFlaw, DeviceMiss, Miss, Remedy};
 pub use resources::{Amount, ExactQuantity, Resources, Usage};
 pub use runtimes::Runtimes;
 pub use selector_index::SelectorIndex;
+pub use strategy::Strategy;
 pub use usage::{Account, Day, Ledger, Totals};
 pub use volumes::{
     AccessMode, Attachment, Capacity, Claim, ClaimState, Disk, Driver, Handle, Mount, StorageClass,

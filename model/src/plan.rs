@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use crate::{
-    DeviceChoice, GangKey, GroupKey, HoldRecord, Notice, Pod, PodSetId, Reason, Resources, Text,
+    DeviceChoice, GroupKey, HoldRecord, JobRef, Notice, Pod, PodSetId, Reason, Resources, Text,
     Uid, VolumeChoice,
 };
 
@@ -56,31 +56,6 @@ pub struct Placement {
     pub devices: Vec<DeviceChoice>,
     /// Whether the min-cost flow sent the pod to this node's pool. Otherwise the node was found for this pod alone.
     pub follows_flow: bool,
-}
-
-/// Names a job, which is what must start at once: a gang's minimum, or a single pod.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum JobRef {
-    Gang(GangKey),
-    Pod(Arc<Pod>),
-}
-
-impl JobRef {
-    /// The job's name in the stored memory.
-    pub fn id(&self) -> Text {
-        match self {
-            Self::Gang(key) => key.id(),
-            Self::Pod(pod) => pod.uid.0.clone(),
-        }
-    }
-
-    /// `gang` or `pod`, the namespace, and the name.
-    pub fn title(&self) -> (&'static str, &Text, &Text) {
-        match self {
-            Self::Gang(key) => ("gang", &key.group.namespace, &key.group.name),
-            Self::Pod(pod) => ("pod", &pod.namespace, &pod.name),
-        }
-    }
 }
 
 /// Room that is reserved for a waiting job.

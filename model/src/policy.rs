@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
-use crate::{Group, GroupKind, Queue, Selector, Text};
+use crate::{Group, GroupKind, Queue, Selector, Strategy, Text};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Policy {
@@ -42,25 +42,6 @@ impl Default for Steps {
     /// A few seconds of planning.
     fn default() -> Self {
         Self(600_000_000)
-    }
-}
-
-/// Which node a pod gets when several suit it equally.
-#[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize, Serialize,
-)]
-#[serde(rename_all = "lowercase")]
-pub enum Strategy {
-    /// The fullest node, which keeps whole nodes free for large pods.
-    #[default]
-    Pack,
-    /// The emptiest node.
-    Spread,
-}
-
-impl Strategy {
-    pub fn name(self) -> &'static str {
-        ["pack", "spread"][self as usize]
     }
 }
 

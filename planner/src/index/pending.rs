@@ -111,7 +111,8 @@ impl<'a> Reader<'a> {
             (!pending.sets.is_empty()).then(|| trouble(gang, &pending.sets)).flatten()
         {
             let is_short = matches!(trouble, GangTrouble::TooFew { .. });
-            let remark = is_short.then(|| why_short(self.cache, gang, &pending.sets)).flatten();
+            let sets = || Vec::from_iter(pending.sets.iter().map(|one| one.set));
+            let remark = is_short.then(|| why_short(self.cache, gang, &sets())).flatten();
             let reason = Reason::Gang(gang.key.group.clone(), trouble).with(remark);
             pending.blocked.extend(pending.sets.drain(..).map(|set| (set.id, reason.clone())));
         }

@@ -9,7 +9,6 @@ use model::{
     Labels, Obstacle, Pod, Policy, QueueName, QueuePath, Quota, Split, Strategy, Text, Usage,
 };
 
-use super::runtimes::RuntimeRules;
 use crate::timeline::Sign;
 
 index_vec::define_index_type! {
@@ -57,6 +56,31 @@ pub struct Queue {
     split: Option<Split>,
     namespaces: Option<Vec<Text>>,
     has_children: bool,
+}
+
+/// A runtime limit in seconds, and the queue that sets it.
+pub type Limit = (i64, QueueId);
+
+/// The runtime settings of one queue, including what it inherits.
+#[derive(Clone, Copy, Default)]
+pub struct RuntimeRules {
+    default: Option<Limit>,
+    pub(super) max: Option<Limit>,
+    pub(super) is_restartable: bool,
+}
+
+impl RuntimeRules {
+    /// Applies a queue's config over what it inherits. It may replace the defaults, but only lower the maximum.
+    fn adopt(&mut self, id: QueueId, queue: &model::Queue) {
+        self.default = queue.default_runtime.map(|seconds| (seconds, id)).or(self.default);
+        self.max = queue.max_runtime.map(|seconds| (seconds, id)).into_iter().chain(self.max).min();
+        self.is_restartable = queue.is_restartable.unwrap_or(self.is_restartable);
+    }
+
+    /// The limit for a pod that states no runtime. No pod of the queue has a lower one.
+    pub fn least_limit(&self) -> Option<Limit> {
+        self.default.into_iter().chain(self.max).min()
+    }
 }
 
 /// What decides the queue of some work.

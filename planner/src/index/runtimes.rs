@@ -3,32 +3,7 @@
 use cache::Cache;
 use model::{Estimate, Pod};
 
-use super::queues::{QueueId, Queues};
-
-/// A runtime limit in seconds, and the queue that sets it.
-pub type Limit = (i64, QueueId);
-
-/// The runtime settings of one queue, including what it inherits.
-#[derive(Clone, Copy, Default)]
-pub struct RuntimeRules {
-    default: Option<Limit>,
-    max: Option<Limit>,
-    is_restartable: bool,
-}
-
-impl RuntimeRules {
-    /// Applies a queue's config over what it inherits. It may replace the defaults, but only lower the maximum.
-    pub fn adopt(&mut self, id: QueueId, queue: &model::Queue) {
-        self.default = queue.default_runtime.map(|seconds| (seconds, id)).or(self.default);
-        self.max = queue.max_runtime.map(|seconds| (seconds, id)).into_iter().chain(self.max).min();
-        self.is_restartable = queue.is_restartable.unwrap_or(self.is_restartable);
-    }
-
-    /// The limit for a pod that states no runtime. No pod of the queue has a lower one.
-    pub fn least_limit(&self) -> Option<Limit> {
-        self.default.into_iter().chain(self.max).min()
-    }
-}
+use super::queues::{Limit, QueueId, Queues};
 
 /// The runtimes of pods under their queues' rules. In each method, `queue` is `None` for a foreign pod.
 impl Queues {

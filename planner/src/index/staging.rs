@@ -1,9 +1,7 @@
 //! Why a gang may never get all its pods.
 
-use cache::{Cache, Gang};
+use cache::{Cache, Gang, PodSet};
 use model::{Remark, Staging};
-
-use super::pending::PendingSet;
 
 /// The labels by which operators mark the pods that they make first.
 const FIRST_PODS: [(&str, Option<&str>, Staging); 4] = [
@@ -15,10 +13,9 @@ const FIRST_PODS: [(&str, Option<&str>, Staging); 4] = [
 
 /// The likely cause of a gang having too few pods: its operator creates them in stages, or its controller is too small.
 /// `None` for a gang that has started, which only waits for replacements.
-pub fn why_short(cache: &Cache, gang: Gang<'_>, sets: &[PendingSet<'_>]) -> Option<Remark> {
-    let pod = sets.first()?.set.pods().next().filter(|_| gang.present() == 0)?;
-    let (minimum, waiting) =
-        (gang.minimum()?, sets.iter().map(|set| set.set.count()).sum::<usize>());
+pub fn why_short(cache: &Cache, gang: Gang<'_>, sets: &[&PodSet]) -> Option<Remark> {
+    let pod = sets.first()?.pods().next().filter(|_| gang.present() == 0)?;
+    let (minimum, waiting) = (gang.minimum()?, sets.iter().map(|set| set.count()).sum::<usize>());
     let marked = FIRST_PODS.iter().find(|(key, value, _)| {
         pod.labels.get(key).is_some_and(|own| value.is_none_or(|value| own == value))
     });

@@ -28,7 +28,7 @@ pub struct Score {
 pub fn lone_score(transaction: &Transaction<'_>, candidate: Candidate<'_>, node: NodeId) -> Score {
     let (snapshot, class, free) = (transaction.snapshot, candidate.class, transaction.row(node));
     let idles_devices = idles_devices(snapshot.nodes, class, |at| free[at] > 0);
-    let mix = || snapshot.mix.get_or_init(|| Mix::new(snapshot)).as_ref();
+    let mix = || snapshot.mix.get_or_init(|| Mix::new(snapshot.cache, snapshot.index)).as_ref();
     let loss = match (class.strategy == Strategy::Pack).then(mix).flatten() {
         Some(mix) => mix.loss(transaction, class, node) as u64,
         None => u64::from(snapshot.contention(node, class.strategy)),

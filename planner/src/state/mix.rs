@@ -1,11 +1,14 @@
 //! A sample of the placed pods that use shareable devices. It stands in for future pods, whose requests are unknown.
 
-use super::snapshot::Snapshot;
-use crate::index::nodes::UNOFFERED;
-use crate::index::room::Need;
-use model::{DeviceClass, NodeRules, Text};
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+
+use cache::Cache;
+use model::{DeviceClass, NodeRules, Text};
+
+use crate::index::Index;
+use crate::index::nodes::UNOFFERED;
+use crate::index::room::Need;
 
 const MOST_SHAPES: usize = 64;
 
@@ -28,13 +31,12 @@ pub struct Sample {
 
 impl<'a> Mix<'a> {
     /// Samples the placed pods. `None` unless some use shareable devices.
-    pub fn new(snapshot: &Snapshot<'a>) -> Option<Self> {
-        let (nodes, shapes) = (snapshot.nodes, &snapshot.index.running.device_shapes);
-        let kinds =
-            snapshot.cache.devices().inventory.kinds().filter(|kind| kind.capacity.is_some());
+    pub fn new(cache: &Cache, index: &'a Index) -> Option<Self> {
+        let (nodes, shapes) = (&index.nodes, &index.running.device_shapes);
+        let kinds = cache.devices().inventory.kinds().filter(|kind| kind.capacity.is_some());
         let resources =
             kinds.flat_map(|kind| &kind.classes).map(|class| DeviceClass::resource(class));
-        let resource = resources.max_by_key(|name| snapshot.cache.used().get(name))?;
+        let resource = resources.max_by_key(|name| cache.used().get(name))?;
         let mut common =
             Vec::from_iter(shapes.iter().filter(|(shape, _)| shape.requests.get(&resource) > 0));
         // Among equally common shapes, a sample at even strides stands for the rest.

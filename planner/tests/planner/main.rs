@@ -24,6 +24,7 @@ mod remedies;
 mod reservations;
 mod rounds;
 mod runtimes;
+mod verdict;
 mod volumes;
 mod wakes;
 mod world;

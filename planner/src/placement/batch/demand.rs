@@ -6,10 +6,10 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use model::Strategy;
 use model::{DeviceClass, NodeId, Pod};
 
-use crate::collections::{IndexMap, IndexSet, number, sorted};
+use super::groups::group_nodes;
+use crate::collections::sorted;
 use crate::index::queues::ROOT;
 use crate::rules::inter_pod::Preference;
 use crate::rules::inter_pod::counter::{Counter, CounterId};
@@ -20,8 +20,6 @@ use crate::timeline::End;
 
 /// The worth of an average pod.
 pub const POD_WORTH: u64 = 1 << 12;
-/// How many classes that select among devices may split the nodes into groups for the flow.
-const MOST_PICKY_CLASSES: usize = 32;
 
 pub struct Demand<'a> {
     pub class: &'a Class<'a>,
@@ -54,20 +52,22 @@ impl<'t, 'a> Batch<'t, 'a> {
             (column, demands.iter().map(|demand| demand.class.need(column)).min().unwrap_or(0))
         });
         let least = Vec::from_iter(least.filter(|&(_, amount)| amount > 0));
+        let nodes =
+            sorted(transaction.nodes_covering(&least).filter(|&node| snapshot.nodes.exists(node)));
+        let classes = Vec::from_iter(demands.iter().map(|demand| demand.class));
+        let groups = group_nodes(transaction, &classes, &nodes);
         let mut batch = Self {
-            nodes: sorted(
-                transaction.nodes_covering(&least).filter(|&node| snapshot.nodes.exists(node)),
-            ),
+            nodes,
             left: demands.iter().map(|demand| demand.pods.len() as u64).collect(),
             worths: vec![POD_WORTH; demands.len()],
-            groups: Vec::new(),
-            has_preferences: demands.iter().any(|demand| demand.class.has_preferences()),
+            groups: groups.of_nodes,
+            has_preferences: groups.differ_in_penalty
+                || classes.iter().any(|class| class.has_preferences()),
             heeds_preferences: true,
             transaction,
             snapshot,
             demands,
         };
-        batch.group_nodes();
         batch.appraise();
         batch
     }
@@ -206,70 +206,6 @@ impl<'t, 'a> Batch<'t, 'a> {
             }
         }
         pressures
-    }
-
-    fn group_nodes(&mut self) {
-        let (snapshot, classes) =
-            (self.snapshot, || self.demands.iter().map(|demand| demand.class));
-        let filters: IndexMap<_, _> =
-            classes().map(|class| (std::rc::Rc::as_ptr(&class.filter), &*class.filter)).collect();
-        // What the node rules say of the nodes that they name, and of a profile's other nodes.
-        let mut named = IndexMap::<NodeId, Vec<_>>::default();
-        for (at, filter) in filters.values().enumerate() {
-            filter
-                .named
-                .iter()
-                .for_each(|&node| named.entry(node).or_default().push((at, filter.penalty(node))));
-        }
-        let (mut looks, mut by_profile) = (IndexSet::default(), IndexMap::default());
-        let mut look = |node: NodeId| {
-            *by_profile.entry(snapshot.nodes.facts[node].profile).or_insert_with(|| {
-                snapshot.budget.spend(filters.len());
-                let unnamed = |filter: &&crate::state::filter::NodeFilter<'_>| {
-                    filter.penalty_of_profile(node)
-                };
-                looks.insert_full(Vec::from_iter(filters.values().map(unnamed))).0
-            })
-        };
-        let counters = classes().flat_map(|class| {
-            class.terms.required().chain(class.terms.preferred.iter().map(|one| one.counter))
-        });
-        let topologies = counters
-            .map(|id| &self.counter(id).topology)
-            .filter(|topology| !topology.is_per_host());
-        let wide: IndexMap<_, _> =
-            topologies.map(|topology| (Arc::as_ptr(topology), topology)).collect();
-        let shunned = classes().filter_map(|class| class.advice).flat_map(|advice| &advice.shunned);
-        let shunned = sorted(shunned.filter_map(|name| snapshot.node_id(name)));
-        let picky = (0..self.demands.len()).filter(|&class| self.class(class).is_picky());
-        let picky = Vec::from_iter(picky.take(MOST_PICKY_CLASSES));
-        let packing = classes().map(|class| class.strategy).find(|&one| one == Strategy::Pack);
-        let groups = number(self.nodes.iter().map(|&node| {
-            // A node that weir backs off from is a group of its own.
-            let is_alone =
-                snapshot.nodes.facts[node].has_exclusions || shunned.binary_search(&node).is_ok();
-            let domains = Vec::from_iter(wide.values().map(|topology| topology.domain(node)));
-            (
-                look(node),
-                named.get(&node),
-                packing.map(|strategy| snapshot.contention(node, strategy)),
-                domains,
-                Vec::from_iter(
-                    picky
-                        .iter()
-                        .map(|&class| self.transaction.device_rank(self.class(class), node)),
-                ),
-                is_alone.then_some(node),
-            )
-        }));
-        let differs = |at: usize| {
-            let of_named = filters[at].named.iter().filter_map(|&node| filters[at].penalty(node));
-            let mut open =
-                looks.iter().filter_map(|look: &Vec<Option<i64>>| look[at]).chain(of_named);
-            open.next().is_some_and(|first| open.any(|other| other != first))
-        };
-        (self.has_preferences, self.groups) =
-            (self.has_preferences || (0..filters.len()).any(differs), groups);
     }
 
     /// Works out the `worths`. Sizes are compared among the classes whose scarcest resource is the same.

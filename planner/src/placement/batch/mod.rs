@@ -10,6 +10,7 @@
 pub mod demand;
 pub mod flow;
 mod gather;
+mod groups;
 mod pack;
 pub mod pools;
 mod repair;

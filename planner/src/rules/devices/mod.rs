@@ -6,12 +6,13 @@
 mod miss;
 mod search;
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
-use cache::{Inventory, PoolDevice, Stock};
+use cache::{DeviceNeed, Inventory, PoolDevice, Stock};
 use model::{
-    Allocated, Allocation, Cause, ClaimSpec, Device, DeviceRequest, DeviceSelector, Node, NodeTerm,
-    Operator, Reach, Requirement, Selector, Share, Taint, Text,
+    Allocated, Allocation, Cause, ClaimSpec, Device, DeviceClass, DeviceRequest, DeviceSelector,
+    Node, NodeTerm, Operator, Reach, Requirement, Selector, Share, Taint, Text,
 };
 
 use super::node::taints::is_tolerated;
@@ -208,4 +209,28 @@ fn common_reach<'d>(devices: impl Iterator<Item = &'d Device>, node: &Node) -> O
     }
     let term = NodeTerm { labels: Selector(sorted(labels)), fields: sorted(fields) };
     (term != NodeTerm::default()).then_some(term)
+}
+
+/// The spec of a claim that no other pod names. `None` for any other claim, and if it needs no devices on this node.
+pub fn own_spec<'c>(need: &'c DeviceNeed, node: &Node) -> Option<Cow<'c, ClaimSpec>> {
+    let is_backed = |all: &&Vec<DeviceRequest>| {
+        let mut names = all.iter().filter_map(|one| one.resource.as_ref());
+        names.all(|name| {
+            name.starts_with(DeviceClass::IMPLICIT_PREFIX)
+                || node.allocatable.get(name) == 0
+                || node.backed.contains(name)
+        })
+    };
+    match need {
+        DeviceNeed::Unshared(spec) => Some(Cow::Borrowed(spec)),
+        DeviceNeed::Extended(spec) if spec.requests.iter().all(|all| is_backed(&all)) => {
+            Some(Cow::Borrowed(spec))
+        }
+        DeviceNeed::Extended(spec) => {
+            let requests = Vec::from_iter(spec.requests.iter().filter(is_backed).cloned());
+            (!requests.is_empty())
+                .then(|| Cow::Owned(ClaimSpec { requests, ..ClaimSpec::default() }))
+        }
+        DeviceNeed::Named(_) | DeviceNeed::Blocked(_) => None,
+    }
 }

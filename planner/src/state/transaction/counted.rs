@@ -8,9 +8,8 @@ use std::sync::Arc;
 use cache::PoolDevice;
 use model::{ClaimSpec, DeviceClass, DeviceRequest, NodeId, Reach, Resources};
 
-use super::devices::own_spec;
 use super::{Checkpoint, Transaction};
-use crate::rules::devices::Pick;
+use crate::rules::devices::{Pick, own_spec};
 use crate::state::class::Class;
 use crate::timeline::{ALWAYS, Stages};
 

@@ -5,14 +5,13 @@ use std::sync::Arc;
 
 use cache::{DeviceNeed, PoolDevice, Stock};
 use model::{
-    Allocation, Cause, ClaimSpec, DeviceClass, DeviceId, DeviceMiss, DeviceRequest, Node, NodeId,
-    Pod, Resources, Text, Uid,
+    Allocation, Cause, ClaimSpec, DeviceId, DeviceMiss, NodeId, Pod, Resources, Text, Uid,
 };
 
 use super::grants::{Grant, key_of};
 use super::{Checkpoint, Transaction};
 use crate::collections::sorted;
-use crate::rules::devices::{Allocator, Pick, allocation, only};
+use crate::rules::devices::{Allocator, Pick, allocation, only, own_spec};
 use crate::state::class::{Candidate, Class};
 use crate::state::snapshot::Snapshot;
 use crate::timeline::{AFTER_EVICTIONS, END, FIRST_HOLD, NOW, Sign, Stages};
@@ -313,30 +312,6 @@ pub fn most_copies(snapshot: &Snapshot<'_>, class: &Class<'_>, id: NodeId) -> u6
     // Other devices could change this verdict.
     class.has_device_objection.set(class.has_device_objection.get() || !is_served);
     if is_served { copies } else { 0 }
-}
-
-/// The spec of a claim that no other pod names. `None` for any other claim, and if it needs no devices on this node.
-pub(super) fn own_spec<'c>(need: &'c DeviceNeed, node: &Node) -> Option<Cow<'c, ClaimSpec>> {
-    let is_backed = |all: &&Vec<DeviceRequest>| {
-        let mut names = all.iter().filter_map(|one| one.resource.as_ref());
-        names.all(|name| {
-            name.starts_with(DeviceClass::IMPLICIT_PREFIX)
-                || node.allocatable.get(name) == 0
-                || node.backed.contains(name)
-        })
-    };
-    match need {
-        DeviceNeed::Unshared(spec) => Some(Cow::Borrowed(spec)),
-        DeviceNeed::Extended(spec) if spec.requests.iter().all(|all| is_backed(&all)) => {
-            Some(Cow::Borrowed(spec))
-        }
-        DeviceNeed::Extended(spec) => {
-            let requests = Vec::from_iter(spec.requests.iter().filter(is_backed).cloned());
-            (!requests.is_empty())
-                .then(|| Cow::Owned(ClaimSpec { requests, ..ClaimSpec::default() }))
-        }
-        DeviceNeed::Named(_) | DeviceNeed::Blocked(_) => None,
-    }
 }
 
 /// Counts an allocation in, if there is room for it. A device that is no longer on offer stays with its claim.

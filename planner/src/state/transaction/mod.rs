@@ -4,14 +4,15 @@
 //! placements before it counted. It is a sparse overlay on the snapshot with one undo log, so trials,
 //! searches and the flow all work on the same state and roll back what they do not keep.
 //!
-//! This file has the operations. `checks` says what may go where, `holds` what may use held room,
-//! `devices` which devices a pod gets unless they are only `counted`,
-//! `grants` records those, and `classes` makes the classes.
+//! This file has the operations, and `effects` counts them. `checks` says what may go where, `holds` what may use held
+//! room, and `devices` which devices a pod gets unless they are only `counted`. `grants` records those, and `classes`
+//! makes the classes.
 
 mod checks;
 mod classes;
 mod counted;
 mod devices;
+mod effects;
 mod grants;
 mod holds;
 
@@ -21,6 +22,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use cache::Gang;
 use classes::Classes;
 pub use devices::most_copies;
+use effects::{Direction, NEW_POD};
 use grants::Grants;
 pub use holds::Due;
 use holds::Holder;
@@ -37,9 +39,7 @@ use super::disruptions::Disruptions;
 use super::quota::QuotaUsage;
 use super::room::Room;
 use super::snapshot::Snapshot;
-use crate::index::nodes::UNOFFERED;
-use crate::index::queues::{Counted, QueueId};
-use crate::index::room::Need;
+use crate::index::queues::QueueId;
 use crate::index::running::RunningPod;
 use crate::rules::inter_pod::counter::Counters;
 use crate::rules::volumes;
@@ -47,8 +47,6 @@ use crate::timeline::{AFTER_EVICTIONS, ALWAYS, END, FIRST_HOLD, NOW, Sign, Stage
 
 /// A length of the undo log.
 pub type Checkpoint = usize;
-
-const NEW_POD: &[Counted] = &[Counted::All, Counted::Staying];
 
 pub enum Operation<'a> {
     Assume(Candidate<'a>, NodeId),
@@ -354,172 +352,5 @@ impl<'a> Transaction<'a> {
     fn perform(&mut self, operation: Operation<'a>, stages: Stages) {
         self.count(&operation, stages.clone(), Direction::Do);
         self.log.push((operation, stages));
-    }
-
-    fn count(&mut self, operation: &Operation<'a>, stages: Stages, direction: Direction) {
-        match *operation {
-            Operation::Assume(candidate, node) => {
-                self.count_assumed(candidate, node, stages, Sign::Plus, direction)
-            }
-            Operation::Release(candidate, node) => {
-                self.count_assumed(candidate, node, stages, Sign::Minus, direction)
-            }
-            Operation::Withhold(queue, node, ref amounts) => {
-                let sign = direction.of(Sign::Plus);
-                self.count_room(
-                    node,
-                    &self.columns(amounts),
-                    stages.clone(),
-                    Sign::Plus,
-                    direction,
-                );
-                if stages.start == NOW {
-                    let count = if sign == Sign::Plus { Usage::add } else { Usage::subtract };
-                    count(self.withheld.entry(node).or_default(), amounts);
-                }
-                self.quotas.charge(
-                    (queue, amounts, self.snapshot.node(node)),
-                    NEW_POD,
-                    stages,
-                    sign,
-                );
-            }
-            Operation::Charge(queue, ref amounts) => {
-                self.quotas.charge(
-                    (queue, amounts, None),
-                    NEW_POD,
-                    stages,
-                    direction.of(Sign::Plus),
-                );
-            }
-            Operation::Vacate(running) => {
-                self.count_departure(running, stages, Sign::Minus, direction)
-            }
-            Operation::Spare(running) => {
-                self.count_departure(running, stages, Sign::Plus, direction)
-            }
-        }
-    }
-
-    fn count_assumed(
-        &mut self,
-        candidate: Candidate<'a>,
-        node: NodeId,
-        stages: Stages,
-        sign: Sign,
-        direction: Direction,
-    ) {
-        let (class, net) = (candidate.class, direction.of(sign));
-        if stages == ALWAYS {
-            self.room.change_always(node, &class.needs, net.opposite());
-        } else {
-            self.count_room(node, &class.needs, stages.clone(), sign, direction);
-        }
-        self.counters.count(&class.subjects, node, stages.clone(), net);
-        self.quotas.charge(
-            (candidate.queue, &class.shape.requests, self.snapshot.node(node)),
-            NEW_POD,
-            stages,
-            net,
-        );
-        if self.would_probe(class, node) {
-            self.probed.tally(&node, net == Sign::Plus);
-        }
-    }
-
-    fn count_departure(
-        &mut self,
-        running: RunningPod<'a>,
-        stages: Stages,
-        sign: Sign,
-        direction: Direction,
-    ) {
-        let (pod, is_leaving) = (running.pod, direction.of(sign) == Sign::Minus);
-        self.count_running(running, stages.clone(), sign, direction);
-        match if is_leaving { stages.start } else { stages.end } {
-            END => self.gone.remove(&pod.uid),
-            stage => self.gone.insert(&pod.uid, stage),
-        };
-        if let Some(controller) =
-            pod.controller().filter(|_| !pod.terminating && stages.start == AFTER_EVICTIONS)
-        {
-            self.lost_pods.tally(&controller, is_leaving);
-        }
-        if pod.is_leaving() || stages.start > AFTER_EVICTIONS {
-            return;
-        }
-        // A pod that a look-ahead supposes gone is already missing from the look-ahead's copy of its gang.
-        if let Some(gang) = pod.gang_key().filter(|_| stages.start == AFTER_EVICTIONS) {
-            self.lost_members.entry(gang).or_default().tally(pod.role(), is_leaving);
-        }
-        for budget in self.disruptions.get_or_init(|| Disruptions::new(self.snapshot)).guarding(pod)
-        {
-            self.disrupted.tally(&budget, is_leaving);
-        }
-    }
-
-    /// Counts a running pod in or out. Its volumes stay counted, since detaching them takes time.
-    fn count_running(
-        &mut self,
-        RunningPod { pod, node, queue }: RunningPod<'a>,
-        stages: Stages,
-        sign: Sign,
-        direction: Direction,
-    ) {
-        let (snapshot, requests, net) = (self.snapshot, &pod.shape.requests, direction.of(sign));
-        if snapshot.nodes.exists(node) {
-            self.count_room(node, &self.columns(&pod.room()), stages.clone(), sign, direction);
-            self.counters.count(
-                &snapshot.cache.affinity().subjects_of(pod),
-                node,
-                stages.clone(),
-                net,
-            );
-        }
-        if let Some(queue) = queue {
-            self.quotas.charge(
-                (queue, requests, snapshot.node(node)),
-                Counted::of(pod),
-                stages,
-                net,
-            );
-        }
-    }
-
-    /// Counts something that takes room in or out.
-    fn count_room(
-        &mut self,
-        node: NodeId,
-        needs: &[Need],
-        stages: Stages,
-        sign: Sign,
-        direction: Direction,
-    ) {
-        match direction {
-            Direction::Do => self.room.change(node, needs, stages, sign.opposite()),
-            Direction::Undo => self.room.undo(node, needs, stages, sign.opposite()),
-        }
-    }
-
-    /// The requests that have a column.
-    fn columns(&self, requests: &Resources) -> Vec<Need> {
-        let mut needs = self.snapshot.nodes.needs(requests);
-        needs.retain(|&(column, _)| column != UNOFFERED);
-        needs
-    }
-}
-
-#[derive(Clone, Copy)]
-enum Direction {
-    Do,
-    Undo,
-}
-
-impl Direction {
-    fn of(self, sign: Sign) -> Sign {
-        match self {
-            Self::Do => sign,
-            Self::Undo => sign.opposite(),
-        }
     }
 }

@@ -20,6 +20,7 @@
 //! A bind to a node that has yet to prove itself waits for one of the `probes` (AwaitingProbe).
 //! `outdated` withdraws the unsent binds that a change has made wrong.
 
+mod allocation;
 mod call;
 pub mod devices;
 mod outdated;

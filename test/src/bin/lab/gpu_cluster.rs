@@ -4,6 +4,8 @@ use weir_test::objects::{GPU, HOSTNAME, Object, node, pod, term};
 use weir_test::storage::{DRIVER, claim, class};
 
 pub const GPUS_PER_NODE: usize = 8;
+/// In the busy race.
+pub const GPUS_PER_POD: usize = 4;
 pub const JOB_SIZE: usize = 4;
 pub const NAMESPACES: usize = 20;
 pub const RACK: &str = "example.com/rack";

@@ -1,13 +1,11 @@
 //! The playground and the benchmarks. `test/lab` builds and runs this.
 
 mod beside;
-mod bound;
 mod busy;
 mod failover;
 mod full;
 mod gpu_cluster;
 mod limits;
-mod one_by_one;
 mod packing;
 mod plan_cost;
 mod playground;

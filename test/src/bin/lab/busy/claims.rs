@@ -9,8 +9,7 @@ use weir_test::devices::{FINALIZER, allocated, claim, class, exactly, slice};
 use weir_test::objects::{GPU, Object};
 use weir_test::text;
 
-use super::workload::GPUS_PER_POD;
-use crate::gpu_cluster::GPUS_PER_NODE;
+use crate::gpu_cluster::{GPUS_PER_NODE, GPUS_PER_POD};
 
 const DRIVER: &str = "gpu.example.com";
 

@@ -18,8 +18,9 @@ use weir_test::{devices, text, until_within};
 
 use super::provisioner::{self, CLAIMS};
 use super::timeline::Timeline;
-use super::workload::{GPUS_PER_POD, Kind, Workload};
+use super::workload::{Kind, Workload};
 use super::{Contestant, Score, claims};
+use crate::gpu_cluster::GPUS_PER_POD;
 use crate::race::{label, median};
 
 const BETWEEN_ENDS: Duration = Duration::from_millis(50);

@@ -8,10 +8,10 @@ use weir_test::objects::{GPU, Object, REQUIRED_TOPOLOGY, object};
 
 use super::claims;
 use crate::gpu_cluster::{
-    GPUS_PER_NODE, JOB_SIZE, Member, NAMESPACES, RACK, gpu_node, gpu_pod, namespace_name, node_name,
+    GPUS_PER_NODE, GPUS_PER_POD, JOB_SIZE, Member, NAMESPACES, RACK, gpu_node, gpu_pod,
+    namespace_name, node_name,
 };
 
-pub const GPUS_PER_POD: usize = 4;
 const PODS_PER_NODE: usize = GPUS_PER_NODE / GPUS_PER_POD;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]

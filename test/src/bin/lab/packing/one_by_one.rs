@@ -12,9 +12,10 @@ use weir_test::objects::GPU;
 use weir_test::weir::Weir;
 use weir_test::{checker, items};
 
-use crate::packing::Outcome;
-
 const LONGEST_SILENCE: Duration = Duration::from_secs(120);
+
+/// The node of each placed pod, and the seconds that it took.
+pub type Outcome = (HashMap<String, Value>, f64);
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
 pub enum Scheduler {

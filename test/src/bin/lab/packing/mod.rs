@@ -3,20 +3,22 @@
 //! The backlog is a trace's pods, in file order, while their GPUs sum to at most 98% of the cluster's.
 //! A fraction of a GPU takes a whole one, and `gpu_spec` is a required node affinity.
 
-use std::collections::HashMap;
+mod bound;
+mod one_by_one;
+mod trace;
+
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use weir_test::objects::{GPU, Object, node, pod};
 use weir_test::{checker, items, text, weir};
 
-use crate::bound::bound;
-use crate::one_by_one::{self, Scheduler};
+use self::bound::bound;
+use self::one_by_one::{Outcome, Scheduler};
+use self::trace::{Machine, Task};
 
 const LOAD_PERCENT: u64 = 98;
 
@@ -36,23 +38,6 @@ pub struct Args {
     /// Create the pods one by one on a control plane instead, for these schedulers
     #[arg(long, value_enum, value_delimiter = ',', num_args = 0.., require_equals = true, default_missing_value = "weir,least-allocated,most-allocated")]
     one_by_one: Vec<Scheduler>,
-}
-
-#[derive(Clone, Deserialize, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Machine {
-    pub cpu_milli: u64,
-    pub memory_mib: u64,
-    pub gpu: u64,
-    pub model: String,
-}
-
-#[derive(Clone, Deserialize, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Task {
-    pub cpu_milli: u64,
-    pub memory_mib: u64,
-    pub num_gpu: u64,
-    /// The models that it accepts, separated by `|`. Empty for any.
-    pub gpu_spec: String,
 }
 
 pub async fn run(args: Args) -> Result<()> {
@@ -142,9 +127,6 @@ async fn compare(
     Ok(())
 }
 
-/// The node of each placed pod, and the seconds that it took.
-pub type Outcome = (HashMap<String, Value>, f64);
-
 fn plan(nodes: &[Value], pods: &[Value]) -> Result<Outcome> {
     let file = tempfile::NamedTempFile::new()?;
     let objects: Vec<&Value> = nodes.iter().chain(pods).collect();
@@ -165,28 +147,4 @@ fn plan(nodes: &[Value], pods: &[Value]) -> Result<Outcome> {
             .collect(),
         seconds,
     ))
-}
-
-impl Machine {
-    fn node(&self, index: usize) -> Object {
-        let node = node(&format!("node-{index}"), format!("{}m", self.cpu_milli));
-        let node = node.offers("memory", format!("{}Mi", self.memory_mib));
-        if self.gpu > 0 { node.offers(GPU, self.gpu).label("model", &self.model) } else { node }
-    }
-}
-
-impl Task {
-    fn pod(&self, index: usize) -> Object {
-        let mut pod = pod(&format!("pod-{index}"), format!("{}m", self.cpu_milli));
-        if self.num_gpu > 0 {
-            pod = pod.asks(GPU, self.num_gpu);
-        }
-        if !self.gpu_spec.is_empty() {
-            let models: Vec<_> = self.gpu_spec.split('|').collect();
-            pod = pod.requires_nodes(
-                json!({"matchExpressions": [{"key": "model", "operator": "In", "values": models}]}),
-            );
-        }
-        pod.asks("memory", format!("{}Mi", self.memory_mib))
-    }
 }

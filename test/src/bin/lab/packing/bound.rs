@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result};
 use microlp::{ComparisonOp, OptimizationDirection, Problem};
 
-use crate::packing::{Machine, Task};
+use super::trace::{Machine, Task};
 
 const PODS_PER_NODE: u64 = 110;
 
