@@ -118,9 +118,21 @@ impl Api {
         path: &str,
     ) -> Result<impl Stream<Item = Result<T>> + Unpin + use<T>> {
         let list = self.get(&format!("{path}?limit=1")).await?;
-        let version = text(&list["metadata"]["resourceVersion"]).to_owned();
-        let mut watch =
-            Watch { client: self.client.clone(), path: path.into(), version, lines: None };
+        self.watch_from(path, text(&list["metadata"]["resourceVersion"])).await
+    }
+
+    /// The events of a collection after a list with this resource version.
+    pub async fn watch_from<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        version: &str,
+    ) -> Result<impl Stream<Item = Result<T>> + Unpin + use<T>> {
+        let mut watch = Watch {
+            client: self.client.clone(),
+            path: path.into(),
+            version: version.into(),
+            lines: None,
+        };
         watch.open().await?;
         let events = stream::try_unfold(watch, async |mut watch| {
             let event = serde_json::from_str(&watch.next().await?).context("an odd watch event")?;

@@ -23,7 +23,7 @@ pub const FEATURES: [&str; 6] = [
     "DRADeviceBindingConditions",
     "DRAResourceClaimDeviceStatus",
 ];
-const SLICES: &str = "/apis/resource.k8s.io/v1/resourceslices";
+pub(crate) const SLICES: &str = "/apis/resource.k8s.io/v1/resourceslices";
 
 pub fn selector(expression: &str) -> Value {
     json!({"cel": {"expression": expression}})
@@ -122,7 +122,7 @@ pub async fn overlaps(api: &Api) -> Result<Vec<String>> {
     Ok(overlaps_among(&api.list(ALL_CLAIMS).await?, &api.list(SLICES).await?))
 }
 
-fn overlaps_among(claims: &[Value], slices: &[Value]) -> Vec<String> {
+pub(crate) fn overlaps_among(claims: &[Value], slices: &[Value]) -> Vec<String> {
     let mut uses = BTreeMap::<_, Vec<&Value>>::new();
     for result in claims.iter().flat_map(results).filter(|result| result["adminAccess"] != true) {
         uses.entry(["driver", "pool", "device"].map(|part| text(&result[part])))

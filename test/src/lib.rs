@@ -7,6 +7,7 @@ pub mod account;
 pub mod api;
 pub mod browser;
 pub mod checker;
+pub mod claim_watch;
 pub mod control_plane;
 pub mod delay;
 pub mod devices;

@@ -66,6 +66,12 @@ impl Process {
     pub fn peak_mebibytes(&self) -> Result<f64> {
         peak_mebibytes(self.child.id())
     }
+
+    /// The memory that it has allocated by now. Unlike the peak, this leaves out the pages of its executable, which the
+    /// kernel may drop, and whose loss would hide a leak.
+    pub fn heap_mebibytes(&self) -> Result<f64> {
+        mebibytes(self.child.id(), "RssAnon:")
+    }
 }
 
 /// The user and system time of a process so far, in steps of 10 ms. Unlike a sum over its threads,
@@ -86,8 +92,15 @@ pub fn main_thread_seconds(id: u32) -> Result<f64> {
 
 /// The most resident memory of a process so far. Linux only.
 pub fn peak_mebibytes(id: u32) -> Result<f64> {
+    mebibytes(id, "VmHWM:")
+}
+
+fn mebibytes(id: u32, field: &str) -> Result<f64> {
     let status = fs::read_to_string(format!("/proc/{id}/status"))?;
-    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).context("no VmHWM")?;
+    let line = status
+        .lines()
+        .find_map(|line| line.strip_prefix(field))
+        .with_context(|| format!("no {field}"))?;
     Ok(line.trim_end_matches("kB").trim().parse::<f64>()? / 1024.0)
 }
 

@@ -7,6 +7,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde_json::Value;
 
 use crate::api::{NODES, PODS};
+use crate::claim_watch::ClaimWatch;
 use crate::control_plane::ControlPlane;
 use crate::kubelet::{Kubelet, with_lease};
 use crate::objects::{Object, node, pod};
@@ -58,6 +59,7 @@ pub struct Rig {
     pub replicas: Vec<Weir>,
     pub proxy: Proxy,
     pub kubelet: Kubelet,
+    claims: ClaimWatch,
     controllers: Process,
     pub control_plane: ControlPlane,
     flags: Vec<String>,
@@ -89,6 +91,7 @@ impl Rig {
             replicas: Vec::new(),
             proxy,
             kubelet,
+            claims: ClaimWatch::start(&control_plane.api).await?,
             controllers,
             control_plane,
             flags,
@@ -192,15 +195,15 @@ impl Rig {
         self.replenish().await
     }
 
-    /// Waits until nothing is amiss, and drops the faults that are still queued. A crash or a device that is
-    /// given out twice fails it at once, and a pod that the kubelet has rejected fails it in the end.
+    /// Waits until nothing is amiss, and drops the faults that are still queued. A crash or a device that was
+    /// ever given out twice fails it at once, and a pod that the kubelet has rejected fails it in the end.
     pub async fn settle(&mut self) -> Result<()> {
         let mut last = Vec::new();
         let is_settled = async || {
             if let Err(crash) = self.remove_ended() {
                 return Some(Err(crash));
             }
-            let overlaps = devices::overlaps(&self.control_plane.api).await.ok()?;
+            let overlaps = self.claims.overlaps();
             if !overlaps.is_empty() {
                 return Some(Err(anyhow!("{overlaps:?}")));
             }

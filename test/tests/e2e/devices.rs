@@ -1,6 +1,7 @@
 //! Resource claims, with the real claim controller.
 
 use serde_json::{Value, json};
+use weir_test::claim_watch::ClaimWatch;
 use weir_test::control_plane::ControlPlane;
 use weir_test::devices::*;
 use weir_test::kubelet::RUNS_FOR;
@@ -192,6 +193,23 @@ async fn a_device_that_is_taken_again_after_the_bind_is_reported() {
     let event = scene.event("a", "DeviceOverlap").await;
     assert_eq!(event["metadata"]["annotations"]["weir/device"], "gpu.example.com/n1/d0");
     assert_eq!(overlaps(&scene.api).await.unwrap().len(), 1);
+}
+
+#[tokio::test]
+async fn the_watch_on_claims_sees_an_overlap_that_is_undone_at_once() {
+    let control_plane = ControlPlane::start().await.unwrap();
+    let api = &control_plane.api;
+    let claims = ["a", "b"].map(|name| claim(name, exactly(GPU, 1)));
+    api.create_all(cluster(1, 1).into_iter().chain(claims)).await.unwrap();
+    let watch = ClaimWatch::start(api).await.unwrap();
+    let status = allocated(GPU, "n1", [0], &json!({"metadata": {"name": "pod", "uid": "1"}}));
+    for name in ["a", "b"] {
+        api.patch(&format!("{CLAIMS}/{name}/status"), status.clone()).await.unwrap();
+    }
+    api.delete(&format!("{CLAIMS}/b")).await.unwrap();
+    let found = until("the overlap", async || watch.overlaps().pop()).await.unwrap();
+    assert!(found.ends_with("is allocated twice"), "{found}");
+    assert_eq!(overlaps(api).await.unwrap(), [""; 0]);
 }
 
 #[tokio::test]

@@ -78,6 +78,13 @@ fn a_short_soak_finds_no_violation() {
 }
 
 #[test]
+fn a_soak_can_keep_its_leader() {
+    let report = output(lab(&["soak", "--faults=2", "--quick", "--keep-leader"]));
+    let last_fault = Vec::from_iter(report.lines().nth(2).unwrap().split_whitespace());
+    assert_eq!(last_fault[3], "2", "the leader's age:\n{report}");
+}
+
+#[test]
 fn a_short_soak_beside_kube_scheduler_finds_no_loop() {
     let report = output(lab(&["beside", "--nodes=4", "--seconds=20"]));
     assert!(report.ends_with(" overcommits\n") && !report.contains("of which 0 "), "{report}");

@@ -8,13 +8,13 @@ use weir_test::api::PODS;
 use weir_test::kubelet::RUNS_FOR;
 use weir_test::objects::{Object, pod, priority_class};
 use weir_test::rig::{GANG_SIZE, Rig, Trouble};
-use weir_test::{checker, devices, until};
+use weir_test::{checker, until};
 
 /// Each holds two jobs, so that most pods wait for room.
 const JOBS_PER_NODE: usize = 6;
 /// One of so many jobs is urgent, and arrives when the cluster is full.
 const JOBS_PER_URGENT_JOB: usize = 10;
-/// A check lists every pod and claim. Without a pause, the checks would take most of the API server's time.
+/// A check lists every pod. Without a pause, the checks would take most of the API server's time.
 const BETWEEN_CHECKS: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
@@ -67,8 +67,8 @@ pub async fn run(args: Args) -> Result<()> {
     let _rival = rig.control_plane.start_kube_scheduler("default-scheduler")?;
     let (jobs, mut preempted, mut count) = (args.nodes * JOBS_PER_NODE, 0, 0);
     println!(
-        "{:>7} {:>7} {:>9} {:>10} {:>9}  fault",
-        "seconds", "binds", "preempted", "leader MiB", "its age"
+        "{:>7} {:>7} {:>9} {:>10} {:>8} {:>8}  fault",
+        "seconds", "binds", "preempted", "leader age", "peak MiB", "heap MiB"
     );
     let mut ages = BTreeMap::new();
     while count == 0 || (count < args.faults && started.elapsed().as_secs() < args.seconds) {
@@ -96,8 +96,7 @@ pub async fn run(args: Args) -> Result<()> {
         let is_done = async || {
             tokio::time::sleep(BETWEEN_CHECKS).await;
             let pods = api.list(&unfinished).await.ok()?;
-            let mut violations = checker::violations(&nodes, &pods);
-            violations.extend(devices::overlaps(&api).await.ok()?);
+            let violations = checker::violations(&nodes, &pods);
             (pods.is_empty() || !violations.is_empty()).then_some(violations)
         };
         let done =
@@ -118,10 +117,10 @@ pub async fn run(args: Args) -> Result<()> {
         (binds, preempted, count) = (binds + own, preempted + own + args.nodes - left, count + 1);
         *faults.entry(trouble).or_insert(0) += 1;
         let leader = &rig.replicas[rig.leader(None).await?].process;
-        let (memory, age) =
-            (leader.peak_mebibytes()?, count - *ages.entry(leader.id()).or_insert(count - 1));
+        let age = count - *ages.entry(leader.id()).or_insert(count - 1);
+        let (peak, heap) = (leader.peak_mebibytes()?, leader.heap_mebibytes()?);
         println!(
-            "{:7} {binds:7} {preempted:9} {memory:10.1} {age:9}  {trouble:?}",
+            "{:7} {binds:7} {preempted:9} {age:10} {peak:8.1} {heap:8.1}  {trouble:?}",
             started.elapsed().as_secs()
         );
     }
