@@ -1,6 +1,5 @@
 //! Amounts of resources, as integers: thousandths for cpu and for the devices of a class, whole units for all else.
 
-use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::{Serialize, Serializer};
@@ -63,9 +62,14 @@ impl Resources {
 
 impl<N: Into<Text>> FromIterator<(N, u64)> for Resources {
     fn from_iter<I: IntoIterator<Item = (N, u64)>>(amounts: I) -> Self {
-        let sorted: BTreeMap<Text, u64> =
-            amounts.into_iter().map(|(name, amount)| (name.into(), amount)).collect();
-        Self(sorted.into_iter().filter(|&(_, amount)| amount > 0).collect())
+        let mut all =
+            Vec::from_iter(amounts.into_iter().map(|(name, amount)| (name.into(), amount)));
+        // Of several amounts of one resource, the last counts.
+        all.reverse();
+        all.sort_by(|(name, _), (other, _)| Text::cmp(name, other));
+        all.dedup_by(|(name, _), (other, _)| name == other);
+        all.retain(|&(_, amount)| amount > 0);
+        Self(all.into())
     }
 }
 
@@ -178,5 +182,18 @@ impl fmt::Display for ExactQuantity {
             Some(_) => write!(f, "0"),
             None => write!(f, "{}m", self.0),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn amounts_are_sorted_by_name_and_the_last_of_a_name_counts() {
+        let amounts = [("pods", 1), ("cpu", 1), ("memory", 5), ("cpu", 2), ("memory", 0)];
+        let resources = Resources::from_iter(amounts);
+        let kept = Vec::from_iter(resources.iter().map(|(name, amount)| (name.as_str(), amount)));
+        assert_eq!(kept, [("cpu", 2), ("pods", 1)]);
     }
 }

@@ -138,7 +138,9 @@ impl<'a> Job<'a> {
 
     fn total_of(&self, members: &[Part<'a>]) -> Resources {
         let mut total = requests(members);
-        total.add(&self.resources.minus(&total.resources()));
+        if !self.resources.is_empty() {
+            total.add(&self.resources.minus(&total.resources()));
+        }
         total.resources()
     }
 

@@ -43,7 +43,8 @@ pub fn withhold_rest(
             sum >= amount
         })
     };
-    rest.iter().all(is_there) && withhold(transaction, job, checkpoint, rest).is_empty()
+    rest.is_empty()
+        || (rest.iter().all(is_there) && withhold(transaction, job, checkpoint, rest).is_empty())
 }
 
 /// Whether [`withhold_rest`] would succeed. Leaves the transaction as it was.
