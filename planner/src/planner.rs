@@ -62,6 +62,9 @@ pub struct Planner {
 struct Recount {
     /// The jobs that the current pass has yet to explain.
     left: Vec<JobId>,
+    /// The jobs whose hold has begun, changed or ended. They go first, but wait for `next` too: on a busy cluster holds
+    /// change with every pod that ends, and each change would cost a round.
+    holders: BTreeSet<JobId>,
     /// Something has changed since the current pass began, so another pass is needed.
     is_wanted: bool,
     /// The earliest time at which more jobs are explained anew.
@@ -142,6 +145,7 @@ impl Planner {
     /// From when on [`Planner::explain`] has work.
     pub fn next_explanation(&self) -> Option<i64> {
         let has_recount = !self.recount.left.is_empty()
+            || !self.recount.holders.is_empty()
             || (self.recount.is_wanted && !self.index.jobs.all.is_empty());
         if self.index.unexplained.is_empty() {
             has_recount.then_some(self.recount.next)
@@ -151,9 +155,13 @@ impl Planner {
     }
 
     /// A round that also works out the reasons of a few milliseconds' worth of jobs: first of those
-    /// that are new or have changed, then once a second of those whose reasons are oldest.
+    /// that are new or have changed, then once a second of those whose holds have changed or whose reasons are oldest.
     pub fn explain(&mut self, cache: &Cache, now: i64) -> Plan {
-        let (index, recount) = (&self.index, &mut self.recount);
+        let (index, recount) = (&mut self.index, &mut self.recount);
+        if now >= recount.next {
+            let holders = std::mem::take(&mut recount.holders).into_iter();
+            index.unexplained.extend(holders.filter(|&job| index.jobs.all.contains_key(job)));
+        }
         let most = (EXPLAINED_NODES / (index.nodes.node_count + NODES_PER_JOB)).max(1);
         let mut explained = BTreeSet::from_iter(index.unexplained.iter().copied().take(most));
         if explained.len() < most && now >= recount.next {
@@ -314,10 +322,13 @@ impl Planner {
         let title = |hold: &Hold| (hold.job.id(), hold.nodes.len(), hold.expected_start);
         let [old, new] =
             [cache.holds(), &plan.holds].map(|holds| BTreeSet::from_iter(holds.iter().map(title)));
-        index.unexplained.extend(
+        self.recount.holders.extend(
             old.symmetric_difference(&new).filter_map(|(name, ..)| index.jobs.named(cache, name)),
         );
-        outcome.explained.iter().for_each(|job| _ = index.unexplained.remove(job));
+        for job in &outcome.explained {
+            index.unexplained.remove(job);
+            self.recount.holders.remove(job);
+        }
         self.recount.is_wanted |= reserved != self.reserved;
         (index.reserved, index.is_outdated) =
             (reserved.iter().map(|&(node, ..)| node).collect(), false);

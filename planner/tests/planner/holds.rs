@@ -3,6 +3,7 @@
 use model::*;
 
 use crate::build::*;
+use crate::live::Live;
 use crate::world::*;
 
 /// Two nodes of 4 CPUs with 2 free on each. That on n0 frees at 100, the other at 500.
@@ -31,6 +32,19 @@ fn a_job_that_is_passed_over_gets_the_nodes_that_free_soonest() {
         "Room is held for it on 1 node(s), and it should start by 1970-01-01T00:02:00Z."
     ));
     assert!(world.says(&plan, "small").contains("1 held for a job ahead in line"));
+}
+
+#[test]
+fn a_changed_hold_is_explained_in_the_next_second() {
+    let mut live = Live::new(&half_full([vec![pod("big", 4)]]).at(30));
+    let said = |plan: Plan| String::from_iter(plan.pod_reasons.values().map(Reason::to_string));
+    assert!(said(live.explain()).ends_with("start by 1970-01-01T00:02:00Z."));
+
+    live.apply(Change::NodeGone("n0".into()));
+    live.settle();
+    assert_eq!(live.planner.next_explanation(), Some(31));
+    live.now = 31;
+    assert!(said(live.explain()).ends_with("start by 1970-01-01T00:09:00Z."));
 }
 
 #[test]
