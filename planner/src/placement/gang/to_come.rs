@@ -43,8 +43,7 @@ pub fn withhold_rest(
             sum >= amount
         })
     };
-    rest.is_empty()
-        || (rest.iter().all(is_there) && withhold(transaction, job, checkpoint, rest).is_empty())
+    rest.iter().all(is_there) && withhold(transaction, job, checkpoint, rest).is_empty()
 }
 
 /// Whether [`withhold_rest`] would succeed. Leaves the transaction as it was.
@@ -71,6 +70,9 @@ pub fn withhold(
     checkpoint: Checkpoint,
     mut rest: Resources,
 ) -> Resources {
+    if rest.is_empty() {
+        return rest;
+    }
     let (snapshot, mut nodes) = (transaction.snapshot, Vec::new());
     for (name, _) in rest.iter() {
         nodes_with(transaction, name, |node| {
